@@ -1,0 +1,260 @@
+"""The result of a diagnosis: all that the reports show, and the layout of report.json."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from bisect_ort.graph.labels import Node
+from bisect_ort.targets.failure import Failure, FailureKind
+from bisect_ort.targets.target import Level, Precision, Runtime, Settings
+from bisect_ort.tensors.compare import Difference, Mismatch
+from bisect_ort.tensors.excerpt import Excerpt
+
+SCHEMA = 1
+
+Verdict: TypeAlias = Literal["agree", "fault", "noise", "inconclusive"]
+Kind: TypeAlias = Literal["wrong-result", "stateful"] | FailureKind
+Referee: TypeAlias = Literal["reference", "suspect", "neither", "unavailable"]
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    nodes: int
+    ir_version: int
+    opsets: Mapping[str, int]
+    producer: str
+
+
+@dataclass(frozen=True)
+class Side:
+    """`nodes_run` of the model's nodes were not left to another provider; None where the target can't tell."""
+
+    runtime: Runtime
+    settings: Settings
+    precision: Precision
+    nodes_run: int | None
+
+
+@dataclass(frozen=True)
+class Run:
+    """One set of inputs: where it came from, each input's type and shape, and how the suspect failed on it."""
+
+    source: str
+    inputs: Mapping[str, str]
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One tensor on both sides. `run` counts from 0."""
+
+    name: str
+    run: int
+    difference: Difference
+    excerpt: Excerpt | None = None
+
+
+@dataclass(frozen=True)
+class Deviation:
+    agrees: bool
+    error: float
+    limit: float
+    mismatch: Mismatch | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    """A node of the model, at any depth.
+
+    `sources` are the ids of the nodes that it reads, and `output` is the type and shape of its first output.
+    `own` is its error on identical inputs, and `accumulated` the error of its traced output; None if not measured.
+    `provider` is None where a node was folded or fused away, or the target can't tell.
+    """
+
+    node: Node
+    sources: tuple[int, ...]
+    output: str
+    provider: str | None = None
+    own: Deviation | None = None
+    accumulated: Deviation | None = None
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    type: str
+    constant: bool = False
+
+
+@dataclass(frozen=True)
+class Detail:
+    """A node in full. `source` is the exporter's location; `branches` are the output types of each body of an If."""
+
+    node: Node
+    attributes: Mapping[str, str]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    source: str | None = None
+    branches: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Rate:
+    """A fault that comes and goes showed in `shown` of `tried` sessions, so each probe got up to `repeats` tries."""
+
+    shown: int
+    tried: int
+    repeats: int
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Float64:
+    """Each side's error against the same nodes computed in float64."""
+
+    reference: float
+    suspect: float
+
+
+@dataclass(frozen=True)
+class Workaround:
+    """Run on the whole model, where it cured the findings numbered in `cures` (from 0).
+
+    `model` is a patched copy in the output folder. `slowdown` is its run time over that of `baseline`.
+    """
+
+    summary: str
+    python: str
+    cpp: str
+    cures: tuple[int, ...]
+    model: str | None = None
+    slowdown: float | None = None
+    baseline: Literal["suspect", "reference"] = "suspect"
+
+
+@dataclass(frozen=True)
+class ReproFacts:
+    """`holds` says in sentences what of the user's is still in the repro; `issue` is the text of its issue.md."""
+
+    nodes: int
+    bytes: int
+    holds: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    archive: str | None = None
+    issue: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The smallest set of nodes shown to cause a symptom.
+
+    `repeats` are other nodes of the same kind, each shown to be at fault by itself, and healed together with these.
+    `run` shows the symptom after `earlier_runs`. `iterations` has one entry for each enclosing Loop or Scan.
+    `tensors` compares the outputs of these nodes on identical inputs.
+    `level` is the lowest optimization level that shows the fault, and `referee` the side that onnx.reference takes.
+    """
+
+    kind: Kind
+    nodes: tuple[Node, ...]
+    heals: bool
+    proof: Literal["substitution", "separation"] | None
+    run: int = 0
+    earlier_runs: tuple[int, ...] = ()
+    iterations: tuple[int, ...] = ()
+    repeats: tuple[tuple[Node, ...], ...] = ()
+    failure: Failure | None = None
+    tensors: tuple[Comparison, ...] = ()
+    details: tuple[Detail, ...] = ()
+    notes: tuple[str, ...] = ()
+    optimizers: tuple[str, ...] = ()
+    level: Level | None = None
+    referee: Referee = "unavailable"
+    float64: Float64 | None = None
+    repro: str | None = None
+    repro_facts: ReproFacts | None = None
+    workarounds: tuple[Workaround, ...] = ()
+
+
+@dataclass(frozen=True)
+class Nonfinite:
+    """The first NaN or Inf that only the suspect has. `overflow` names the type whose range explains it."""
+
+    node: Node
+    overflow: str | None
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One model loaded and run on the suspect. `nodes` are inclusive ranges of node ids."""
+
+    step: str
+    nodes: tuple[tuple[int, int], ...]
+    answer: Literal["same", "gone", "other"] | None
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Cost:
+    probes: int
+    later_probes: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    status: Literal["good", "bad", "skipped"]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class History:
+    """The releases of `package` that were tried against one fixed `reference`: also the layout of versions.json."""
+
+    package: str
+    reference: str
+    releases: tuple[Release, ...]
+    last_good: str | None
+    first_bad: str | None
+    fixed_in: str | None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis:
+    """`reason` says in a sentence or two what shows a verdict of noise, or why it is inconclusive.
+
+    `failure` is how the untouched model first fails on the suspect, and `outputs` how its outputs compare.
+    `first_divergence_note` says why that node is not a culprit, where it is not.
+    `harmless` nodes are wrong by themselves without reaching an output. `narrowed` is where an unfinished search stood.
+    `complete` is true if the model runs and agrees once the reference computes the findings and the amplifiers.
+    `quick` is true if the steps after the proof were left out, so that no optimizers or workarounds were looked for.
+    """
+
+    schema: int = SCHEMA
+    verdict: Verdict
+    reason: str = ""
+    model: Model
+    reference: Side
+    suspect: Side
+    runs: tuple[Run, ...] = ()
+    warnings: tuple[str, ...] = ()
+    failure: Failure | None = None
+    outputs: tuple[Comparison, ...] = ()
+    first_divergence: Node | None = None
+    first_divergence_note: str = ""
+    first_nonfinite: Nonfinite | None = None
+    findings: tuple[Finding, ...] = ()
+    amplifiers: tuple[Node, ...] = ()
+    harmless: tuple[Node, ...] = ()
+    narrowed: tuple[Node, ...] = ()
+    complete: bool = False
+    rate: Rate | None = None
+    history: History | None = None
+    quick: bool = False
+    private: bool = False
+    interrupted: bool = False
+    cost: Cost
+    probes: tuple[Probe, ...] = ()
+    nodes: tuple[Row, ...] = ()

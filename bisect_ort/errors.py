@@ -1,0 +1,5 @@
+"""The one error that users are meant to see."""
+
+
+class BisectError(Exception):
+    """Bad input, or a target that can't be used. The message names the cause and the next step."""

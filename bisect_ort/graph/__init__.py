@@ -1,0 +1,1 @@
+"""ONNX surgery. Runs nothing, and never changes the model it is given."""

@@ -1,0 +1,1 @@
+"""Shrinking a finding and writing it as a repro."""

@@ -1,0 +1,1 @@
+"""Pure search algorithms over a three-valued predicate."""

@@ -1,0 +1,1 @@
+"""Places where a model runs. Knows nothing of the search."""

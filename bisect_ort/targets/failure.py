@@ -1,0 +1,65 @@
+"""A failed load or run, and the signature that tells one bug from another."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+FailureKind: TypeAlias = Literal["load-error", "run-error", "crash", "hang"]
+Phase: TypeAlias = Literal["load", "run"]
+
+_LONGEST_MESSAGE = 600
+_ENCLOSING = re.compile(r".*Non-zero status code returned while running (\S+) node\. Name:'.*?' Status Message: ", re.S)
+_STATUS = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Exception during initialization: "
+)
+_FOLDERS = re.compile(r"(?:[A-Za-z]:)?(?:[\\/][\w.+-]+)+[\\/](?=[\w.+-]+\.(?:cc|cpp|hpp|h|cu)\b)")
+_FUNCTION = re.compile(
+    r"(?<=\d) (?:[\w:<>*&,]+ ){0,4}[\w:<>,]+::[\w~]+\([^\n]*?\)(?: const)?(?: \[with [^\n]*?\])?(?= )"
+)
+_WORD = re.compile(r"[^\s'\"`,;()\[\]{}<>=]+")
+_QUOTED = re.compile(r"(?<!\w)'[^'\n]*'|\"[^\"\n]*\"")
+_NUMBERED = re.compile(r"\w*\d\w*")
+_SIZES = re.compile(r"[\[({][#?,.x\s-]*[\])}]|-?#(?:[,.x\s-]*#)*")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`message` is the runtime's own; `logged` holds the errors that it wrote only to its log."""
+
+    kind: FailureKind
+    phase: Phase
+    message: str
+    logged: tuple[str, ...] = ()
+
+    @property
+    def ends_session(self) -> bool:
+        return self.kind != "run-error"
+
+    def trimmed(self) -> "Failure":
+        """For people: without build folders and C++ signatures, and of bounded length."""
+        return Failure(self.kind, self.phase, _trim(self.message), tuple(map(_trim, self.logged)))
+
+    def signature(self, names: Collection[str]) -> str:
+        """The failure without the model's `names`, sizes, addresses or enclosing nodes, which all change in a cut."""
+        if self.kind in ("crash", "hang"):
+            return f"{self.kind} in {self.phase}: {self.message}"
+        text = _STATUS.sub("", _ENCLOSING.sub(r"\1: ", self.message))
+        # A source line tells two checks with the same words apart, so it is spelt in letters to survive.
+        text = re.sub(r"(?<=\.cc:)\d+|(?<=\.h:)\d+", lambda line: line[0].translate(_LETTERS), _FOLDERS.sub("", text))
+        text = _WORD.sub(lambda word: "#" if word[0].rstrip(".:") in names else word[0], _QUOTED.sub("#", text))
+        return f"{self.kind}: " + " ".join(_SIZES.sub("#", _NUMBERED.sub("#", text)).split())
+
+    def mentioned(self, names: Collection[str]) -> list[str]:
+        """The names in the message and the log, innermost first."""
+        words = [word.rstrip(".:") for text in (self.message, *self.logged) for word in reversed(_WORD.findall(text))]
+        return list(dict.fromkeys(word for word in words if word in names))
+
+
+_LETTERS = str.maketrans("0123456789", "abcdefghij")
+
+
+def _trim(message: str) -> str:
+    text = " ".join(_FUNCTION.sub("", _FOLDERS.sub("", _STATUS.sub("", message))).split())
+    half = _LONGEST_MESSAGE // 2
+    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]} ... {text[-half:]}"

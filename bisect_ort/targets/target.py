@@ -1,0 +1,100 @@
+"""The interface between the method and anything that can run a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, Self, TypeAlias
+
+from bisect_ort.targets.failure import Failure
+from bisect_ort.tensors.store import Feed
+
+Level: TypeAlias = Literal["disable", "basic", "extended", "all"]
+LEVELS: tuple[Level, ...] = ("disable", "basic", "extended", "all")
+Precision: TypeAlias = Literal["float32", "tf32", "float16", "bfloat16"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that can change between two loads without starting another runtime."""
+
+    level: Level
+    options: Mapping[str, str] = field(default_factory=dict)
+    config: Mapping[str, str] = field(default_factory=dict)
+    disabled_optimizers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What the process that runs the model says about itself."""
+
+    provider: str
+    label: str
+    package: str
+    release: str
+    library: str
+    python: str
+    system: str
+    system_version: str
+    machine: str
+    details: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A described neighbour of some settings, such as "TF32 off"."""
+
+    summary: str
+    settings: Settings
+
+
+class Runner(ABC):
+    """A runtime that holds one model at a time. What it can't tell, it leaves at the defaults here."""
+
+    runtime: Runtime
+    keeps_state = True
+
+    @abstractmethod
+    def load(self, model: Path, settings: Settings) -> Failure | None:
+        """Raises BisectError if the provider itself does not start."""
+
+    @abstractmethod
+    def run(self, feed: Feed) -> Feed | Failure:
+        """After a crash or a hang the model is no longer loaded."""
+
+    @abstractmethod
+    def unload(self) -> Mapping[str, str] | None:
+        """Returns the provider of each node by name, or None where it can't tell. Fused nodes may be missing."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """End every process. The next load starts afresh."""
+
+    def precision(self, settings: Settings) -> Precision:
+        """The narrowest format that float32 tensors may be computed in."""
+        return "float32"
+
+    def optimizers(self, model: Path, settings: Settings) -> tuple[str, ...]:
+        """Names for `disabled_optimizers` that may bear on this model, the most specific first."""
+        return ()
+
+    def variants(self, settings: Settings, nodes: Mapping[str, str]) -> tuple[Variant, ...]:
+        """Settings that might avoid a fault in these nodes (name to operator)."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Target:
+    runner: Runner
+    settings: Settings
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.runner.runtime
+
+    @property
+    def precision(self) -> Precision:
+        return self.runner.precision(self.settings)
+
+    def changed(self, **settings: Any) -> Self:
+        return replace(self, settings=replace(self.settings, **settings))

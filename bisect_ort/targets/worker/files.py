@@ -1,0 +1,75 @@
+"""The worker's half of the tensor store: values to and from `{"file", "type", "shape"}`, lists of them, or None."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+from typing import Any
+
+import numpy as np
+
+STRING = 8
+DTYPES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    14: "complex64",
+    15: "complex128",
+}
+TYPES = {name: number for number, name in DTYPES.items()}
+
+
+class ScratchError(Exception):
+    """The scratch folder failed, which is no fault of the runtime."""
+
+
+class Files:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.folder, name)
+
+    def read(self, value: Any) -> Any:
+        if value is None or isinstance(value, list):
+            return value and [self.read(item) for item in value]
+        if value["type"] == STRING:
+            with open(self.path(value["file"]), "rb") as file:
+                return np.array(json.load(file), dtype=object).reshape(value["shape"])
+        # A copy, not a map: a faulty kernel may write to its input.
+        return np.fromfile(self.path(value["file"]), DTYPES[value["type"]]).reshape(value["shape"])
+
+    def write(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            value = [np.array(list(value)), np.array(list(value.values()), np.float32)]
+        if value is None or isinstance(value, list):
+            return value and [self.write(item) for item in value]
+        value = np.asarray(value)
+        if value.dtype.kind in "OU":
+            return self.write_bytes(json.dumps(value.ravel().tolist()).encode(), STRING, value.shape)
+        return self.write_bytes(value.ravel().view(np.uint8), TYPES[value.dtype.name], value.shape)
+
+    def write_bytes(self, data: Any, element_type: int, shape: Any) -> dict[str, Any]:
+        name = hashlib.sha1(data).hexdigest()
+        if not os.path.exists(self.path(name)):
+            partial = self.path(f"{name}.{os.getpid()}.part")
+            try:
+                with open(partial, "wb") as file:
+                    file.write(data)
+                # The other worker may have written the same content meanwhile, and Windows won't replace it.
+                with contextlib.suppress(FileExistsError):
+                    os.rename(partial, self.path(name))
+            except OSError as error:
+                raise ScratchError(error.strerror) from error
+        return {"file": name, "type": element_type, "shape": list(shape)}

@@ -1,0 +1,100 @@
+"""Tensors on disk: files of ONNX raw bytes in one flat folder, named by their content."""
+
+import hashlib
+import json
+import math
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+
+Array: TypeAlias = NDArray[Any]
+
+_MAP_FROM_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A stored tensor. Equal contents give equal objects."""
+
+    file: str
+    type: int
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return helper.tensor_dtype_to_np_dtype(self.type)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+# A tuple is a sequence, or the keys and the values of a map. None is an empty optional.
+Value: TypeAlias = "Tensor | tuple[Value, ...] | None"
+Feed: TypeAlias = Mapping[str, Value]
+
+
+def tensors_in(value: Value) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif value is not None:
+        for item in value:
+            yield from tensors_in(item)
+
+
+def type_name(element_type: int) -> str:
+    return "string" if element_type == TensorProto.STRING else helper.tensor_dtype_to_np_dtype(element_type).name
+
+
+def describe(value: Value) -> str:
+    """As in `float32[1, 3]`."""
+    if isinstance(value, Tensor):
+        return f"{type_name(value.type)}{list(value.shape)}"
+    return "none" if value is None else f"sequence of {len(value)}"
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def put_bytes(self, data: bytes, suffix: str = "") -> str:
+        name = hashlib.sha1(data, usedforsecurity=False).hexdigest() + suffix
+        path = self.folder / name
+        if not path.exists():
+            # A worker may be reading a file of this name at any moment, so it appears whole.
+            partial = self.folder / f"{name}.{threading.get_ident()}.part"
+            partial.write_bytes(data)
+            os.replace(partial, path)
+        return name
+
+    def put(self, array: Array) -> Tensor:
+        if array.dtype.kind in "OU":
+            return Tensor(self.put_bytes(json.dumps(array.ravel().tolist()).encode()), TensorProto.STRING, array.shape)
+        proto = numpy_helper.from_array(array)
+        return Tensor(self.put_bytes(proto.raw_data), proto.data_type, array.shape)
+
+    def get(self, tensor: Tensor) -> Array:
+        """The values, read-only. Large ones are memory-mapped."""
+        path = self.folder / tensor.file
+        if tensor.type == TensorProto.STRING:
+            return np.array(json.loads(path.read_bytes()), dtype=object).reshape(tensor.shape)
+        if tensor.nbytes >= _MAP_FROM_BYTES and path.stat().st_size == tensor.nbytes:
+            return np.asarray(np.memmap(path, tensor.dtype, "r", shape=tensor.shape))
+        return numpy_helper.to_array(self.proto(tensor))
+
+    def proto(self, tensor: Tensor, name: str = "") -> TensorProto:
+        if tensor.type == TensorProto.STRING:
+            return numpy_helper.from_array(self.get(tensor), name)
+        data = (self.folder / tensor.file).read_bytes()
+        return TensorProto(name=name, data_type=tensor.type, dims=tensor.shape, raw_data=data)
