@@ -49,7 +49,7 @@ class Worker:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=stderr,
-                    env={**os.environ, "ORT_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": "1"},
+                    env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
                 )
             except OSError as error:
                 raise BisectError(f"Can't start {python}: {error.strerror}. Name a Python interpreter.") from error

@@ -21,6 +21,14 @@ class Provider:
     packages: tuple[str, ...] = ("onnxruntime",)
     session_attributes: Mapping[str, Any] = field(default_factory=dict)
     precision: Callable[[Mapping[str, str]], Precision] = lambda options: "float32"
+    # The build that held the provider before `packages` did, and the first release that `packages` work in.
+    former_packages: tuple[str, ...] = ()
+    since: str = "1.10"
+
+    @property
+    def family(self) -> str:
+        """Providers that come in the same packages share their environments."""
+        return next(provider.short for provider in (CPU, *PROVIDERS, self) if provider.packages == self.packages)
 
     @property
     def short(self) -> str:
@@ -35,7 +43,13 @@ PROVIDERS = (
     Provider("TensorrtExecutionProvider", "TensorRT", ("onnxruntime-gpu",)),
     Provider("DmlExecutionProvider", "DirectML", ("onnxruntime-directml",), {"enable_mem_pattern": False}),
     Provider("OpenVINOExecutionProvider", "OpenVINO", ("onnxruntime-openvino",), precision=_openvino_precision),
-    Provider("WebGpuExecutionProvider", "WebGPU", ("onnxruntime", "onnxruntime-ep-webgpu")),
+    Provider(
+        "WebGpuExecutionProvider",
+        "WebGPU",
+        ("onnxruntime", "onnxruntime-ep-webgpu"),
+        former_packages=("onnxruntime-webgpu",),
+        since="1.24.4",
+    ),
     CPU,
 )
 
