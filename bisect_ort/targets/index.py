@@ -1,8 +1,10 @@
 """The package index that the user has configured, for uv or else for pip."""
 
 import configparser
+import contextlib
 import logging
 import os
+import ssl
 import sys
 import tomllib
 from collections import defaultdict
@@ -54,28 +56,24 @@ def wheels(package: str) -> dict[Version, set[int]]:
 
 @cache
 def _wheels(package: str, index: Index) -> dict[Version, set[int]]:
-    import httpx
     from unearth import PackageFinder
     from unearth.auth import MultiDomainBasicAuth
     from unearth.fetchers import PyPIClient
 
     logging.getLogger("unearth").setLevel(logging.ERROR)
-    environ = uv_environ()
-    with PyPIClient(
-        trusted_hosts=environ.get("UV_INSECURE_HOST", "").split(),
-        verify=environ.get("SSL_CERT_FILE", True),
-        timeout=_INDEX_SECONDS,
-    ) as client:
-        finder = PackageFinder(client, index_urls=[index.default] if index.default else [], ignore_compatibility=True)
-        for url in index.extra:
-            finder.add_index_url(url)
-        for url in index.links:
-            finder.add_find_links(url)
-        client.auth = MultiDomainBasicAuth(prompting=False, index_urls=[source["url"] for source in finder.sources])
-        try:
-            names = [found.link.filename for found in finder.find_all_packages(package)]
-        except (httpx.HTTPError, httpx.InvalidURL, OSError):
-            return {}
+    environ, names = uv_environ(), []
+    # A finder that is given no place looks in the public index.
+    places = [([url] if url else [], []) for url in (index.default, *index.extra)]
+    for urls, links in [*places, *(([], [link]) for link in index.links)]:
+        # The errors are those of whichever HTTP library unearth uses. A place that fails has no wheels.
+        with contextlib.suppress(Exception):
+            cert = environ.get("SSL_CERT_FILE")
+            verify = ssl.create_default_context(cafile=cert) if cert else True
+            trusted = environ.get("UV_INSECURE_HOST", "").split()
+            with PyPIClient(trusted_hosts=trusted, verify=verify, timeout=_INDEX_SECONDS) as client:
+                client.auth = MultiDomainBasicAuth(prompting=False, index_urls=urls)
+                finder = PackageFinder(client, index_urls=urls, find_links=links, ignore_compatibility=True)
+                names += [found.link.filename for found in finder.find_all_packages(package)]
     platforms, pythons = set(platform_tags()), defaultdict(set)
     for name in names:
         try:
