@@ -1,0 +1,259 @@
+"""The verdict and its evidence in sentences, for the terminal and the page alike. Each follows from stored facts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bisect_ort.diagnosis.result import Diagnosis, Finding, History, Workaround
+from bisect_ort.report import words
+from bisect_ort.targets.failure import Failure
+
+# For one node, and for several.
+_DEEDS = {
+    "wrong-result": ("returns wrong values", "return wrong values"),
+    "stateful": ("goes wrong after an earlier run", "go wrong after an earlier run"),
+    "load-error": ("fails to load", "fail to load"),
+    "run-error": ("fails to run", "fail to run"),
+    "crash": ("crashes", "crash"),
+    "hang": ("hangs", "hang"),
+}
+_REFEREE = {
+    "reference": "onnx.reference agrees with the reference here.",
+    "suspect": "onnx.reference agrees with the suspect here, so check the reference too.",
+    "neither": "onnx.reference agrees with neither side here.",
+}
+
+
+@dataclass(frozen=True)
+class Story:
+    """The headline is `subject` and `claim`. `evidence` backs it, and `background` is worth knowing besides."""
+
+    subject: str
+    claim: str
+    evidence: tuple[str, ...] = ()
+    background: tuple[str, ...] = ()
+    failure: Failure | None = None
+
+    @property
+    def headline(self) -> str:
+        return f"{self.subject} {self.claim}".strip()
+
+
+def suspect_name(diagnosis: Diagnosis) -> str:
+    """The provider, and what else it takes to tell it from the reference."""
+    reference, suspect = diagnosis.reference, diagnosis.suspect
+    label = suspect.runtime.label
+    if label != reference.runtime.label:
+        return label
+    if suspect.runtime.release != reference.runtime.release:
+        return f"{label} {suspect.runtime.release}"
+    return f"{label} with {words.level(suspect)}" if suspect.settings.level != reference.settings.level else label
+
+
+def of_verdict(diagnosis: Diagnosis) -> Story:
+    """The whole diagnosis in one story. That of a lone finding is the finding's."""
+    suspect, findings = suspect_name(diagnosis), diagnosis.findings
+    reason = (diagnosis.reason,) if diagnosis.reason else ()
+    if diagnosis.verdict == "fault" and len(findings) == 1:
+        return of_finding(diagnosis, findings[0])
+    if diagnosis.verdict == "fault":
+        culprits = words.names([node for finding in findings for node in finding.nodes])
+        cured = (f"With all of them{_and_amplifiers(diagnosis)} computed by the reference, {_cure(diagnosis)}.",)
+        return Story(culprits, f"cause {len(findings)} faults on {suspect}.", cured if diagnosis.complete else ())
+    if diagnosis.verdict == "agree":
+        return Story("", f"{suspect} agrees with the reference on these inputs.", (*reason, *_agreement(diagnosis)))
+    if diagnosis.verdict == "noise" and diagnosis.amplifiers:
+        verb = "amplifies" if len(diagnosis.amplifiers) == 1 else "amplify"
+        return Story(words.names(diagnosis.amplifiers, 3), f"{verb} rounding on {suspect}. No fault was found.", reason)
+    if diagnosis.verdict == "noise":
+        return Story("", f"Outputs differ on {suspect} through rounding. No fault was found.", reason)
+    return Story("", _unsolved(diagnosis), (*reason, *_narrowed(diagnosis)), failure=diagnosis.failure)
+
+
+def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
+    several = len(finding.nodes) > 1
+    deed = _DEEDS[finding.kind][several]
+    if finding.kind == "wrong-result" and any(each.difference.mismatch == "shape" for each in finding.tensors):
+        deed = deed.replace("wrong values", "the wrong shape or type")
+    return Story(
+        words.names(finding.nodes),
+        f"{'together ' if several else ''}{deed} on {suspect_name(diagnosis)}.",
+        (*_circumstances(diagnosis, finding), *_symptom(finding), _proof(diagnosis, finding)),
+        (*_causes(finding), *finding.notes),
+        finding.failure,
+    )
+
+
+def asides(diagnosis: Diagnosis) -> list[str]:
+    """What else the runs showed, beside the verdict."""
+    told = []
+    if diagnosis.verdict == "fault" and diagnosis.reason:
+        told.append(diagnosis.reason)
+    if diagnosis.verdict == "fault":
+        told.extend(_narrowed(diagnosis))
+    if rate := diagnosis.rate:
+        told.append(
+            f"The symptom comes and goes: it showed in {rate.shown} of {rate.tried} sessions. Each probe got up to "
+            f"{rate.repeats} tries, for {rate.confidence * 100:.4g}% confidence."
+        )
+    if (first := diagnosis.first_divergence) and diagnosis.first_divergence_note:
+        told.append(f"The first node to differ is {words.name(first)}. {diagnosis.first_divergence_note}")
+    if nonfinite := diagnosis.first_nonfinite:
+        cause = f", where {nonfinite.overflow} overflows" if nonfinite.overflow else ""
+        told.append(f"The first NaN or Inf that only the suspect has is at {words.name(nonfinite.node)}{cause}.")
+    if diagnosis.amplifiers and diagnosis.verdict != "noise":
+        told.append(f"Rounding is amplified, without a fault, by {words.names(diagnosis.amplifiers)}.")
+    if diagnosis.harmless:
+        told.append(f"Also wrong, but harmless to the outputs here: {words.names(diagnosis.harmless)}.")
+    return told
+
+
+def warnings(diagnosis: Diagnosis) -> list[str]:
+    """What limits the verdict."""
+    told = ["The search was interrupted; this is what it knew by then."] if diagnosis.interrupted else []
+    if diagnosis.verdict == "fault" and not diagnosis.complete:
+        told.append("There may be more: the model was not shown to agree once what was found is set aside.")
+    return [*told, *diagnosis.warnings]
+
+
+def advice(diagnosis: Diagnosis) -> str:
+    """What to do next, where no workaround says it."""
+    if diagnosis.verdict == "agree":
+        return "If the model still misbehaves, run again with the inputs that show it (--input)."
+    if diagnosis.verdict == "noise":
+        return "Judge the model by your task's own metric, or by the tensors before the amplifiers."
+    if diagnosis.verdict == "inconclusive":
+        if diagnosis.interrupted or diagnosis.narrowed:
+            return "Run again and let the search finish, with a larger --max-time if one was set."
+        return "Look at where the error first rises (bisect-ort trace), or try other inputs or another --reference."
+    if diagnosis.quick:
+        return "Run again without --quick to look for a workaround and shrink the repro."
+    if diagnosis.interrupted:
+        return "Run again to the end to look for a workaround."
+    return "No workaround was found. `bisect-ort versions` looks for a release without the fault."
+
+
+def best_workarounds(diagnosis: Diagnosis) -> list[Workaround]:
+    """One that cures every finding if there is one, else the first of each finding that the others leave uncured."""
+    offered = [workaround for finding in diagnosis.findings for workaround in finding.workarounds]
+    chosen: list[Workaround] = []
+    for workaround in sorted(offered, key=lambda each: -len(each.cures)):
+        if not chosen or set(workaround.cures) - {cured for each in chosen for cured in each.cures}:
+            chosen.append(workaround)
+    return chosen
+
+
+def of_workaround(diagnosis: Diagnosis, workaround: Workaround) -> str:
+    facts = [words.cost(workaround)]
+    if (total := len(diagnosis.findings)) > 1:
+        cured = words.listed([str(position + 1) for position in workaround.cures], 8)
+        facts.insert(0, "cures every fault" if len(workaround.cures) == total else f"cures fault {cured} of {total}")
+    remark = "; ".join(filter(None, facts))
+    return workaround.summary.rstrip(".") + (f" ({remark})." if remark else ".")
+
+
+def of_history(history: History) -> str:
+    edges = [("last good", history.last_good), ("first bad", history.first_bad), ("fixed in", history.fixed_in)]
+    if known := [f"{edge} {version}" for edge, version in edges if version]:
+        return f"{history.package}: {', '.join(known)}."
+    bad = sum(release.status == "bad" for release in history.releases)
+    return f"{history.package}: {bad} bad among {words.count(len(history.releases), 'release')} tried."
+
+
+def _agreement(diagnosis: Diagnosis) -> Iterator[str]:
+    if diagnosis.outputs:
+        worst = max((each.difference for each in diagnosis.outputs), key=lambda difference: difference.error)
+        runs = words.count(len({each.run for each in diagnosis.outputs}), "run")
+        yield (
+            f"Every output agrees in {runs}. The largest error is {words.number(worst.error)}; "
+            f"the limit is {words.number(worst.limit)}."
+        )
+
+
+def _unsolved(diagnosis: Diagnosis) -> str:
+    suspect = suspect_name(diagnosis)
+    if diagnosis.failure:
+        symptom = f"The model {_DEEDS[diagnosis.failure.kind][0]} on {suspect}"
+    elif any(not each.difference.agrees for each in diagnosis.outputs):
+        symptom = f"Outputs differ on {suspect}"
+    else:
+        return f"The comparison with {suspect} reached no verdict."
+    return f"{symptom}, but no cause was proven."
+
+
+def _narrowed(diagnosis: Diagnosis) -> Iterator[str]:
+    if nodes := diagnosis.narrowed:
+        yield f"The search had narrowed it to {words.count(len(nodes), 'node')}: {words.names(nodes)}."
+
+
+def _circumstances(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
+    if finding.nodes and (place := words.place(finding.nodes[0])):
+        iterations = f", in iteration {' > '.join(map(str, finding.iterations))}" if finding.iterations else ""
+        yield f"It happens inside {place}{iterations}."
+    if finding.earlier_runs:
+        earlier = words.listed([_run(diagnosis, run) for run in finding.earlier_runs])
+        yield f"It shows in {_run(diagnosis, finding.run)} only after {earlier} in the same session."
+    if finding.repeats:
+        others = [node for repeat in finding.repeats for node in repeat]
+        yield f"The same fault is in {words.count(len(finding.repeats), 'more place')}: {words.names(others, 3)}."
+
+
+def _run(diagnosis: Diagnosis, run: int) -> str:
+    return f"run {run + 1}" + (f" ({diagnosis.runs[run].source})" if run < len(diagnosis.runs) else "")
+
+
+def _symptom(finding: Finding) -> Iterator[str]:
+    if not (wrong := [each.difference for each in finding.tensors if not each.difference.agrees]):
+        return
+    worst = max(wrong, key=lambda difference: difference.severity)
+    share = words.share(worst.wrong, worst.total)
+    differ = "differs" if worst.wrong == 1 else "differ"
+    if worst.mismatch == "shape":
+        yield f"Given the same inputs, the result is {words.gap(worst)}."
+    elif worst.mismatch == "nonfinite":
+        yield f"Given the same inputs, {share} {differ}, and NaN or Inf are in other places."
+    elif worst.mismatch == "exact":
+        yield f"Given the same inputs, {share} {differ}, in a type that has no rounding."
+    else:
+        yield (
+            f"Given the same inputs, {share} {differ} by up to {words.number(worst.worst)}: "
+            f"a relative error of {words.number(worst.error)}, where the limit is {words.number(worst.limit)}."
+        )
+
+
+def _proof(diagnosis: Diagnosis, finding: Finding) -> str:
+    total = len(finding.nodes) + sum(map(len, finding.repeats))
+    these = "this one node" if total == 1 else f"these {total} nodes"
+    if not finding.heals or finding.proof is None:
+        return f"Not proven on the whole model: computing {these} on the reference was not shown to cure it."
+    whole = diagnosis.complete and len(diagnosis.findings) == 1
+    if finding.proof == "separation":
+        # Here the surgery alone cures it, so the heal says nothing about the reference's values.
+        apart = "it apart from the rest" if total == 1 else "them apart"
+        return f"Cut out of the model, {these} still show{'s' * (total == 1)} it, and running {apart} cures it."
+    if whole:
+        return f"With {these}{_and_amplifiers(diagnosis)} computed by the reference, {_cure(diagnosis)}."
+    return f"With {these} computed by the reference, this symptom goes."
+
+
+def _and_amplifiers(diagnosis: Diagnosis) -> str:
+    return f" and {words.count(len(diagnosis.amplifiers), 'amplifier')}" if diagnosis.amplifiers else ""
+
+
+def _cure(diagnosis: Diagnosis) -> str:
+    return "the model runs and every output agrees" if diagnosis.failure else "every output agrees"
+
+
+def _causes(finding: Finding) -> Iterator[str]:
+    if finding.optimizers:
+        yield f"Disabling {words.listed(finding.optimizers, 8)} cures it."
+    elif finding.level == "disable":
+        yield "It shows with optimizations off too."
+    elif finding.level:
+        yield f"It shows from optimization level '{finding.level}' on."
+    if finding.referee in _REFEREE:
+        yield _REFEREE[finding.referee]
+    if exact := finding.float64:
+        yield (
+            f"Against float64, the suspect's error is {words.number(exact.suspect)} "
+            f"and the reference's {words.number(exact.reference)}."
+        )

@@ -1,0 +1,164 @@
+"""A diagnosis as text for a terminal."""
+
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from rich.text import Text
+from tabulate import tabulate
+
+from bisect_ort.diagnosis.result import Diagnosis, History, Row, Side
+from bisect_ort.report import story, words
+
+_WIDTH, _HEIGHT = 80, 24
+_STYLES = {"agree": "bold green", "fault": "bold red", "noise": "bold yellow", "inconclusive": "bold magenta"}
+
+
+def summary(diagnosis: Diagnosis, out: Path | None) -> Text:
+    """The fullest telling that fits one screen. Warnings are never left out."""
+    for detail in (3, 2, 1, 0):
+        blocks = [
+            _sides(diagnosis),
+            _outputs(diagnosis, most=(1, 2, 3, 6)[detail]),
+            _answer(diagnosis, detail),
+            _paragraphs(story.asides(diagnosis) if detail > 1 else [], "", "dim"),
+            _paragraphs(story.warnings(diagnosis), "Warning: ", "yellow"),
+            _next(diagnosis, out, most=(1, 2, 3, 5)[detail]),
+        ]
+        text = Text("\n\n").join(Text("\n").join(lines) for lines in map(list, blocks) if lines)
+        if text.plain.count("\n") < _HEIGHT - 1:
+            break
+    return text
+
+
+def trace_table(diagnosis: Diagnosis) -> str:
+    """A row a node, and a last line that names the first to differ."""
+    audited = any(row.own for row in diagnosis.nodes)
+    placed = any(row.provider for row in diagnosis.nodes)
+    shown = {"own error": audited, "provider": placed}
+    rows = [{key: cell for key, cell in _cells(row).items() if shown.get(key, True)} for row in diagnosis.nodes]
+    measured = [row.accumulated for row in diagnosis.nodes if row.accumulated]
+    last = f"{sum(not each.agrees for each in measured):,} of {words.count(len(measured), 'traced node')} differ."
+    if first := diagnosis.first_divergence:
+        last += f" The first is {words.name(first)}."
+    return f"{tabulate(rows, 'keys', disable_numparse=True)}\n\n{words.printable(last)}"
+
+
+def history_table(history: History) -> str:
+    rows = [[words.printable(cell) for cell in (each.version, each.status, each.note)] for each in history.releases]
+    told = [story.of_history(history), f"Reference: {history.reference}", *history.notes]
+    table = tabulate(rows, ["release", "result", "note"], disable_numparse=True)
+    return "\n".join([table, "", *map(words.printable, told)])
+
+
+def _cells(row: Row) -> dict[str, str]:
+    cells = {
+        "#": str(row.node.id),
+        "node": "> " * len(row.node.scope) + row.node.title,
+        "operator": row.node.op_type,
+        "output": row.output,
+        "provider": (row.provider or "").removesuffix("ExecutionProvider"),
+        "own error": words.error(row.own),
+        "error": words.error(row.accumulated),
+        "agrees": "" if row.accumulated is None else "yes" if row.accumulated.agrees else "NO",
+    }
+    return {key: words.printable(cell) for key, cell in cells.items()}
+
+
+def _wrapped(text: str, first: str = "", rest: str = "  ", style: str = "") -> Iterator[Text]:
+    lines = textwrap.wrap(
+        words.printable(text), _WIDTH, initial_indent=first, subsequent_indent=rest, break_on_hyphens=False
+    )
+    return (Text(line, style) for line in lines)
+
+
+def _paragraphs(texts: Iterable[str], first: str, style: str = "") -> Iterator[Text]:
+    for text in texts:
+        yield from _wrapped(text, first, "  ", style)
+
+
+def _sides(diagnosis: Diagnosis) -> Iterator[Text]:
+    def cells(role: str, side: Side) -> list[str]:
+        ran = side.nodes_run is not None and side.nodes_run < diagnosis.model.nodes
+        state = words.level(side) + (f", ran {side.nodes_run} of {diagnosis.model.nodes} nodes" if ran else "")
+        return [role, side.runtime.label, f"{side.runtime.package} {side.runtime.release}", state]
+
+    rows = [cells("reference", diagnosis.reference), cells("suspect", diagnosis.suspect)]
+    for line in tabulate([map(words.printable, row) for row in rows], tablefmt="plain").splitlines():
+        yield from _wrapped(line, rest=" " * len("reference  "))
+
+
+def _outputs(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
+    if not diagnosis.outputs or (diagnosis.verdict == "fault" and most == 1):
+        return
+    several = len({each.run for each in diagnosis.outputs}) > 1
+    outputs = list(diagnosis.outputs)
+    if len(outputs) > most:
+        outputs.sort(key=lambda each: each.difference.agrees)
+    labels = [words.printable(each.name) + (f" (run {each.run + 1})" if several else "") for each in outputs[:most]]
+    labels = [label if len(label) <= 28 else f"...{label[-25:]}" for label in labels]
+    width = max(map(len, ["output", *labels])) + 2
+    yield Text("output".ljust(width) + "agrees", "dim")
+    for label, each in zip(labels, outputs, strict=False):
+        answer = "yes" if each.difference.agrees else f"no: {words.gap(each.difference)}"
+        yield from _wrapped(answer, label.ljust(width), " " * width, "" if each.difference.agrees else "red")
+    if rest := outputs[most:]:
+        yield Text(f"and {len(rest)} more, with {sum(not each.difference.agrees for each in rest)} wrong", "dim")
+
+
+def _answer(diagnosis: Diagnosis, detail: int) -> Iterator[Text]:
+    verdict = story.of_verdict(diagnosis)
+    yield from _wrapped(verdict.headline, f"{diagnosis.verdict.capitalize()}: ", style=_STYLES[diagnosis.verdict])
+    yield from _body(verdict, max(detail, 1))
+    if diagnosis.verdict == "fault" and len(diagnosis.findings) == 1:
+        return
+    shown = diagnosis.findings[:8]
+    for position, finding in enumerate(shown, 1):
+        told = story.of_finding(diagnosis, finding)
+        unproven = "" if finding.heals and finding.proof else " (not proven)"
+        yield from _wrapped(told.headline + unproven, f"{position}. ", "   ", "bold")
+        yield from _body(told, detail - 1, "   ")
+    if rest := len(diagnosis.findings) - len(shown):
+        yield Text(f"and {rest} more in the report", "dim")
+
+
+def _body(told: story.Story, detail: int, indent: str = "  ") -> Iterator[Text]:
+    if told.failure and detail > 0:
+        failure = told.failure.trimmed()
+        for message in (failure.message, *failure.logged[: detail - 1]):
+            yield from _wrapped(_shortened(message, 70 * (detail + 1)), f"{indent}| ", f"{indent}| ", "dim")
+    for sentence in (*(told.evidence if detail > 0 else ()), *(told.background if detail > 1 else ())):
+        yield from _wrapped(sentence, indent, indent)
+
+
+def _shortened(text: str, most: int) -> str:
+    """The end of a runtime's message says the most."""
+    return text if len(text) <= most else f"{text[: most // 3]} ... {text[-(most * 2 // 3) :]}"
+
+
+def _next(diagnosis: Diagnosis, out: Path | None, most: int) -> Iterator[Text]:
+    steps = story.best_workarounds(diagnosis)
+    for workaround in steps[:most]:
+        yield from _wrapped(story.of_workaround(diagnosis, workaround), "Try     ", " " * 8)
+    if not steps:
+        yield from _wrapped(story.advice(diagnosis), "Next    ", " " * 8)
+    if diagnosis.history:
+        yield from _wrapped(story.of_history(diagnosis.history), "History ", " " * 8)
+    if out is None:
+        return
+    repros = [finding for finding in diagnosis.findings if finding.repro]
+    for finding in repros[:most]:
+        facts: Sequence[str] = [words.count(finding.repro_facts.nodes, "node")] if finding.repro_facts else []
+        if finding is repros[:most][-1] and len(repros) > most:
+            facts = [*facts, f"{words.count(len(repros) - most, 'more repro')} beside it"]
+        yield _path("Repro", out / str(finding.repro), f"   ({'; '.join(facts)})" if facts else "")
+    holds = list(dict.fromkeys(held for each in repros if each.repro_facts for held in each.repro_facts.holds))
+    if holds:
+        brief = "The report says what of yours is in the repro: read that before you share it."
+        yield from _wrapped(" ".join(holds) if most > 2 else brief, " " * 8, " " * 8, "dim")
+    yield _path("Report", out / "report.html")
+
+
+def _path(label: str, path: Path, note: str = "") -> Text:
+    # Never wrapped, so that it can be copied.
+    return Text.assemble(label.ljust(8), (words.printable(str(path)), "bold"), (note, "dim"))

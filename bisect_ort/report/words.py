@@ -1,0 +1,100 @@
+"""Figures, names and short phrases, spelt the same way in every report."""
+
+from collections.abc import Sequence
+
+from bisect_ort.diagnosis.result import Deviation, Side, Workaround
+from bisect_ort.graph.labels import Node
+from bisect_ort.tensors.compare import Difference
+
+_LEVELS = {
+    "disable": "optimizations off",
+    "basic": "basic optimizations",
+    "extended": "extended optimizations",
+    "all": "all optimizations",
+}
+_MISMATCHES = {"shape": "shape", "nonfinite": "NaN/Inf", "exact": "unequal"}
+
+
+def number(value: float) -> str:
+    """Two digits, as in 0.98, 120 and 1e-4."""
+    if value == 0 or 0.01 <= abs(value) < 1e5:
+        return f"{float(f'{value:.2g}'):g}"
+    digits, _, exponent = f"{value:.1e}".partition("e")
+    return f"{digits.removesuffix('.0')}e{int(exponent)}" if exponent else digits
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def share(part: int, whole: int) -> str:
+    if part == whole:
+        return "the value" if whole == 1 else f"all {whole:,} values"
+    if whole <= 100 or not 0.01 <= part / whole <= 0.99:
+        return f"{part:,} of {whole:,} values"
+    return f"{part / whole:.0%} of values"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 59.5:
+        return f"{number(seconds)} s"
+    return "{} min {} s".format(*divmod(round(seconds), 60))
+
+
+def size(amount: int) -> str:
+    return (
+        f"{amount} bytes" if amount < 1000 else f"{amount / 1e3:.0f} kB" if amount < 1e6 else f"{amount / 1e6:.1f} MB"
+    )
+
+
+def listed(items: Sequence[str], most: int = 4) -> str:
+    """As in "a, b and c", or "a, b, c and 9 more"."""
+    shown = [*items[: most - 1], f"{len(items) - most + 1:,} more"] if len(items) > most else list(items)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def name(node: Node) -> str:
+    """With the operator, where the name doesn't give it away."""
+    return node.title if node.op_type.lower() in node.title.lower() else f"{node.title} ({node.op_type})"
+
+
+def names(nodes: Sequence[Node], most: int = 4) -> str:
+    return listed([name(node) for node in nodes], most)
+
+
+def place(node: Node) -> str:
+    """The enclosing nodes and bodies, outermost first; empty at the top level."""
+    return " > ".join(f"{scope.name or f'{scope.op_type} #{scope.index}'} ({scope.body})" for scope in node.scope)
+
+
+def level(side: Side) -> str:
+    return _LEVELS[side.settings.level]
+
+
+def gap(difference: Difference) -> str:
+    """How a tensor differs, as in "2% of values, worst 0.98 at [10, 412]"."""
+    where = f" at {list(difference.index)}" if difference.index else ""
+    if difference.mismatch == "shape":
+        return f"{difference.suspect} instead of {difference.reference}"
+    if difference.mismatch == "nonfinite":
+        return f"{share(difference.wrong, difference.total)}, NaN or Inf differs{where}"
+    if difference.reference.startswith(("string", "bool")):
+        return f"{share(difference.wrong, difference.total)}, first{where}" if where else "the value"
+    return f"{share(difference.wrong, difference.total)}, worst {number(difference.worst)}{where}"
+
+
+def error(deviation: Deviation | Difference | None) -> str:
+    if deviation is None:
+        return ""
+    return _MISMATCHES[deviation.mismatch] if deviation.mismatch else number(deviation.error)
+
+
+def cost(workaround: Workaround) -> str:
+    return "" if workaround.slowdown is None else f"{workaround.slowdown:.2f}x the {workaround.baseline}'s run time"
+
+
+def printable(text: str) -> str:
+    """On one line, and without the control characters by which a name could steer a terminal."""
+    return "".join(char if char.isprintable() else " " if char.isspace() else ascii(char)[1:-1] for char in text)
