@@ -1,0 +1,31 @@
+"""The flags that say where inputs come from."""
+
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(flag: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, show_default=False, rich_help_panel="Inputs")
+
+
+Input = Annotated[
+    list[str] | None,
+    _option(
+        "--input",
+        "FILE",
+        "A .npz, .npy, .pb, .json or raw .bin file, an image or a folder; or NAME=FILE. "
+        "Repeat it for more inputs or more runs. Without it, inputs are generated.",
+    ),
+]
+Seed = Annotated[int, _option("--seed", "N", "The seed of generated inputs (default: 0).")]
+Shape = Annotated[
+    list[str] | None, _option("--shape", "NAME=1x3x224x224", "The shape of a generated input, a raw file or an image.")
+]
+Range = Annotated[list[str] | None, _option("--range", "NAME=LOW:HIGH", "The values of a generated input.")]
+ImageScale = Annotated[
+    float | None, _option("--image-scale", "WHITE", "The value of a white pixel (default: 1, or 255 for integers).")
+]
+ImageMean = Annotated[str | None, _option("--image-mean", "A,B,C", "Subtract this from the scaled channels.")]
+ImageStd = Annotated[str | None, _option("--image-std", "A,B,C", "Then divide them by this.")]
+ImageBgr = Annotated[bool, _option("--image-bgr", None, "Order the channels as OpenCV does: blue first.")]
