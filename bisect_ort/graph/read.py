@@ -74,7 +74,7 @@ def _parse_binary(path: Path, head: bytes) -> onnx.ModelProto:
             raise BisectError(f"{path} nests graphs more than {MOST_NESTING} deep, which is the limit.") from error
         if head[0] == 8:  # The IR version comes first.
             raise BisectError(
-                f"{path} starts as an ONNX model, but is cut short or damaged within its {path.stat().st_size:,} bytes. "
+                f"{path} starts as an ONNX model, but is cut short or damaged ({path.stat().st_size:,} bytes). "
                 "Download or copy it again."
             ) from error
         raise BisectError(f"{path} is not an ONNX model. Pass a .onnx file.") from error

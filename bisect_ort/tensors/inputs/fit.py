@@ -21,9 +21,9 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 def limits(dtype: np.dtype[Any]) -> tuple[float, float]:
     if dtype.kind == "b":
         return 0, 1
-    if is_float(dtype):
-        return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
-    return ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max
+    describe: Any = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo
+    number = float if is_float(dtype) else int
+    return number(describe(dtype).min), number(describe(dtype).max)
 
 
 @dataclass

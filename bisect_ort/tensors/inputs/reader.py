@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from bisect_ort.errors import BisectError
 from bisect_ort.tensors.inputs import formats, images
@@ -114,7 +115,7 @@ class Reader:
             raise BisectError(f"{path} is of no known form. Pass {_FORMS}.")
 
     def _parts(self, content: object, path: Path, slot: Slot | None) -> Iterator[Part]:
-        runs = content if isinstance(content, list) and content else [content]
+        runs: list[Any] = content if isinstance(content, list) and content else [content]
         holds_maps = slot is not None and slot.kind in ("map", "sequence") and path.suffix.lower() == ".json"
         if holds_maps or not all(isinstance(run, dict) for run in runs):
             yield self.named({(slot or self._only_slot(path)).name: content}, path.name)

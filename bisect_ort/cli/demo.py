@@ -1,0 +1,31 @@
+"""`bisect-ort demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bisect_ort.cli.quoting import command_line
+
+_FAULT, _TROUBLE, _INCONCLUSIVE, _INTERRUPTED = 1, 2, 4, 130
+
+
+def demo(
+    context: typer.Context,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the model and the reports.")] = Path("bisect-demo"),
+) -> None:
+    """Find a real bug of ONNX Runtime in a small detector, whose boxes are right and whose masks are wrong."""
+    from bisect_ort.cli.progress import say
+    from bisect_ort.demo import REFERENCE, SUSPECT, write_demo
+
+    model, image = write_demo(out)
+    words = ["run", str(model), "--input", str(image), "--reference", REFERENCE, "--suspect", SUSPECT]
+    words += ["--out", str(out)]
+    say("This detector's masks are wrong on one release of ONNX Runtime. Which node is to blame?\n")
+    say(f"$ {command_line(['bisect-ort', *words])}\n")
+    code = context.find_root().command.main(words, "bisect-ort", standalone_mode=False)
+    if code in (_TROUBLE, _INTERRUPTED):
+        raise typer.Exit(code)
+    if code != _FAULT:
+        typer.echo("The demo did not find its fault on this machine.", err=True)
+        raise typer.Exit(_INCONCLUSIVE)

@@ -1,0 +1,36 @@
+"""`bisect-ort record`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bisect_ort.cli.quoting import command_line
+
+
+def record(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="As in: -- python infer.py cat.jpg")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path("bisect-recording"),
+    max_runs: Annotated[int, typer.Option(metavar="N", min=1, help="Runs to keep of each InferenceSession.")] = 20,
+) -> None:
+    """Run your own Python script unchanged, and save the model, settings and inputs that it gives the runtime."""
+    from bisect_ort.cli.progress import say
+    from bisect_ort.recording import read_recording, record_command
+    from bisect_ort.recording.hook.bisect_ort_files import MOST_SESSIONS
+    from bisect_ort.recording.read import sessions_in
+
+    code = record_command(command, out, max_runs)
+    if code:
+        say(
+            f"The script ended with {f'signal {-code}' if code < 0 else f'exit code {code}'}. What came before is kept."
+        )
+    folders = sessions_in(out)
+    for folder in folders:
+        session = read_recording(folder)
+        runs = f"{len(session.inputs)} run{'s' * (len(session.inputs) != 1)}"
+        say(f"Recorded {session.model.name} on {session.suspect.name}: {runs}.")
+        for note in session.notes:
+            say(f"  {note}")
+        say(f"  Next: {command_line(['bisect-ort', 'run', str(folder if len(folders) > 1 else out)])}")
+    if len(folders) == MOST_SESSIONS:
+        say(f"Only the first {MOST_SESSIONS} InferenceSessions are recorded.")

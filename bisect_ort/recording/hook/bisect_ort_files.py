@@ -1,0 +1,153 @@
+"""Writes one InferenceSession's folder. It is valid at every moment, since the script may crash at any."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import io
+import json
+import mmap
+import os
+import re
+import shutil
+import socket
+import sys
+import threading
+import zipfile
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+FORMAT = 1
+MANIFEST = "recording.json"
+MOST_SESSIONS = 16
+FOLDER_VARIABLE = "BISECT_ORT_RECORD_FOLDER"
+RUNS_VARIABLE = "BISECT_ORT_RECORD_RUNS"
+
+
+def fingerprint(python: str, runtime_file: str) -> str:
+    """The same only on the same machine, and only while that runtime stays installed."""
+    facts = socket.gethostname(), python, os.lstat(python).st_ctime_ns, os.stat(runtime_file).st_mtime_ns
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+
+def start(model: Any, level: str, config: dict[str, str], notes: list[str], providers: dict[str, Any]) -> Writer | None:
+    for number in range(1, MOST_SESSIONS + 1):
+        folder = Path(os.environ[FOLDER_VARIABLE], f"session-{number}")
+        try:
+            folder.mkdir()  # which settles a race between threads or processes
+        except FileExistsError:
+            continue
+        runtime: Any = sys.modules["onnxruntime"]
+        manifest = {
+            "format": FORMAT,
+            "model": _copy_model(model, folder / "model"),
+            "providers": {name: {str(k): str(v) for k, v in options.items()} for name, options in providers.items()},
+            "level": level,
+            "config": config,
+            "release": runtime.__version__,
+            "python": sys.executable,
+            "runtime_file": runtime.__file__,
+            "fingerprint": fingerprint(sys.executable, runtime.__file__),
+            "runs": [],
+            "notes": list(notes),
+        }
+        return Writer(folder, manifest)
+    return None
+
+
+class Writer:
+    def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
+        self.folder, self.manifest = folder, manifest
+        self.process = os.getpid()
+        self.lock = threading.Lock()
+        self.closed = False
+        self._save()
+
+    def started(self, providers: list[str]) -> None:
+        self.manifest["started"] = list(providers)
+        self._save()
+
+    def add_run(self, feed: Any) -> None:
+        if os.getpid() != self.process:
+            # A forked copy of the InferenceSession has a history of its own.
+            raise ValueError("runs in a forked process are recorded only if it creates its own InferenceSession")
+        with self.lock:
+            if self.closed:
+                return
+            runs = self.manifest["runs"]
+            try:
+                if len(runs) >= int(os.environ[RUNS_VARIABLE]):
+                    raise ValueError("--max-runs was reached")
+                runs.append(_write_run({name: _plain(feed[name]) for name in feed}, self.folder, len(runs) + 1))
+            except Exception as error:
+                # Later runs without this one would be a history that never happened.
+                self.closed = True
+                self.manifest["notes"].append(f"The recording stops before run {len(runs) + 1}: {error}.")
+            self._save()
+
+    def _save(self) -> None:
+        partial = self.folder / f"{MANIFEST}.part"
+        partial.write_text(json.dumps(self.manifest, indent=2))
+        partial.replace(self.folder / MANIFEST)
+
+
+def _copy_model(model: Any, folder: Path) -> str:
+    """Copied at once, with its external data: scripts often load from a temporary folder."""
+    folder.mkdir()
+    if isinstance(model, bytes):
+        (folder / "model.onnx").write_bytes(model)
+        return "model/model.onnx"
+    path = Path(model)
+    shutil.copyfile(path, folder / path.name)
+    homes = {path.parent.resolve(), path.resolve().parent}
+    for location in _locations(path):
+        written = PureWindowsPath(location)
+        source, copy = path.parent.joinpath(*written.parts), folder.joinpath(*written.parts)
+        inside = not written.anchor and ".." not in written.parts and os.path.isfile(source)
+        if inside and homes & set(source.resolve().parents):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, copy)
+    return f"model/{path.name}"
+
+
+def _locations(path: Path) -> set[str]:
+    """The script's environment may lack onnx, so this looks for the encoded entries {key: "location", value: …}."""
+    found = set()
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        for match in re.finditer(rb"\n\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])", data):
+            length = sum((byte & 0x7F) << (7 * place) for place, byte in enumerate(match[1]))
+            found.add(data[match.end() : match.end() + length].decode(errors="replace"))
+    return found
+
+
+def _plain(value: Any) -> Any:
+    if callable(value):
+        return value()
+    if type(value).__name__ == "OrtValue":
+        return value.numpy()
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    # Arrays of objects would be pickled.
+    return value.astype(str) if getattr(value, "dtype", None) == "O" else value
+
+
+def _write_run(feed: dict[str, Any], folder: Path, number: int) -> str:
+    """A .npz file, or JSON where there is a sequence, a map or an empty optional."""
+    numpy: Any = sys.modules["numpy"]
+
+    def npy(array: Any) -> bytes:
+        file = io.BytesIO()
+        numpy.save(file, array, allow_pickle=False)
+        return file.getvalue()
+
+    def encode(array: Any) -> dict[str, str]:
+        return {"polygraphy_class": "ndarray", "array": base64.b64encode(npy(array)).decode()}
+
+    if not all(isinstance(value, numpy.ndarray) for value in feed.values()):
+        (folder / f"run-{number}.json").write_text(json.dumps(feed, default=encode))
+        return f"run-{number}.json"
+    # Not numpy.savez, which takes some names (`file`) for its own arguments.
+    with zipfile.ZipFile(folder / f"run-{number}.npz", "w") as archive:
+        for name, array in feed.items():
+            archive.writestr(f"{name}.npy", npy(array))
+    return f"run-{number}.npz"
