@@ -1,7 +1,7 @@
 """The demo's model: a small detector with random weights, which meets a real bug in a released runtime.
 
-Releases 1.21 to 1.24 leave the end padding out of the divisor of AveragePool-19 with auto_pad and count_include_pad=1,
-so the last row and column come out too large. Only the mask head pools that way.
+In releases 1.21 to 1.24, an AveragePool-19 over tall strips with count_include_pad=1 leaves the bottom padding out
+of its divisor, so the last rows come out too large. Only the mask head pools that way.
 """
 
 import io
@@ -53,7 +53,7 @@ detector (float[1, 3, 64, 64] image) => (float[4, 4] boxes, float[4] scores, flo
 
     [Mask_Conv]        coarse = Conv <pads = [1, 1, 1, 1]> (features, mask_w)
     [Mask_Relu]        coarse_out = Relu (coarse)
-    [Mask_Smooth]      smooth = AveragePool <kernel_shape = [3, 3], auto_pad = "SAME_UPPER", count_include_pad = 1> (
+    [Mask_Smooth]      smooth = AveragePool <kernel_shape = [5, 1], pads = [2, 0, 2, 0], count_include_pad = 1> (
                            coarse_out)
     [Mask_Upsample]    fine = ConvTranspose <strides = [2, 2]> (smooth, upsample_w)
     [Mask_Flatten]     prototypes = Reshape (fine, planes)
