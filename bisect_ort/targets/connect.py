@@ -2,21 +2,26 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from bisect_ort.errors import BisectError
-from bisect_ort.targets.environments import python_for
+from bisect_ort.targets.environments import python_for, python_with_plugin
+from bisect_ort.targets.native import find_library, is_plugin
 from bisect_ort.targets.ort import OrtRunner, describe
 from bisect_ort.targets.process import Worker
-from bisect_ort.targets.providers import CPU, PROVIDERS, Provider, find_provider
+from bisect_ort.targets.providers import CPU, CUDA, PROVIDERS, Provider, default_suspect, find_provider
+from bisect_ort.targets.releases import as_version
 from bisect_ort.targets.spec import TargetSpec
-from bisect_ort.targets.target import Runtime, Settings, Target
+from bisect_ort.targets.target import CUSTOM_OPS, Runtime, Settings, Target
+from bisect_ort.targets.worker.nvidia import missing_driver
+
+_PLUGIN_PACKAGE = re.compile(r"onnxruntime[-_](ep[-_][\w-]+|qnn)(==[\w.]+)?", re.I)
 
 
 @dataclass(frozen=True)
@@ -30,10 +35,12 @@ class Host:
 
 def connect(spec: TargetSpec, side: Literal["reference", "suspect"], host: Host) -> Callable[[], Target]:
     """Starts the worker and returns at once. The function returned waits for it."""
-    word, _, where = (spec.name or ("cpu" if side == "reference" else "")).partition("@")
-    python = _interpreter(spec, word, where, host)
-    start = partial(Worker, python, "ort_python", host.folder, host.folder / f"{side}.log")
-    worker = start()
+    word = (spec.name or "").partition("@")[0].strip() or ("cpu" if side == "reference" else "")
+    for library in filter(None, spec.config.get(CUSTOM_OPS, "").split(os.pathsep)):
+        if not os.path.isfile(library):
+            raise BisectError(f"The custom operator library {library} does not exist.")
+    start = starter(spec, side, host)
+    worker = start({})
 
     def ready() -> Target:
         facts = describe(worker, plugins=find_provider(word) is not CPU)
@@ -43,41 +50,84 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], host: Host)
             worker.close()
             raise
         known = {field.name: facts[field.name] for field in fields(Runtime) if field.name in facts}
-        runtime = Runtime(provider=provider.name, label=provider.label, **known)
+        plugin = facts["plugins"].get(provider.name)
+        runtime = Runtime(provider=provider.name, label=provider.label, plugin=plugin, **known)
         settings = Settings(spec.level or ("disable" if side == "reference" else "all"), spec.options, spec.config)
-        return Target(OrtRunner(runtime, provider, worker, start, host.timeout), settings)
+        runner = OrtRunner(runtime, provider, worker, start, host.timeout)
+        if provider is not CPU or runtime.api == "C" or spec.config:
+            runner.try_out(settings)
+        if len(facts["owners"]) > 1:
+            host.notify(overwritten(facts))
+        return Target(runner, settings)
 
     return ready
 
 
-def _interpreter(spec: TargetSpec, word: str, where: str, host: Host) -> Path:
+def starter(spec: TargetSpec, side: str, host: Host) -> Callable[[Mapping[str, str]], Worker]:
+    """A function that starts a worker for the target, with some more environment variables."""
+    word, _, where = (part.strip() for part in (spec.name or "").partition("@"))
+    path = Path(os.path.abspath(os.path.expanduser(where)))
+    is_release = not where or where.lower() == "latest" or as_version(where)
+    backend, arguments = "ort_python", []
+    if not is_release and path.exists():
+        library = find_library(path)
+        backend, arguments, where = "ort_python" if is_plugin(library) else "ort_native", [str(library)], ""
     if spec.python and where:
-        raise BisectError(f"{spec.name} names a release and {spec.python} an interpreter. Give one of the two.")
+        raise BisectError(
+            f"{spec.name} names no file, and a release can't go with --{side}-python. Give one of the two."
+        )
     if spec.python:
         # Not resolved: a virtual environment is known by the path of its link.
-        return Path(os.path.abspath(shutil.which(spec.python) or spec.python))
-    provider = find_provider(word or "cpu")
-    if not where and provider is CPU and not importlib.util.find_spec("onnxruntime"):
+        python = Path(os.path.abspath(shutil.which(spec.python) or os.path.expanduser(spec.python)))
+    elif backend == "ort_native":
+        python = Path(sys.executable)
+    else:
+        python = _interpreter(word, where, bool(arguments), side, host)
+    return lambda environ: Worker(python, backend, host.folder, host.folder / f"{side}.log", arguments, environ)
+
+
+def overwritten(facts: Mapping[str, Any]) -> str:
+    return (
+        f"{' and '.join(facts['owners'])} are installed in one environment and overwrite one another; "
+        f"{facts['package']} {facts['release']} is the one that loads. Uninstall them all, then install one."
+    )
+
+
+def _interpreter(word: str, where: str, plugin_library: bool, side: str, host: Host) -> Path:
+    if _PLUGIN_PACKAGE.fullmatch(where):
+        return python_with_plugin(where, host.notify)
+    provider = CPU if plugin_library else find_provider(word or "cpu")
+    if not where and not importlib.util.find_spec("onnxruntime"):
+        if provider is not CPU:
+            package = provider.packages[-1] if provider else "a build that has it"
+            raise BisectError(f"onnxruntime is not installed. Use --{side} {word}@latest, or install {package}.")
         host.notify("onnxruntime is not installed, so cpu means cpu@latest.")
         where = "latest"
     if not where:
         return Path(sys.executable)
+    # Said before gigabytes of CUDA libraries are downloaded.
+    if provider and provider.packages == CUDA.packages and (problem := missing_driver()):
+        raise BisectError(f"{provider.label} can't start. {problem} It needs an NVIDIA card and its driver.")
     return python_for(provider or CPU, where, host.notify)
 
 
 def _choose(word: str, facts: dict[str, Any], side: str) -> Provider:
-    listed = (*facts["providers"], *facts["plugin_providers"])
-    if not word:
-        return next(provider for provider in PROVIDERS if provider.name in listed)
-    provider = find_provider(word, listed)
-    build = f"{facts['package']} {facts['release']}"
+    built_in, plugins = tuple(facts["providers"]), tuple(facts["plugins"])
+    listed = (*built_in, *plugins)
+    provider = find_provider(word or default_suspect(built_in, plugins), listed)
+    build = facts["library"] if facts.get("api") == "C" else f"{facts['package']} {facts['release']}"
+    problems = " ".join(facts["problems"])
     if provider is None:
         names = dict.fromkeys(found.short for name in listed if (found := find_provider(name, listed)))
         known = ", ".join(provider.short for provider in PROVIDERS)
-        raise BisectError(f"Unknown provider {word!r}. {build} has: {', '.join(names)}. Known by name: {known}.")
+        raise BisectError(
+            f"Unknown provider {word!r}. {build} has: {', '.join(names)}. Known by name: {known}. {problems}".strip()
+        )
+    if provider.name not in listed and provider.short in problems.lower():
+        raise BisectError(f"{provider.label} did not start in {build}. {problems} {provider.needs}".strip())
     if provider.name not in listed:
         raise BisectError(
-            f"{build} has no {provider.label} provider, or no device for it. Use --{side} {provider.short}@latest, "
-            f"or install {provider.packages[-1]} in another environment and name it with --{side}-python."
+            f"{build} has no {provider.label} provider. Use --{side} {provider.short}@latest, or install "
+            f"{provider.packages[-1]} in another environment and name it with --{side}-python. {problems}".strip()
         )
     return provider

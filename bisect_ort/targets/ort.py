@@ -1,31 +1,61 @@
 """ONNX Runtime, in a worker process that is reused until something goes wrong in it."""
 
+import contextlib
+import os
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from bisect_ort.errors import BisectError
 from bisect_ort.targets import optimizers
-from bisect_ort.targets.failure import Failure, Phase
+from bisect_ort.targets.failure import Failure, FailureKind, Phase
 from bisect_ort.targets.process import CallError, Worker, WorkerDied, WorkerHung, feed_from_wire
-from bisect_ort.targets.providers import Provider
-from bisect_ort.targets.target import Precision, Runner, Runtime, Settings
+from bisect_ort.targets.providers import TENSORRT, Provider
+from bisect_ort.targets.target import CUSTOM_OPS, Precision, Runner, Runtime, Settings, Variant
+from bisect_ort.targets.tensorrt import TensorrtChain
+from bisect_ort.targets.trial import trial_model
 from bisect_ort.tensors.store import Feed
 
 START_SECONDS = 300
 
 _LOGGED_ERROR = re.compile(r"\[[EF]:onnxruntime[^\]]*\] *(.*)")
 _MOST_LOGGED = 5
+_DISABLED_KEY = "optimization.disable_specified_optimizers"
+_DISABLED_KEY_SINCE = 18
+_TF32_FROM_CAPABILITY = 8
 
 
 class OrtRunner(Runner):
+    """`start` makes a worker with the given environment variables."""
+
     def __init__(
-        self, runtime: Runtime, provider: Provider, worker: Worker, start: Callable[[], Worker], timeout: float
+        self,
+        runtime: Runtime,
+        provider: Provider,
+        worker: Worker,
+        start: Callable[[Mapping[str, str]], Worker],
+        timeout: float,
     ) -> None:
         self.runtime, self._provider, self._start, self._timeout = runtime, provider, start, timeout
         self._worker: Worker | None = worker
-        self._spoiled = False
+        self._environ: Mapping[str, str] = {}
+        self._folder = worker.folder
+        self._minor = int(runtime.release.split(".")[1])
+        self._tensorrt = TensorrtChain(self._minor, self._folder) if provider is TENSORRT else None
+        self._trial = trial_model(self._folder)
+        self._loaded = self._spoiled = False
+
+    def try_out(self, settings: Settings) -> None:
+        """Start the provider on a tiny model, and add the hardware and the libraries that it took to `runtime`."""
+        assert self._worker
+        try:
+            self._worker.call("load", START_SECONDS, **self._arguments(self._trial, settings))
+            self._add_devices(settings)
+            self._worker.call("unload", START_SECONDS)
+        except (CallError, WorkerDied, WorkerHung) as error:
+            raise self._did_not_start(error, settings) from None
 
     def load(self, model: Path, settings: Settings) -> Failure | None:
         return self._load(model, settings, {})
@@ -36,80 +66,150 @@ class OrtRunner(Runner):
 
     def unload(self) -> Mapping[str, str] | None:
         placement = None
-        if self._worker:
+        if self._worker and self._loaded:
             try:
                 placement = self._worker.call("unload", self._timeout)
             except (CallError, WorkerDied, WorkerHung):
                 self._spoiled = True
+        self._loaded = False
         # An error can be sticky, as CUDA's are.
         if self._spoiled:
-            self.close()
+            self._replace()
         return placement
 
     def close(self) -> None:
-        worker, self._worker, self._spoiled = self._worker, None, False
+        worker, self._worker, self._loaded, self._spoiled = self._worker, None, False, False
         if worker:
             worker.close()
 
     def precision(self, settings: Settings) -> Precision:
-        return self._provider.precision(settings.options)
+        precision = self._provider.tuning.precision(settings)
+        capability = float(self.runtime.details.get("compute capability", _TF32_FROM_CAPABILITY))
+        return "float32" if precision == "tf32" and capability < _TF32_FROM_CAPABILITY else precision
+
+    def variants(self, settings: Settings, nodes: Mapping[str, str]) -> tuple[Variant, ...]:
+        return tuple(self._provider.tuning.variants(settings, nodes, self._minor))
 
     def optimizers(self, model: Path, settings: Settings) -> tuple[str, ...]:
+        if self.runtime.api == "C" and self._minor < _DISABLED_KEY_SINCE:
+            return ()
         self._load(model, settings, {"log_severity_level": 1})
         log = self._worker.logged() if self._worker else []
         self.unload()
         return optimizers.names(log)
 
+    def _replace(self) -> None:
+        """The new worker imports its runtime while the tool does other work."""
+        self.close()
+        self._worker = self._start(self._environ)
+
     def _load(self, model: Path, settings: Settings, attributes: Mapping[str, Any]) -> Failure | None:
-        if self._worker is None:
-            self._worker = self._start()
+        if self._worker is None or self._spoiled or settings.environ != self._environ:
+            self._environ = settings.environ
+            self._replace()
+        assert self._worker
+        if not self._worker.called:
             describe(self._worker, plugins=False)
-        failure: Failure | None = self._call(
-            "load",
-            model=str(model),
-            providers=[(self._provider.name, dict(settings.options))],
-            level=settings.level,
-            config=dict(settings.config),
-            attributes={**self._provider.session_attributes, **attributes},
-            disabled_optimizers=settings.disabled_optimizers,
-        )
+        arguments = self._arguments(model, settings)
+        arguments["attributes"].update(attributes)
+        try:
+            failure: Failure | None = self._call("load", **arguments)
+        except CallError as error:
+            raise self._did_not_start(error, settings) from None
+        self._loaded = failure is None
         return failure
 
+    def _arguments(self, model: Path, settings: Settings) -> dict[str, Any]:
+        config, disabled = dict(settings.config), settings.disabled_optimizers
+        if disabled:
+            # The list would replace the user's entry.
+            disabled += tuple(filter(None, config.pop(_DISABLED_KEY, "").split(";")))
+        providers = [(self._provider.name, dict(settings.options))]
+        if self._tensorrt:
+            providers = self._tensorrt.providers(None if model == self._trial else model, settings.options)
+        return {
+            "model": str(model),
+            "providers": providers,
+            "level": settings.level,
+            "custom_ops": [path for path in config.pop(CUSTOM_OPS, "").split(os.pathsep) if path],
+            "config": config,
+            "attributes": dict(self._provider.session_attributes),
+            "disabled_optimizers": disabled,
+        }
+
     def _call(self, phase: Phase, **arguments: Any) -> Any:
-        worker = self._worker
+        worker, label = self._worker, self._provider.label
         assert worker
         try:
             return worker.call(phase, self._timeout, **arguments)
         except CallError as error:
-            if error.type == "ProviderError":
-                cause = " ".join(worker.logged()[-3:])[-500:]
-                raise BisectError(f"{self._provider.label} did not start: {error}. {cause}".strip()) from None
             self._spoiled = True
-            kind = "load-error" if phase == "load" else "run-error"
-            return Failure(kind, phase, str(error), _logged_errors(worker, str(error)))  # type: ignore[arg-type]
+            if error.type == "ProviderError":
+                raise
+            if error.type == "UnsupportedValue":
+                raise BisectError(f"bisect-ort can't pass {error} to or from this {label} runtime.") from None
+            if error.type == "MemoryError" and "Unable to allocate" in str(error):
+                raise _out_of_memory(f"The {label} worker ran out of memory") from None
+            kind: FailureKind = "load-error" if phase == "load" else "run-error"
+            return Failure(kind, phase, str(error), _logged_errors(worker, str(error)))
         except (WorkerDied, WorkerHung) as error:
-            self.close()
             if "SIGKILL" in str(error):
-                raise BisectError(
-                    f"The {self._provider.label} worker was killed from outside, most likely for lack of memory. "
-                    "That is no crash of the runtime: free some memory, or use a smaller input."
-                ) from None
-            return Failure(
-                "crash" if isinstance(error, WorkerDied) else "hang", phase, str(error), _logged_errors(worker)
-            )
+                self.close()
+                raise _out_of_memory(f"The {label} worker was killed from outside, most likely for memory") from None
+            logged = _logged_errors(worker)
+            self._replace()
+            return Failure("crash" if isinstance(error, WorkerDied) else "hang", phase, str(error), logged)
+
+    def _add_devices(self, settings: Settings) -> None:
+        assert self._worker
+        facts = self._worker.call(
+            "devices", START_SECONDS, provider=self._provider.name, options=dict(settings.options)
+        )
+        # Windows paths take both kinds of slash, and the worker's system need not be ours.
+        home = PureWindowsPath(self.runtime.library).parent
+        libraries = {path: version for path, version in facts["libraries"].items() if path != self.runtime.library}
+        versions = {
+            path.name: f"{version or 'loaded'}, {'beside the runtime' if path.parent == home else 'from another folder'}"
+            for path, version in zip(map(PureWindowsPath, libraries), libraries.values(), strict=True)
+            if version or path.parent != home
+        }
+        self.runtime = replace(self.runtime, details=facts["details"] | versions, companions=tuple(libraries))
+
+    def _did_not_start(self, error: Exception, settings: Settings) -> BisectError:
+        assert self._worker
+        logged = _logged_errors(self._worker, str(error))
+        if "fell back" in str(error):
+            logged = logged or tuple(line.partition("] ")[2] or line for line in self._worker.logged()[-1:])
+        failure = Failure("load-error", "load", str(error), logged[:1]).trimmed()
+        if isinstance(error, CallError):
+            with contextlib.suppress(CallError, WorkerDied, WorkerHung):
+                self._add_devices(settings)
+        self.close()
+        sentences = (self.runtime.details.get("problem"), failure.message, *failure.logged, self._provider.needs)
+        cause = " ".join(sentence.rstrip(". ") + "." for sentence in sentences if sentence)
+        return BisectError(
+            f"{self._provider.label} did not start in {self.runtime.package} {self.runtime.release}. {cause}"
+        )
 
 
 def describe(worker: Worker, plugins: bool) -> dict[str, Any]:
-    """The first call, in which the worker imports its runtime."""
+    """The first call, which waits for the worker to load its runtime."""
     try:
         facts: dict[str, Any] = worker.call("describe", START_SECONDS, plugins=plugins)
     except (CallError, WorkerDied, WorkerHung) as error:
         worker.close()
-        cause = error if isinstance(error, CallError) else " ".join([f"{error}.", *worker.logged()[-1:]])
-        raise BisectError(
-            f"Can't start onnxruntime: {cause}. Name an interpreter that has it, or a release, as in cpu@latest."
-        ) from None
+        cause = str(error) if isinstance(error, CallError) else ". ".join([str(error), *worker.logged()[-1:]])
+        advice = (
+            "Name a library for this system and processor, or an interpreter that can load it."
+            if worker.backend == "ort_native"
+            else "Name an interpreter that has it, or a release, as in cpu@latest."
+        )
+        raise BisectError(f"Can't start onnxruntime: {cause.rstrip('. ')}. {advice}") from None
     return facts
+
+
+def _out_of_memory(what: str) -> BisectError:
+    return BisectError(f"{what}. That is no crash of the runtime: free some memory, or use a smaller input.")
 
 
 def _logged_errors(worker: Worker, message: str = "") -> tuple[str, ...]:

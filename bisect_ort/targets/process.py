@@ -8,6 +8,7 @@ import re
 import signal
 import subprocess
 import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
@@ -15,10 +16,20 @@ from typing import IO, Any
 import psutil
 
 from bisect_ort.errors import BisectError
+from bisect_ort.targets.lifetime import spawn
 from bisect_ort.tensors.store import Feed, Tensor, Value
 
 _START = Path(__file__).parent / "worker" / "start.py"
 _COLOURS = re.compile(r"\x1b\[[\d;]*m|\x00")
+_WINDOWS_CRASHES = {
+    0xC0000005: "an access violation",
+    0xC000001D: "an illegal instruction",
+    0xC0000094: "a division by zero",
+    0xC0000095: "an integer overflow",
+    0xC00000FD: "a stack overflow",
+    0xC0000374: "a corrupted heap",
+    0xC0000409: "an abort",
+}
 
 
 class CallError(Exception):
@@ -38,25 +49,37 @@ class WorkerHung(Exception):
 
 
 class Worker:
-    def __init__(self, python: Path, backend: str, folder: Path, log: Path) -> None:
-        self._folder, self._log = folder, log
+    def __init__(
+        self,
+        python: Path,
+        backend: str,
+        folder: Path,
+        log: Path,
+        arguments: Sequence[str] = (),
+        environ: Mapping[str, str] | None = None,
+    ) -> None:
+        """The backend is made with the scratch `folder` and the `arguments`."""
+        self.backend, self.folder, self._log = backend, folder, log
+        self.called = False
         self._replies: queue.Queue[bytes] = queue.Queue()
         with log.open("ab") as stderr:
             self._log_start = stderr.tell()
             try:
-                self._process = subprocess.Popen(
-                    [python, _START, backend, folder],
+                self._process = spawn(
+                    [python, _START, backend, folder, *arguments],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=stderr,
-                    env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
+                    env={**os.environ, "ORT_DISABLE_TELEMETRY": "1", **(environ or {})},
                 )
             except OSError as error:
                 raise BisectError(f"Can't start {python}: {error.strerror}. Name a Python interpreter.") from error
         threading.Thread(target=self._read, args=(self._process.stdout,), daemon=True).start()
 
     def call(self, name: str, timeout: float, **arguments: Any) -> Any:
-        self._log_start = self._log.stat().st_size
+        if self.called:
+            self._log_start = self._log.stat().st_size
+        self.called = True
         request = json.dumps({"call": name, "timeout": timeout, "arguments": arguments}, default=asdict)
         assert self._process.stdin
         # A worker that has died shows below, as the end of its replies.
@@ -72,7 +95,7 @@ class Worker:
             raise WorkerDied(_describe_exit(self._process.wait()))
         reply = json.loads(line)
         if reply.get("type") == "ScratchError":
-            raise BisectError(f"Can't write to {self._folder}: {reply['error']}. Free space there, or set TMPDIR.")
+            raise BisectError(f"Can't write to {self.folder}: {reply['error']}. Free space there, or set TMPDIR.")
         if "error" in reply:
             raise CallError(reply["error"], reply["type"])
         return reply["result"]
@@ -117,4 +140,6 @@ def _value_from_wire(value: Any) -> Value:
 def _describe_exit(code: int) -> str:
     if code < 0:
         return f"the process died of {signal.Signals(-code).name}"
+    if code in _WINDOWS_CRASHES:
+        return f"the process died of {_WINDOWS_CRASHES[code]} ({code:#010x})"
     return f"the process ended with code {code:#010x}" if code > 255 else f"the process ended with code {code}"

@@ -1,16 +1,11 @@
 """What we know of each execution provider, as data. One that is not listed works with the defaults."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from bisect_ort.targets.target import Precision
-
-
-def _openvino_precision(options: Mapping[str, str]) -> Precision:
-    device = options.get("device_type", "CPU")
-    default = "FP32" if device.startswith("CPU") or device.endswith("FP32") else "FP16"
-    return "float16" if options.get("precision", default) == "FP16" else "float32"
+from bisect_ort.targets import tuning
+from bisect_ort.targets.tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -19,49 +14,79 @@ class Provider:
     label: str
     # The package whose release `PROVIDER@VERSION` names, then those that must stand beside it.
     packages: tuple[str, ...] = ("onnxruntime",)
+    tuning: Tuning = field(default_factory=Tuning)
     session_attributes: Mapping[str, Any] = field(default_factory=dict)
-    precision: Callable[[Mapping[str, str]], Precision] = lambda options: "float32"
     # The build that held the provider before `packages` did, and the first release that `packages` work in.
     former_packages: tuple[str, ...] = ()
     since: str = "1.10"
+    # What to try when it does not start.
+    needs: str = ""
+
+    @property
+    def short(self) -> str:
+        return self.label.lower()
 
     @property
     def family(self) -> str:
         """Providers that come in the same packages share their environments."""
         return next(provider.short for provider in (CPU, *PROVIDERS, self) if provider.packages == self.packages)
 
-    @property
-    def short(self) -> str:
-        return self.label.lower()
 
-
-CPU = Provider("CPUExecutionProvider", "CPU")
-
-# In the order in which the default suspect is chosen.
-PROVIDERS = (
-    Provider("CUDAExecutionProvider", "CUDA", ("onnxruntime-gpu",)),
-    Provider("TensorrtExecutionProvider", "TensorRT", ("onnxruntime-gpu",)),
-    Provider("DmlExecutionProvider", "DirectML", ("onnxruntime-directml",), {"enable_mem_pattern": False}),
-    Provider("OpenVINOExecutionProvider", "OpenVINO", ("onnxruntime-openvino",), precision=_openvino_precision),
+CPU = Provider("CPUExecutionProvider", "CPU", tuning=tuning.CPU)
+CUDA = Provider(
+    "CUDAExecutionProvider",
+    "CUDA",
+    ("onnxruntime-gpu",),
+    tuning.CUDA,
+    needs="It needs an NVIDIA card, its driver, and the CUDA libraries, which cuda@VERSION installs.",
+)
+TENSORRT = Provider(
+    "TensorrtExecutionProvider",
+    "TensorRT",
+    ("onnxruntime-gpu",),
+    tuning.TENSORRT,
+    needs="It needs an NVIDIA card, its driver, the CUDA libraries, and TensorRT on the library path.",
+)
+_ACCELERATORS = (
+    CUDA,
+    TENSORRT,
+    Provider(
+        "DmlExecutionProvider",
+        "DirectML",
+        ("onnxruntime-directml",),
+        tuning.DIRECTML,
+        {"enable_mem_pattern": False},
+        needs="It needs a DirectX 12 adapter, which the option device_id picks.",
+    ),
+    Provider("OpenVINOExecutionProvider", "OpenVINO", ("onnxruntime-openvino",), tuning.OPENVINO),
     Provider(
         "WebGpuExecutionProvider",
         "WebGPU",
         ("onnxruntime", "onnxruntime-ep-webgpu"),
+        tuning.WEBGPU,
         former_packages=("onnxruntime-webgpu",),
         since="1.24.4",
+        needs="It needs a GPU, and on Linux a Vulkan driver.",
     ),
-    CPU,
+    Provider("MIGraphXExecutionProvider", "MIGraphX", ("onnxruntime-migraphx",), tuning.MIGRAPHX),
+    Provider("QNNExecutionProvider", "QNN", ("onnxruntime-qnn",), tuning.QNN),
 )
+# Core ML is in the plain package on every Mac, so its presence says nothing of what the user runs.
+PROVIDERS = (*_ACCELERATORS, CPU, Provider("CoreMLExecutionProvider", "CoreML", tuning=tuning.COREML))
+
+
+def default_suspect(built_in: tuple[str, ...], plugins: tuple[str, ...]) -> str:
+    """The installed accelerator, else the CPU."""
+    known = [provider.name for provider in _ACCELERATORS if provider.name in (*built_in, *plugins)]
+    rocm = [name for name in built_in if name == "ROCMExecutionProvider"]
+    return next(iter((*known, *plugins, *rocm)), CPU.name)
 
 
 def find_provider(word: str, listed: tuple[str, ...] = ()) -> Provider | None:
     """By its short or full name in any letter case, among those we know and those that a runtime has `listed`."""
     unknown = (Provider(name, name.removesuffix("ExecutionProvider")) for name in listed)
     for provider in (*PROVIDERS, *unknown):
-        if word.lower() in (
-            provider.short,
-            provider.name.lower(),
-            provider.name.lower().removesuffix("executionprovider"),
-        ):
+        name = provider.name.lower()
+        if word.lower() in (provider.short, name, name.removesuffix("executionprovider")):
             return provider
     return None

@@ -12,6 +12,8 @@ from bisect_ort.tensors.store import Feed
 Level: TypeAlias = Literal["disable", "basic", "extended", "all"]
 LEVELS: tuple[Level, ...] = ("disable", "basic", "extended", "all")
 Precision: TypeAlias = Literal["float32", "tf32", "float16", "bfloat16"]
+# Our own key in `Settings.config`: paths of custom operator libraries, separated as in PATH.
+CUSTOM_OPS = "custom_ops_library"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Settings:
     options: Mapping[str, str] = field(default_factory=dict)
     config: Mapping[str, str] = field(default_factory=dict)
     disabled_optimizers: tuple[str, ...] = ()
+    # Environment variables, for what a provider has no option for. A change costs a new worker.
+    environ: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,12 @@ class Runtime:
     system_version: str
     machine: str
     details: Mapping[str, str] = field(default_factory=dict)
+    # "C" where `library` is an application's own, and no Python package is involved.
+    api: str = "Python"
+    # The package or the library path of a plugin provider.
+    plugin: str | None = None
+    # The paths of the other libraries that were loaded. `details` has their versions, and no path.
+    companions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,17 @@ DTYPES = {
     15: "complex128",
 }
 TYPES = {name: number for number, name in DTYPES.items()}
+# Of the types that numpy lacks. The others, all kinds of float8, have 8.
+_BITS = {16: 16, 21: 4, 22: 4, 23: 4, 25: 2, 26: 2, 27: 6, 28: 6}
+
+
+def element_count(shape: Any) -> int:
+    return int(np.prod(list(shape), dtype=np.int64))
+
+
+def byte_size(element_type: int, shape: Any) -> int:
+    bits = np.dtype(DTYPES[element_type]).itemsize * 8 if element_type in DTYPES else _BITS.get(element_type, 8)
+    return (element_count(shape) * bits + 7) // 8
 
 
 class ScratchError(Exception):
@@ -52,7 +63,9 @@ class Files:
 
     def write(self, value: Any) -> Any:
         if isinstance(value, dict):
-            value = [np.array(list(value)), np.array(list(value.values()), np.float32)]
+            # In the order of the C API. Python has widened the values, which every operator makes float32.
+            keys = sorted(value)
+            value = [np.array(keys), np.array([value[key] for key in keys], np.float32)]
         if value is None or isinstance(value, list):
             return value and [self.write(item) for item in value]
         value = np.asarray(value)

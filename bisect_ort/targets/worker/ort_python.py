@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-import ctypes
-import gc
+import contextlib
+import glob
 import importlib
-import json
 import os
 import pkgutil
-import platform
 import sys
 from typing import Any
 
-import numpy as np
 import onnxruntime as ort
 
-from .files import DTYPES, STRING, Files
+from . import nvidia, ort_values
+from .files import Files
+from .ort_backend import (
+    CPU,
+    CUDA,
+    OPENVINO,
+    TENSORRT,
+    OrtBackend,
+    ProviderError,
+    placement_from_profile,
+    platform_facts,
+)
 
 _LEVELS = {"disable": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
-_CPU = "CPUExecutionProvider"
-_BFLOAT16 = 16
-_BEYOND_NUMPY = ("bfloat16", "float8", "float4", "int4", "int2")
-
-
-class ProviderError(Exception):
-    """The provider did not start, whatever the model."""
 
 
 class _Session(ort.InferenceSession):  # type: ignore[misc]
@@ -32,29 +33,44 @@ class _Session(ort.InferenceSession):  # type: ignore[misc]
     _enable_fallback = property(lambda self: False, lambda self, value: None)
 
 
-class Backend:
-    def __init__(self, folder: str) -> None:
+class Backend(OrtBackend):
+    def __init__(self, folder: str, plugin_library: str = "") -> None:
         self.files = Files(folder)
         self.session: Any = None
         self.profiling = False
-        self.plugins: list[str] = []
-        for module in pkgutil.iter_modules():
-            if module.name.startswith("onnxruntime_ep_") and hasattr(ort, "register_execution_provider_library"):
-                self.plugins.append(module.name)
-        self.registered = False
+        self.plugin_library = plugin_library and os.path.abspath(plugin_library)
+        self.built_in = ort.get_available_providers()
+        # The package or the library of each plugin provider, and why a plugin did not register.
+        self.plugins: dict[str, str] | None = None
+        self.problems: list[str] = []
+        self.prepared: set[str] = set()
 
     def describe(self, plugins: bool) -> dict[str, Any]:
+        site = os.path.dirname(os.path.dirname(ort.__file__))
+        installed = glob.glob(os.path.join(glob.escape(site), "*.dist-info", "RECORD"))
         return {
+            **platform_facts(),
             "package": getattr(ort, "package_name", None) or "onnxruntime",
             "release": ort.__version__,
             "library": sys.modules["onnxruntime.capi.onnxruntime_pybind11_state"].__file__,
-            "python": platform.python_version(),
-            "system": platform.system(),
-            "system_version": platform.release(),
-            "machine": platform.machine(),
-            "providers": ort.get_available_providers(),
-            "plugin_providers": [device.ep_name for device in self._plugin_devices()] if plugins else [],
+            "providers": self.built_in,
+            "plugins": self._plugins() if plugins else {},
+            "problems": self.problems,
+            "owners": sorted(
+                os.path.basename(os.path.dirname(path))[: -len(".dist-info")]
+                for path in installed
+                if _owns_runtime(path)
+            ),
         }
+
+    def devices(self, provider: str, options: dict[str, str]) -> dict[str, Any]:
+        facts = super().devices(provider, options)
+        if provider in (self.plugins or ()):
+            device = self._device(provider, options)
+            facts["details"].setdefault("adapter", f"{device.device.vendor} {device.device.type.name}".strip())
+            if "version" in device.ep_metadata:
+                facts["details"]["plugin version"] = device.ep_metadata["version"]
+        return facts
 
     def load(
         self,
@@ -64,83 +80,111 @@ class Backend:
         config: dict[str, str],
         attributes: dict[str, Any],
         disabled_optimizers: list[str],
+        custom_ops: list[str],
     ) -> None:
+        self.session = None
+        provider, provider_options = providers[0]
+        self._prepare(provider)
         options = ort.SessionOptions()
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, "ORT_" + _LEVELS[level])
         for name, value in attributes.items():
             setattr(options, name, value)
         for key, entry in config.items():
             options.add_session_config_entry(key, entry)
-        provider, provider_options = providers[0]
-        self.profiling = provider != _CPU and not hasattr(_Session, "get_provider_graph_assignment_info")
+        for library in custom_ops:
+            options.register_custom_ops_library(os.path.abspath(library))
+        self.profiling = provider != CPU and not hasattr(_Session, "get_provider_graph_assignment_info")
         if self.profiling:
             options.enable_profiling, options.profile_file_prefix = True, self.files.path(f"profile-{os.getpid()}")
-        elif provider != _CPU:
+        elif provider != CPU:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         arguments: dict[str, Any] = {"disabled_optimizers": set(disabled_optimizers)}
-        if provider in ort.get_available_providers():
-            arguments["providers"] = [(name, given) if given else name for name, given in providers]
+        if provider != CPU and provider in self._plugins():
+            options.add_provider_for_devices([self._device(provider, provider_options)], provider_options)
         else:
-            devices = [device for device in self._plugin_devices() if device.ep_name == provider]
-            options.add_provider_for_devices(devices[:1], provider_options)
+            arguments["providers"] = [(name, given) if given else name for name, given in providers]
         session = _Session(model, options, **arguments)
         if provider not in session.get_providers():
             raise ProviderError("ONNX Runtime fell back to " + session.get_providers()[0])
         self.session, self.provider = session, provider
 
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
-        outputs = self.session.get_outputs()
-        inputs = {name: self._read(value) for name, value in feed.items() if value is not None}
-        if any(name in output.type for output in outputs for name in _BEYOND_NUMPY):
-            wrapped = {name: _ort_value(value) for name, value in inputs.items()}
-            values = [self._write_ort_value(value) for value in self.session.run_with_ort_values(None, wrapped)]
-        else:
-            values = [self.files.write(value) for value in self.session.run(None, inputs)]
-        return {output.name: value for output, value in zip(outputs, values)}
+        given = {name: value for name, value in feed.items() if value is not None}
+        inputs, outputs = self.session.get_inputs(), self.session.get_outputs()
+        if any(map(ort_values.beyond_numpy, (*inputs, *outputs))):
+            return ort_values.run(self.session, given, self.files)
+        arrays = {name: self.files.read(value) for name, value in given.items()}
+        for name in (argument.name for argument in inputs if argument.type.startswith("map")):
+            arrays[name] = dict(zip(*(array.tolist() for array in arrays[name])))
+        return {output.name: self.files.write(value) for output, value in zip(outputs, self.session.run(None, arrays))}
 
     def unload(self) -> dict[str, str] | None:
-        placement = self._placement() if self.session else None
-        # A session that is still alive shares caches with the next one, and can change its result.
-        self.session = None
-        gc.collect(0)
-        return placement
+        try:
+            return self._placement() if self.session else None
+        finally:
+            # A session that is still alive shares caches with the next one, and can change its result.
+            self.session = None
 
     def _placement(self) -> dict[str, str] | None:
-        if self.provider == _CPU:
+        if self.provider == CPU:
             return {}
-        if not self.profiling:
-            parts = self.session.get_provider_graph_assignment_info()
-            return {node.name: part.ep_name for part in parts for node in part.get_nodes()}
-        with open(self.session.end_profiling(), "rb") as file:
-            events = json.loads(file.read().decode(errors="replace"), strict=False)
-        suffix = "_kernel_time"
-        kernels = [event for event in events if event["cat"] == "Node" and event["name"].endswith(suffix)]
-        return {event["name"][: -len(suffix)]: event["args"]["provider"] for event in kernels} or None
+        if self.profiling:
+            return placement_from_profile(self.session.end_profiling())
+        parts = self.session.get_provider_graph_assignment_info()
+        return {node.name: part.ep_name for part in parts for node in part.get_nodes()}
 
-    def _plugin_devices(self) -> list[Any]:
-        if not self.plugins:
-            return []
-        if not self.registered:
-            self.registered = True
-            for name in self.plugins:
-                ort.register_execution_provider_library(name, importlib.import_module(name).get_library_path())
-        return [device for device in ort.get_ep_devices() if device.ep_name not in ort.get_available_providers()]
+    def _prepare(self, provider: str) -> None:
+        """Put the libraries that pip installed for a provider within its reach."""
+        if provider in self.prepared:
+            return
+        self.prepared.add(provider)
+        if provider in (CUDA, TENSORRT):
+            ort.preload_dlls() if hasattr(ort, "preload_dlls") else nvidia.preload("nvidia/*")
+        if provider == TENSORRT:
+            nvidia.preload("tensorrt_libs")
+        if provider == OPENVINO and provider in self.built_in and os.name == "nt":
+            with contextlib.suppress(ImportError, SystemExit):
+                importlib.import_module("onnxruntime.tools.add_openvino_win_libs").add_openvino_libs_to_path()
 
-    def _read(self, value: Any) -> Any:
-        if isinstance(value, list) or value["type"] in DTYPES or value["type"] == STRING:
-            return self.files.read(value)
-        # numpy lacks this type, so its bytes travel in an array of the same shape. Packed types fill only its start.
-        carrier = np.zeros(value["shape"], np.uint16 if value["type"] == _BFLOAT16 else np.uint8)
-        data = np.fromfile(self.files.path(value["file"]), carrier.dtype)
-        carrier.reshape(-1)[: data.size] = data
-        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(carrier, value["type"])
+    def _plugins(self) -> dict[str, str]:
+        """The library that was named, or else every installed plugin package, unless the build has its provider."""
+        if self.plugins is None:
+            self.plugins = {}
+            packages = (module.name for module in pkgutil.iter_modules() if _is_plugin(module.name))
+            for source in [self.plugin_library] if self.plugin_library else packages:
+                try:
+                    names = self._register(source)
+                except Exception as error:
+                    self.problems.append(f"The plugin {source} did not load: {error}")
+                    continue
+                if not names:
+                    self.problems.append(f"The plugin {source} found no device.")
+                self.plugins.update(dict.fromkeys(names, source if self.plugin_library else source.replace("_", "-")))
+        return self.plugins
 
-    def _write_ort_value(self, value: Any) -> Any:
-        if value.element_type() in DTYPES or value.element_type() == STRING:
-            return self.files.write(value.numpy())
-        data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-        return self.files.write_bytes(data, value.element_type(), value.shape())
+    def _register(self, source: str) -> list[str]:
+        if not hasattr(ort, "register_execution_provider_library"):
+            raise ProviderError(f"release {ort.__version__} takes no plugins")
+        library = self.plugin_library or importlib.import_module(source).get_library_path()
+        before = [device.ep_name for device in ort.get_ep_devices()]
+        ort.register_execution_provider_library(os.path.basename(source), library)
+        return [device.ep_name for device in ort.get_ep_devices() if device.ep_name not in before]
+
+    def _device(self, provider: str, options: dict[str, str]) -> Any:
+        devices = [device for device in ort.get_ep_devices() if device.ep_name == provider]
+        kind = options.get("device_type", "")[:3].upper()
+        matches = [device for device in devices if not kind or device.device.type.name == kind]
+        if not matches:
+            raise ProviderError(f"it has no {kind} device, only " + ", ".join(d.device.type.name for d in devices))
+        return matches[0]
 
 
-def _ort_value(value: Any) -> Any:
-    return value if isinstance(value, ort.OrtValue) else ort.OrtValue.ortvalue_from_numpy(value)
+def _is_plugin(module: str) -> bool:
+    return module.startswith("onnxruntime_ep_") or module == "onnxruntime_qnn"
+
+
+def _owns_runtime(record: str) -> bool:
+    if not os.path.basename(os.path.dirname(record)).lower().startswith(("onnxruntime", "ort")):
+        return False
+    with open(record, "rb") as file:
+        return any(line.startswith(b"onnxruntime/__init__.py") for line in file)

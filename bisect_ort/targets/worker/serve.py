@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import faulthandler
 import importlib
@@ -11,31 +12,44 @@ import queue
 import signal
 import sys
 import threading
-from typing import IO
+from typing import IO, Any
 
 _PR_SET_PDEATHSIG = 1
+_NO_ERROR_DIALOGS = 0x8003
 _GRACE_SECONDS = 10
 
 
-def main(backend_module: str, folder: str) -> None:
+def main(backend_module: str, *arguments: str) -> None:
     requests, replies = _take_standard_streams()
-    _die_with_parent()
+    _die_quietly()
     lines: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_read, args=(requests, lines), daemon=True).start()
-    backend = None
+    # Before the first request, so that the import overlaps whatever the tool does meanwhile.
+    try:
+        backend = importlib.import_module("." + backend_module, __package__).Backend(*arguments)
+    except Exception as error:
+        backend = error
     while True:
         request = json.loads(lines.get())
         # The last resort if the tool is gone and native code hangs while it holds the interpreter's lock.
-        faulthandler.dump_traceback_later(request["timeout"] + _GRACE_SECONDS, exit=True)
-        try:
-            backend = backend or importlib.import_module("." + backend_module, __package__).Backend(folder)
-            reply = {"result": getattr(backend, request["call"])(**request["arguments"])}
-        except Exception as error:
-            reply = {"error": str(error) or type(error).__name__, "type": type(error).__name__}
+        faulthandler.dump_traceback_later(min(request["timeout"] + _GRACE_SECONDS, 1e6), exit=True)
+        reply = _answer(backend, request)
         faulthandler.cancel_dump_traceback_later()
         sys.stdout.flush()
         replies.write(json.dumps(reply).encode() + b"\n")
         replies.flush()
+
+
+def _answer(backend: Any, request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        if isinstance(backend, Exception):
+            raise backend
+        return {"result": getattr(backend, request["call"])(**request["arguments"])}
+    except UnicodeDecodeError as error:
+        # A message in the system's code page, as Windows gives DirectML in most languages.
+        return {"error": error.object.decode("mbcs" if os.name == "nt" else "utf-8", "replace"), "type": "Fail"}
+    except Exception as error:
+        return {"error": str(error) or type(error).__name__, "type": type(error).__name__}
 
 
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
@@ -46,10 +60,19 @@ def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     return requests, replies
 
 
-def _die_with_parent() -> None:
+def _die_quietly() -> None:
+    """With the tool, before it when memory runs out, and without a core file or a dialog."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.SetErrorMode(_NO_ERROR_DIALOGS)
+    else:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+            file.write("1000")
 
 
 def _read(requests: IO[bytes], lines: queue.Queue[bytes]) -> None:

@@ -1,0 +1,95 @@
+"""Trying every provider of a runtime on a tiny model."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bisect_ort.errors import BisectError
+from bisect_ort.targets import trial
+from bisect_ort.targets.connect import Host, connect, overwritten, starter
+from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.native import find_library, libraries_in
+from bisect_ort.targets.ort import describe
+from bisect_ort.targets.providers import CPU, find_provider
+from bisect_ort.targets.spec import TargetSpec
+from bisect_ort.targets.target import Target
+from bisect_ort.tensors.store import Store, Tensor
+
+_SECONDS = 120
+# It calls a web service and computes nothing.
+_AZURE = "AzureExecutionProvider"
+
+
+@dataclass(frozen=True)
+class Check:
+    provider: str
+    works: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class Checkup:
+    facts: Mapping[str, str]
+    checks: tuple[Check, ...]
+    warnings: tuple[str, ...]
+
+
+def examine(application: Path | None, python: Path | None, notify: Callable[[str], None]) -> Checkup:
+    """The runtime of an application's folder, or else the one installed in `python`, or else ours."""
+    if application and not application.exists():
+        raise BisectError(f"{application} does not exist. Name an application's folder or its onnxruntime library.")
+    library = find_library(application.absolute()) if application else None
+    where = f"@{library}" if library else ""
+    with tempfile.TemporaryDirectory(prefix="bisect-ort-", ignore_cleanup_errors=True) as scratch:
+        host = Host(Path(scratch), _SECONDS, notify)
+        with closing(starter(TargetSpec(f"cpu{where}", python=python), "suspect", host)({})) as worker:
+            found = describe(worker, plugins=True)
+        quiet = Host(host.folder, _SECONDS, lambda line: None)
+        names = tuple(name for name in dict.fromkeys((*found["providers"], *found["plugins"])) if name != _AZURE)
+        checks = tuple(_check(name, TargetSpec(name + where, python=python), quiet) for name in names)
+    warnings = [*found["problems"], *([overwritten(found)] if len(found["owners"]) > 1 else [])]
+    if application and library and application.is_dir():
+        others = (other for other in libraries_in(application) if not other.samefile(library))
+        warnings += [f"Another runtime lies at {other}. Check which one the application loads." for other in others]
+    facts = {
+        "runtime": f"{found['package']} {found['release']}" + (" (C API)" if found.get("api") == "C" else ""),
+        "library": found["library"],
+        "system": f"{found['system']} {found['system_version']} {found['machine']}, Python {found['python']}",
+    }
+    return Checkup(facts, checks, tuple(warnings))
+
+
+def _check(name: str, spec: TargetSpec, host: Host) -> Check:
+    provider = find_provider(name, (name,))
+    assert provider
+    try:
+        target = connect(spec, "suspect", host)()
+        with closing(target.runner):
+            problem = _problem(target, Store(host.folder))
+    except BisectError as error:
+        return Check(provider.short, False, str(error))
+    runtime = target.runtime
+    lines = [
+        *filter(None, [problem, runtime.plugin and f"plugin: {runtime.plugin}"]),
+        *(f"{key}: {value}" for key, value in runtime.details.items()),
+        *runtime.companions,
+    ]
+    return Check(provider.short, problem is None, "\n".join(lines))
+
+
+def _problem(target: Target, store: Store) -> str | None:
+    runner = target.runner
+    result = runner.load(trial.trial_model(store.folder), target.settings) or runner.run({"x": store.put(trial.INPUT)})
+    placement = runner.unload()
+    if isinstance(result, Failure):
+        return f"It starts, but a tiny model ends in a {result.kind}: {result.trimmed().message}"
+    if target.runtime.provider != CPU.name and placement and target.runtime.provider not in placement.values():
+        return "It starts, but takes no node of a tiny model."
+    output = result["y"]
+    if not isinstance(output, Tensor) or not np.array_equal(store.get(output), trial.EXPECTED):
+        return "It starts, but returns wrong values for a tiny model."
+    return None

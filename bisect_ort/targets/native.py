@@ -1,0 +1,41 @@
+"""Finding the library that `PROVIDER@PATH` names."""
+
+import mmap
+import re
+import sys
+from pathlib import Path
+
+from bisect_ort.errors import BisectError
+
+_RUNTIME = re.compile(r"(lib)?onnxruntime(\.dll|\.so(\.\d+)*|(\.\d+)*\.dylib)", re.I)
+_SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
+
+
+def libraries_in(folder: Path) -> list[Path]:
+    """Every ONNX Runtime in an application's folder, the nearest first."""
+    named = [path for path in folder.rglob("*[rR]untime.*") if _RUNTIME.fullmatch(path.name) and path.is_file()]
+    named.sort(key=lambda path: (len(path.parts), len(path.name), path))
+    # The links to a library count as one.
+    return [path for path in named if not any(path.samefile(earlier) for earlier in named[: named.index(path)])]
+
+
+def find_library(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    found = libraries_in(path)
+    found = [library for library in found if _SUFFIX in library.name.lower()] or found
+    if not found:
+        raise BisectError(f"{path} holds no onnxruntime.dll, libonnxruntime.so or libonnxruntime.dylib. Name the file.")
+    nearest = [library for library in found if len(library.parts) == len(found[0].parts)]
+    if len(nearest) > 1:
+        raise BisectError(f"{path} holds several runtimes. Name one: {', '.join(map(str, nearest))}.")
+    return nearest[0]
+
+
+def is_plugin(library: Path) -> bool:
+    """A plugin provider exports the first name. The runtime, which looks for that name, exports the second."""
+    try:
+        with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return data.find(b"OrtSessionOptionsAppendExecutionProvider_CPU") < 0 <= data.find(b"CreateEpFactories")
+    except (OSError, ValueError):
+        return False

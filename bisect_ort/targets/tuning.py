@@ -1,0 +1,188 @@
+"""What each provider's settings mean: the precision they compute in, and their neighbours."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from bisect_ort.targets.target import Precision, Settings, Variant
+
+_CONVOLUTIONS = ("Conv", "ConvTranspose", "FusedConv")
+_PRODUCTS = ("Conv", "Gemm", "MatMul", "MatMulNBits", "LSTM", "GRU", "Attention")
+_INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul", "MatMulInteger", "ConvInteger")
+_NO_TF32 = "NVIDIA_TF32_OVERRIDE"
+_FAST_MATH = "mlas.enable_gemm_fastmath_arm64_bfloat16"
+
+
+def _on(value: str | None) -> bool:
+    return (value or "").lower() in ("1", "true")
+
+
+def _tf32_unless_overridden(settings: Settings) -> Precision:
+    return "float32" if {**os.environ, **settings.environ}.get(_NO_TF32) == "0" else "tf32"
+
+
+def _cuda(settings: Settings) -> Precision:
+    return _tf32_unless_overridden(settings) if _on(settings.options.get("use_tf32", "1")) else "float32"
+
+
+def _tensorrt(settings: Settings) -> Precision:
+    if _on(settings.options.get("trt_bf16_enable")):
+        return "bfloat16"
+    narrow = _on(settings.options.get("trt_fp16_enable")) or _on(settings.options.get("trt_int8_enable"))
+    return "float16" if narrow else _tf32_unless_overridden(settings)
+
+
+def _openvino(settings: Settings) -> Precision:
+    device = settings.options.get("device_type", "CPU")
+    default = "FP32" if device == "CPU" or device.endswith("FP32") else "FP16"
+    return "float16" if settings.options.get("precision", default) == "FP16" else "float32"
+
+
+def _migraphx(settings: Settings) -> Precision:
+    if _on(settings.options.get("migraphx_bf16_enable")):
+        return "bfloat16"
+    return "float16" if _on(settings.options.get("migraphx_fp16_enable")) else "float32"
+
+
+def _qnn(settings: Settings) -> Precision:
+    backend = settings.options.get("backend_path", settings.options.get("backend_type", "htp"))
+    return "float16" if "htp" in backend.lower() else "float32"
+
+
+@dataclass(frozen=True)
+class Switch:
+    """A change of settings, for the minor releases `since` to `until` and, if any are given, these `operators`.
+
+    One that `widens` is offered only where it changes the precision. An entry in `only_if_set` is applied only where
+    the user has set it, since older releases reject an option that they don't know.
+    """
+
+    summary: str
+    options: Mapping[str, str] = field(default_factory=dict)
+    config: Mapping[str, str] = field(default_factory=dict)
+    environ: Mapping[str, str] = field(default_factory=dict)
+    only_if_set: Mapping[str, str] = field(default_factory=dict)
+    since: int = 0
+    until: int = 999
+    operators: tuple[str, ...] = ()
+    widens: bool = False
+
+    def apply(self, settings: Settings) -> Settings:
+        present = {key: value for key, value in self.only_if_set.items() if key in settings.options}
+        return replace(
+            settings,
+            options={**settings.options, **self.options, **present},
+            config={**settings.config, **self.config},
+            environ={**settings.environ, **self.environ},
+        )
+
+
+def _pin_by_session(settings: Settings, nodes: Mapping[str, str]) -> Iterator[Switch]:
+    if nodes and all(name and not set(name) & set(",;()=") for name in nodes):
+        entry = {"session.name_based_layer_assignment": f"cpu({', '.join(nodes)})"}
+        yield Switch(f"nodes whose names contain {' or '.join(nodes)} on the CPU", config=entry, since=28)
+
+
+def _pin_webgpu(settings: Settings, nodes: Mapping[str, str]) -> Iterator[Switch]:
+    if nodes and all(nodes):
+        names = filter(None, (settings.options.get("forceCpuNodeNames"), *nodes))
+        yield Switch(f"{', '.join(nodes)} on the CPU", {"forceCpuNodeNames": "\n".join(names)})
+
+
+def _exclude_from_tensorrt(settings: Settings, nodes: Mapping[str, str]) -> Iterator[Switch]:
+    if operators := sorted(set(nodes.values())):
+        excluded = ",".join(filter(None, (settings.options.get("trt_op_types_to_exclude"), *operators)))
+        yield Switch(f"{', '.join(operators)} left to CUDA", {"trt_op_types_to_exclude": excluded}, since=21)
+    yield from _pin_by_session(settings, nodes)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    precision: Callable[[Settings], Precision] = lambda settings: "float32"
+    switches: tuple[Switch, ...] = ()
+    for_nodes: Callable[[Settings, Mapping[str, str]], Iterator[Switch]] = _pin_by_session
+
+    def variants(self, settings: Settings, nodes: Mapping[str, str], minor: int) -> Iterator[Variant]:
+        for switch in (*self.switches, *self.for_nodes(settings, nodes)):
+            changed = switch.apply(settings)
+            bears = not switch.operators or not set(switch.operators).isdisjoint(nodes.values())
+            differs = self.precision(changed) != self.precision(settings) if switch.widens else changed != settings
+            if switch.since <= minor <= switch.until and bears and differs:
+                yield Variant(switch.summary, changed)
+
+
+_FULL_TENSORRT = dict.fromkeys(("trt_fp16_enable", "trt_bf16_enable", "trt_int8_enable"), "False")
+
+CPU = Tuning(
+    lambda settings: "bfloat16" if _on(settings.config.get(_FAST_MATH)) else "float32",
+    (
+        Switch("bfloat16 fast math off", config={_FAST_MATH: "0"}, widens=True),
+        Switch(
+            "weight prepacking off", config={"session.disable_prepacking": "1"}, operators=_PRODUCTS + _INTEGER_PRODUCTS
+        ),
+        Switch(
+            "int8 products without saturation",
+            config={"session.x64quantprecision": "1"},
+            since=13,
+            operators=(*_INTEGER_PRODUCTS, "DequantizeLinear"),
+        ),
+        Switch(
+            "QDQ fusions off",
+            config={"session.disable_quant_qdq": "1"},
+            operators=("QuantizeLinear", "DequantizeLinear"),
+        ),
+    ),
+    lambda settings, nodes: iter(()),
+)
+CUDA = Tuning(
+    _cuda,
+    (
+        Switch("TF32 off", {"use_tf32": "0"}, since=18, widens=True),
+        Switch(f"TF32 off ({_NO_TF32}=0)", environ={_NO_TF32: "0"}, until=17, widens=True),
+        Switch("cuDNN's default algorithm", {"cudnn_conv_algo_search": "DEFAULT"}, operators=_CONVOLUTIONS),
+        Switch("cuDNN's heuristic search", {"cudnn_conv_algo_search": "HEURISTIC"}, operators=_CONVOLUTIONS),
+        Switch("NHWC layout off", only_if_set={"prefer_nhwc": "0"}),
+    ),
+)
+TENSORRT = Tuning(
+    _tensorrt,
+    (
+        Switch("reduced precision off", only_if_set=_FULL_TENSORRT, widens=True),
+        Switch(f"float32 throughout ({_NO_TF32}=0)", environ={_NO_TF32: "0"}, only_if_set=_FULL_TENSORRT, widens=True),
+        Switch("builder optimizations off", {"trt_builder_optimization_level": "0"}, since=15),
+    ),
+    _exclude_from_tensorrt,
+)
+DIRECTML = Tuning(
+    switches=(
+        Switch("DirectML graph fusion off", config={"ep.dml.disable_graph_fusion": "1"}, since=14),
+        Switch("metacommands off", {"disable_metacommands": "true"}, since=17),
+    )
+)
+OPENVINO = Tuning(
+    _openvino,
+    (
+        Switch("float16 off", {"precision": "FP32"}, since=18, widens=True),
+        Switch("static shapes", {"disable_dynamic_shapes": "true"}, since=17),
+    ),
+)
+WEBGPU = Tuning(
+    switches=(
+        Switch("NCHW layout", {"preferredLayout": "NCHW"}),
+        Switch("buffer cache off", {"storageBufferCacheMode": "disabled"}),
+    ),
+    for_nodes=_pin_webgpu,
+)
+MIGRAPHX = Tuning(
+    _migraphx,
+    (
+        Switch(
+            "reduced precision off", only_if_set={"migraphx_fp16_enable": "0", "migraphx_bf16_enable": "0"}, widens=True
+        ),
+    ),
+)
+QNN = Tuning(_qnn)
+COREML = Tuning(
+    lambda settings: "float32" if settings.options.get("MLComputeUnits") == "CPUOnly" else "float16",
+    (Switch("Core ML on the CPU only", {"MLComputeUnits": "CPUOnly"}, since=21, widens=True),),
+)

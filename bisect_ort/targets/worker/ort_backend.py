@@ -1,0 +1,54 @@
+"""What ONNX Runtime's Python package and its C library have in common."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+from typing import Any
+
+from . import directml, libraries, nvidia
+
+CPU = "CPUExecutionProvider"
+DIRECTML = "DmlExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
+OPENVINO = "OpenVINOExecutionProvider"
+
+
+class ProviderError(Exception):
+    """The provider did not start, whatever the model."""
+
+
+class UnsupportedValue(Exception):
+    """A value can't cross between the tool and the runtime, which is no fault of the runtime."""
+
+
+class OrtBackend:
+    def devices(self, provider: str, options: dict[str, str]) -> dict[str, Any]:
+        """Providers load their libraries late, so this is asked after a first model."""
+        hardware = {DIRECTML: directml.details, CUDA: nvidia.details, TENSORRT: nvidia.details}.get(provider)
+        return {"details": hardware(options.get("device_id")) if hardware else {}, "libraries": libraries.companions()}
+
+
+def platform_facts() -> dict[str, str]:
+    return {
+        "python": platform.python_version(),
+        "system": platform.system(),
+        "system_version": platform.release(),
+        "machine": platform.machine(),
+    }
+
+
+def placement_from_profile(path: str) -> dict[str, str] | None:
+    with open(path, "rb") as file:
+        text = file.read().decode(errors="replace")
+    os.remove(path)
+    try:
+        events = json.loads(text, strict=False)
+    except ValueError:
+        # The runtime does not escape the quotes in a node's name.
+        return None
+    suffix = "_kernel_time"
+    kernels = [event for event in events if event["cat"] == "Node" and event["name"].endswith(suffix)]
+    return {event["name"][: -len(suffix)]: event["args"]["provider"] for event in kernels} or None
