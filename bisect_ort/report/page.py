@@ -1,10 +1,95 @@
-"""A diagnosis as one HTML page."""
+"""A diagnosis as one HTML page that needs no other file, no network and no script."""
 
-from html import escape
+import base64
+import hashlib
+import zlib
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
 
-from bisect_ort.diagnosis.result import Diagnosis
-from bisect_ort.report.terminal import summary
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from bisect_ort.diagnosis.result import Comparison, Diagnosis, Side
+from bisect_ort.report import chart, drawing, heatmaps, roles, story, strips, words
+
+_STYLES = ("base.css", "answer.css", "figures.css")
+
+# What keeps the page of a huge model small. Rows past the plain ones are packed, and take the script to unpack.
+_PLAIN_ROWS = 1200
+_PICTURED_TENSORS = 8
 
 
 def render(diagnosis: Diagnosis) -> str:
-    return f'<!doctype html><meta charset="utf-8"><pre>{escape(summary(diagnosis, None).plain)}</pre>'
+    script = _static("page.js")
+    marks = roles.of(diagnosis)
+    by_note = sorted(diagnosis.nodes, key=lambda row: row.node.id not in marks)
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
+            d=diagnosis,
+            marks=marks,
+            plain_rows=sorted(by_note[:_PLAIN_ROWS], key=lambda row: row.node.id),
+            packed_rows=by_note[_PLAIN_ROWS:],
+            pictured=_pictured(diagnosis),
+            targets=_targets(diagnosis),
+            style=Markup("".join(map(_static, _STYLES))),
+            script=Markup(script),
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+    )
+
+
+def _pictured(diagnosis: Diagnosis) -> Sequence[Comparison]:
+    """The wrong tensors that get pictures: one of each finding, then the model's outputs, then the findings' others."""
+    if diagnosis.private:
+        return []
+    groups = [*(finding.tensors for finding in diagnosis.findings), diagnosis.outputs]
+    *findings, outputs = ([each for each in group if each.excerpt and not each.difference.agrees] for group in groups)
+    firsts = [each for group in findings for each in group[:1]]
+    return [*firsts, *outputs, *(each for group in findings for each in group[1:])][:_PICTURED_TENSORS]
+
+
+def _targets(diagnosis: Diagnosis) -> list[tuple[str, str, str]]:
+    def facts(side: Side) -> dict[str, str]:
+        runtime, settings = side.runtime, side.settings
+        return {
+            "Provider": runtime.label,
+            "Release": f"{runtime.package} {runtime.release}",
+            "Optimizations": words.level(side),
+            "Precision": side.precision,
+            "Nodes run": "" if side.nodes_run is None else f"{side.nodes_run:,} of {diagnosis.model.nodes:,}",
+            "Disabled": ", ".join(settings.disabled_optimizers),
+            **settings.options,
+            **settings.config,
+            "System": f"{runtime.system} {runtime.machine}",
+        }
+
+    reference, suspect = facts(diagnosis.reference), facts(diagnosis.suspect)
+    rows = [(key, reference.get(key, ""), suspect.get(key, "")) for key in reference | suspect]
+    return [row for row in rows if row[1] or row[2]]
+
+
+def _packed(html: str) -> str:
+    return base64.b64encode(zlib.compress(html.encode())).decode()
+
+
+def _static(name: str) -> str:
+    return files(__package__).joinpath("static", name).read_text(encoding="utf-8")
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        chart=chart, drawing=drawing, heatmaps=heatmaps, roles=roles, story=story, strips=strips, words=words
+    )
+    environment.filters["packed"] = _packed
+    return environment

@@ -83,6 +83,10 @@ def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
     )
 
 
+def is_proven(finding: Finding) -> bool:
+    return finding.heals and finding.proof is not None
+
+
 def asides(diagnosis: Diagnosis) -> list[str]:
     """What else the runs showed, beside the verdict."""
     told = []
@@ -223,7 +227,7 @@ def _symptom(finding: Finding) -> Iterator[str]:
 def _proof(diagnosis: Diagnosis, finding: Finding) -> str:
     total = len(finding.nodes) + sum(map(len, finding.repeats))
     these = "this one node" if total == 1 else f"these {total} nodes"
-    if not finding.heals or finding.proof is None:
+    if not is_proven(finding):
         return f"Not proven on the whole model: computing {these} on the reference was not shown to cure it."
     whole = diagnosis.complete and len(diagnosis.findings) == 1
     if finding.proof == "separation":
@@ -244,6 +248,8 @@ def _cure(diagnosis: Diagnosis) -> str:
 
 
 def _causes(finding: Finding) -> Iterator[str]:
+    if finding.kind == "wrong-result" and finding.heals and finding.proof == "substitution":
+        yield "As a control, the suspect's own values fed in the same way leave it wrong."
     if finding.optimizers:
         yield f"Disabling {words.listed(finding.optimizers, 8)} cures it."
     elif finding.level == "disable":

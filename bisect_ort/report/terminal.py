@@ -57,7 +57,7 @@ def _cells(row: Row) -> dict[str, str]:
         "node": "> " * len(row.node.scope) + row.node.title,
         "operator": row.node.op_type,
         "output": row.output,
-        "provider": (row.provider or "").removesuffix("ExecutionProvider"),
+        "provider": words.provider(row.provider),
         "own error": words.error(row.own),
         "error": words.error(row.accumulated),
         "agrees": "" if row.accumulated is None else "yes" if row.accumulated.agrees else "NO",
@@ -96,7 +96,7 @@ def _outputs(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
     if len(outputs) > most:
         outputs.sort(key=lambda each: each.difference.agrees)
     labels = [words.printable(each.name) + (f" (run {each.run + 1})" if several else "") for each in outputs[:most]]
-    labels = [label if len(label) <= 28 else f"...{label[-25:]}" for label in labels]
+    labels = [words.shortened(label, 28) for label in labels]
     width = max(map(len, ["output", *labels])) + 2
     yield Text("output".ljust(width) + "agrees", "dim")
     for label, each in zip(labels, outputs, strict=False):
@@ -115,7 +115,7 @@ def _answer(diagnosis: Diagnosis, detail: int) -> Iterator[Text]:
     shown = diagnosis.findings[:8]
     for position, finding in enumerate(shown, 1):
         told = story.of_finding(diagnosis, finding)
-        unproven = "" if finding.heals and finding.proof else " (not proven)"
+        unproven = "" if story.is_proven(finding) else " (not proven)"
         yield from _wrapped(told.headline + unproven, f"{position}. ", "   ", "bold")
         yield from _body(told, detail - 1, "   ")
     if rest := len(diagnosis.findings) - len(shown):
@@ -126,14 +126,9 @@ def _body(told: story.Story, detail: int, indent: str = "  ") -> Iterator[Text]:
     if told.failure and detail > 0:
         failure = told.failure.trimmed()
         for message in (failure.message, *failure.logged[: detail - 1]):
-            yield from _wrapped(_shortened(message, 70 * (detail + 1)), f"{indent}| ", f"{indent}| ", "dim")
+            yield from _wrapped(words.shortened(message, 70 * (detail + 1)), f"{indent}| ", f"{indent}| ", "dim")
     for sentence in (*(told.evidence if detail > 0 else ()), *(told.background if detail > 1 else ())):
         yield from _wrapped(sentence, indent, indent)
-
-
-def _shortened(text: str, most: int) -> str:
-    """The end of a runtime's message says the most."""
-    return text if len(text) <= most else f"{text[: most // 3]} ... {text[-(most * 2 // 3) :]}"
 
 
 def _next(diagnosis: Diagnosis, out: Path | None, most: int) -> Iterator[Text]:

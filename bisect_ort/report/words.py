@@ -55,9 +55,15 @@ def listed(items: Sequence[str], most: int = 4) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
+def shortened(text: str, most: int) -> str:
+    """Mostly the end is kept: that is where long names and a runtime's messages say the most."""
+    return text if len(text) <= most else f"{text[: (most - 3) // 3]}...{text[-((most - 3) * 2 // 3) :]}"
+
+
 def name(node: Node) -> str:
     """With the operator, where the name doesn't give it away."""
-    return node.title if node.op_type.lower() in node.title.lower() else f"{node.title} ({node.op_type})"
+    title = shortened(node.title, 64)
+    return title if node.op_type.lower() in title.lower() else f"{title} ({node.op_type})"
 
 
 def names(nodes: Sequence[Node], most: int = 4) -> str:
@@ -83,6 +89,10 @@ def gap(difference: Difference) -> str:
     if difference.reference.startswith(("string", "bool")):
         return f"{share(difference.wrong, difference.total)}, first{where}" if where else "the value"
     return f"{share(difference.wrong, difference.total)}, worst {number(difference.worst)}{where}"
+
+
+def provider(full_name: str | None) -> str:
+    return (full_name or "").removesuffix("ExecutionProvider")
 
 
 def error(deviation: Deviation | Difference | None) -> str:

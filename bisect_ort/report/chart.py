@@ -1,0 +1,126 @@
+"""The geometry of the chart of error along the graph. Places are percentages, so that it fits any width."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from bisect_ort.diagnosis.result import Deviation, Diagnosis, Row
+from bisect_ort.report import roles, strips
+
+_COLUMNS = 700
+_MARKS = 120
+_LOWEST, _HIGHEST = -9, 4
+# From the top: a lane for mismatches, the log scale, and a lane for no error at all.
+_MISMATCH, _TOP, _BOTTOM, _ZERO = 5.0, 16.0, 87.0, 96.0
+
+
+@dataclass(frozen=True)
+class Point:
+    row: Row
+    x: float
+    y: float
+    role: str = ""
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`own`, `accumulated` and the limits are SVG paths in a box of 100 by 100."""
+
+    own: str
+    own_wrong: str
+    accumulated: str
+    area: str
+    own_limit: str
+    accumulated_limit: str
+    ticks: list[tuple[float, str]]
+    marks: list[Point]
+    points: list[tuple[int, float, float]]
+    elsewhere: list[tuple[float, float]]
+    nodes_a_column: int
+
+
+def of(diagnosis: Diagnosis, marks: Mapping[int, str]) -> Chart | None:
+    rows = diagnosis.nodes
+    measures = [each for row in rows for each in (row.own, row.accumulated) if each]
+    if not measures:
+        return None
+    scale = _Scale(measures)
+    xs = {row.node.id: round((position + 0.5) / len(rows) * 100, 3) for position, row in enumerate(rows)}
+    step = math.ceil(len(rows) / _COLUMNS)
+    columns = [rows[start : start + step] for start in range(0, len(rows), step)]
+
+    def series(measure: Callable[[Row], Deviation | None]) -> list[tuple[Point, Deviation]]:
+        measured = ([(row, found) for row in column if (found := measure(row))] for column in columns)
+        worst = (min(each, key=lambda pair: (pair[1].agrees, scale.y(pair[1]))) for each in measured if each)
+        return [(Point(row, xs[row.node.id], scale.y(found)), found) for row, found in worst]
+
+    own, accumulated = series(lambda row: row.own), series(lambda row: row.accumulated)
+    marked = [
+        Point(
+            row,
+            xs[row.node.id],
+            min((scale.y(each) for each in (row.own, row.accumulated) if each), default=_ZERO),
+            role,
+        )
+        for role in roles.TITLES
+        for row in rows
+        if marks.get(row.node.id) == role
+    ][:_MARKS]
+    line = _line(point for point, _ in accumulated)
+    elsewhere = [(at, at) for at, row in enumerate(rows) if roles.ran_elsewhere(diagnosis, row)]
+    return Chart(
+        own=_dots(point for point, found in own if found.agrees),
+        own_wrong=_dots(point for point, found in own if not found.agrees),
+        accumulated=line,
+        area=f"{line}V{_ZERO}H{accumulated[0][0].x}Z" if accumulated else "",
+        own_limit=scale.limits(own),
+        accumulated_limit=scale.limits(accumulated),
+        ticks=scale.ticks(),
+        marks=marked,
+        points=[(each.row.node.id, each.x, each.y) for each in [*marked, *(point for point, _ in own + accumulated)]],
+        elsewhere=strips.spans(elsewhere, len(rows)),
+        nodes_a_column=step,
+    )
+
+
+class _Scale:
+    def __init__(self, measures: Sequence[Deviation]) -> None:
+        figures = [figure for each in measures for figure in (each.error, each.limit) if figure > 0]
+        self._low = min(max(math.floor(math.log10(min(figures, default=1))), _LOWEST), -6)
+        self._high = max(min(math.ceil(math.log10(max(figures, default=1))), _HIGHEST), 0)
+        self._mismatches = any(each.mismatch for each in measures)
+        self._top = _TOP if self._mismatches else _MISMATCH
+        self._clipped = max(figures, default=1) > 10**_HIGHEST
+
+    def y(self, deviation: Deviation) -> float:
+        return _MISMATCH if deviation.mismatch else self._place(deviation.error)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        ticks = [
+            (self._place(10.0**power), f"1e{power}" if power else "1") for power in range(self._high, self._low - 1, -2)
+        ]
+        if self._clipped:
+            ticks[0] = ticks[0][0], f"≥{ticks[0][1]}"
+        return [*([(_MISMATCH, "unequal")] if self._mismatches else []), *ticks, (_ZERO, "0")]
+
+    def limits(self, series: Sequence[tuple[Point, Deviation]]) -> str:
+        """A line that steps wherever the limit changes with the precision."""
+        path, last = "", None
+        for point, found in series:
+            if found.limit > 0 and (y := self._place(found.limit)) != last:
+                path, last = path + (f"H{point.x}V{y}" if path else f"M0 {y}"), y
+        return path and f"{path}H100"
+
+    def _place(self, error: float) -> float:
+        if error <= 0:
+            return _ZERO
+        height = (min(max(math.log10(error), self._low), self._high) - self._low) / (self._high - self._low)
+        return round(_BOTTOM - height * (_BOTTOM - self._top), 2)
+
+
+def _dots(points: Iterable[Point]) -> str:
+    return "".join(f"M{point.x} {point.y}h.001" for point in points)
+
+
+def _line(points: Iterable[Point]) -> str:
+    return "".join(f"{'L' if position else 'M'}{point.x} {point.y}" for position, point in enumerate(points))

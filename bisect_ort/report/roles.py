@@ -1,0 +1,27 @@
+"""The part that a node plays in a diagnosis."""
+
+from bisect_ort.diagnosis.result import Diagnosis, Row
+
+TITLES = {
+    "culprit": "culprit",
+    "amplifier": "amplifier",
+    "harmless": "harmless",
+    "narrowed": "not ruled out",
+    "first": "first to differ",
+}
+
+
+def of(diagnosis: Diagnosis) -> dict[int, str]:
+    """By node id. A node with several parts gets the weightiest."""
+    groups = {
+        "first": [diagnosis.first_divergence] if diagnosis.first_divergence else [],
+        "narrowed": diagnosis.narrowed,
+        "harmless": diagnosis.harmless,
+        "amplifier": diagnosis.amplifiers,
+        "culprit": [node for each in diagnosis.findings for group in (each.nodes, *each.repeats) for node in group],
+    }
+    return {node.id: role for role, nodes in groups.items() for node in nodes}
+
+
+def ran_elsewhere(diagnosis: Diagnosis, row: Row) -> bool:
+    return row.provider not in (None, diagnosis.suspect.runtime.provider)
