@@ -116,8 +116,10 @@ class Reader:
 
     def _parts(self, content: object, path: Path, slot: Slot | None) -> Iterator[Part]:
         runs: list[Any] = content if isinstance(content, list) and content else [content]
-        holds_maps = slot is not None and slot.kind in ("map", "sequence") and path.suffix.lower() == ".json"
-        if holds_maps or not all(isinstance(run, dict) for run in runs):
+        # A JSON object is a run, unless a map is expected and the object doesn't name it.
+        only = slot or (self.main[0] if len(self.main) == 1 else None)
+        wants_map = only is not None and "map" in (only.kind, only.inner.kind)
+        if not all(isinstance(run, dict) and not (only and wants_map and only.name not in run) for run in runs):
             yield self.named({(slot or self._only_slot(path)).name: content}, path.name)
             return
         for number, run in enumerate(runs, 1):

@@ -1,0 +1,140 @@
+"""Real scripts on the real runtime."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from bisect_ort.errors import BisectError
+from bisect_ort.graph.read import read_model
+from bisect_ort.recording import read_recording, record_command
+from bisect_ort.targets.spec import TargetSpec
+from bisect_ort.tensors.inputs import InputOptions, read_inputs
+from tests.user_files import new_store, parse, save, write
+
+START = """
+import os, sys, numpy as np, onnxruntime as ort
+def x(value): return np.full(2, value, np.float32)
+"""
+OUT = Path("recording")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    save("g (float[2] file) => (float[2] y) { y = Neg (file) }")
+
+
+def record(script, max_runs=20):
+    return record_command([sys.executable, write("infer.py", START + script)], OUT, max_runs)
+
+
+def fed(recording):
+    return [np.load(path)["file"][0] for path in recording.inputs]
+
+
+def test_settings_and_every_way_to_run():
+    code = record("""
+options = ort.SessionOptions()
+options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+options.add_session_config_entry("session.disable_prepacking", "1")
+options.add_free_dimension_override_by_name("batch", 1)
+provider = ("CPUExecutionProvider", {"use_arena": 0, "engine_cache_path": "cache"})
+session = ort.InferenceSession("model.onnx", providers=[provider], sess_options=options, disabled_optimizers=["A"])
+assert session.run(input_feed={"file": x(1)}, output_names=None)[0][0] == -1
+session.run_with_ort_values(["y"], {"file": ort.OrtValue.ortvalue_from_numpy(x(2))})
+binding, buffer = session.io_binding(), x(0)
+binding.bind_output("y")
+binding.bind_cpu_input("file", x(3))
+session.run_with_iobinding(binding)
+binding.bind_input("file", "cpu", 0, np.float32, [2], buffer.ctypes.data)
+buffer[:] = 4
+session.run_with_iobinding(binding)
+""")
+    recording = read_recording(OUT)
+    assert (code, fed(recording)) == (0, [1, 2, 3, 4])
+    config = {"session.disable_prepacking": "1", "optimization.disable_specified_optimizers": "A"}
+    assert recording.suspect == TargetSpec("CPUExecutionProvider", "basic", sys.executable, {"use_arena": "0"}, config)
+    assert "add_free_dimension_override_by_name" in recording.notes[0]
+    assert "engine_cache_path" in recording.notes[1]
+
+
+def test_the_cap_is_told_and_a_sudden_death_loses_nothing():
+    script = """
+session = ort.InferenceSession(open("model.onnx", "rb").read())
+for value in range(5): session.run(None, {"file": x(value)})
+os._exit(9)
+"""
+    assert record(script, max_runs=3) == 9
+    assert fed(read_recording(OUT)) == [0, 1, 2]
+    assert read_recording(OUT).notes == ("The recording stops before run 4: --max-runs was reached.",)
+
+
+def test_external_data_and_odd_types_survive_a_move_to_another_machine(tmp_path):
+    model = parse("""g (seq(float[N]) s, string[1] t) => (float[M] y, string[1] u) {
+        c = ConcatFromSequence <axis = 0> (s)  y = Mul (c, w)  u = Identity (t) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(1, 3, np.float32), "w"))
+    Path("temporary").mkdir()
+    onnx.save(model, "temporary/m.onnx", save_as_external_data=True, location="w" * 130, size_threshold=0)
+    record("""
+ort.InferenceSession("temporary/m.onnx").run(None, {"s": [x(1), x(2)[:0]], "t": np.array(["\\u732b"], object)})
+import shutil; shutil.rmtree("temporary")
+""")
+    shutil.move(OUT, "moved")
+    manifest = Path("moved/session-1/recording.json")
+    facts = json.loads(manifest.read_text())
+    manifest.write_text(json.dumps(facts | {"fingerprint": "of another machine"}))
+
+    recording, store = read_recording(Path("moved")), new_store(tmp_path)
+    assert (recording.suspect.name, recording.suspect.python) == (f"CPUExecutionProvider@{facts['release']}", None)
+    read = read_model(recording.model)
+    assert np.fromfile(read.weights["w" * 130], np.float32) == 3
+    (feed,) = read_inputs(recording.inputs, read.proto.graph, InputOptions(), store).feeds
+    assert [store.get(item).tolist() for item in feed["s"]] == [[1, 1], []]
+    assert store.get(feed["t"]).tolist() == ["猫"]
+
+
+def test_several_sessions_a_child_process_and_a_silent_fallback():
+    record("""
+ort.InferenceSession("model.onnx", providers=["CUDAExecutionProvider"]).run(None, {"file": x(len(sys.argv))})
+if len(sys.argv) == 1:
+    import subprocess; subprocess.run([sys.executable, "infer.py", "child"])
+""")
+    with pytest.raises(BisectError, match=r"several InferenceSessions.*session-1.*session-2"):
+        read_recording(OUT)
+    child = read_recording(OUT / "session-2")
+    assert (fed(child), child.suspect.name) == ([2], "CUDAExecutionProvider")
+    assert "did not start" in child.notes[0]
+
+
+def test_a_model_that_fails_to_load_is_kept():
+    save("g (float[2] x) => (float[2] y) { y = NoSuchOp (x) }")
+    assert record('ort.InferenceSession("model.onnx")') == 1
+    assert read_recording(OUT).model.read_bytes() == Path("model.onnx").read_bytes()
+
+
+def test_the_scripts_own_start_up_is_kept(monkeypatch):
+    write("own/sitecustomize.py", "MARK = 7")
+    monkeypatch.setenv("PYTHONPATH", str(Path("own").resolve()))
+    assert record('import sitecustomize; ort.InferenceSession("model.onnx"); sys.exit(sitecustomize.MARK)') == 7
+
+
+def test_what_cannot_be_recorded():
+    with pytest.raises(BisectError, match="Nothing was recorded"):
+        record_command([sys.executable, "-c", "pass"], OUT, 1)
+    with pytest.raises(BisectError, match="Put `python` before"):
+        record_command(["no_such_script.py"], OUT, 1)
+    write(OUT / "notes.txt", "mine")
+    with pytest.raises(BisectError, match="not empty"):
+        record("")
+
+
+def test_a_newer_format_is_refused():
+    write(OUT / "recording.json", '{"format": 2}')
+    with pytest.raises(BisectError, match="Upgrade bisect-ort"):
+        read_recording(OUT)
