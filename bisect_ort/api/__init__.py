@@ -1,0 +1,1 @@
+"""The calls that the command line makes, and that `bisect_ort` exports."""

@@ -1,0 +1,42 @@
+"""The Python form of `bisect-ort run`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from bisect_ort.api.job import Given, Job
+from bisect_ort.api.run import run
+from bisect_ort.diagnosis.limits import Tolerance
+from bisect_ort.diagnosis.result import Diagnosis
+from bisect_ort.targets.spec import TargetSpec
+
+
+def diagnose(
+    model: str | Path,
+    inputs: Given | Sequence[Given] = (),
+    *,
+    suspect: str | TargetSpec | None = None,
+    reference: str | TargetSpec | None = None,
+    out: str | Path | None = None,
+    quick: bool = False,
+    private: bool = False,
+    rtol: float | None = None,
+    atol: float | None = None,
+    timeout: float = Job.timeout,
+    max_time: float | None = None,
+) -> Diagnosis:
+    """Compare `model` on two targets, and find the nodes at fault.
+
+    `inputs` is a mapping of arrays, a file, or a list of either with one run each. Without any, they are generated.
+    Reports, repros and patched models are written only if `out` names a folder.
+    Raises BisectError for bad input or a target that can't be used.
+    """
+    job = Job(
+        model=Path(model),
+        inputs=[inputs] if isinstance(inputs, str | Path | Mapping) else inputs,
+        reference=reference if isinstance(reference, TargetSpec) else TargetSpec(reference),
+        suspect=suspect if isinstance(suspect, TargetSpec) else TargetSpec(suspect),
+        tolerance=Tolerance(rtol, atol),
+        timeout=timeout,
+        max_time=max_time,
+    )
+    return run(job, None if out is None else Path(out), quick, private, None)

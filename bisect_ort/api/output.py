@@ -1,0 +1,80 @@
+"""The output folder. We remove and replace only files that we wrote and that nobody has changed since."""
+
+import contextlib
+import hashlib
+import itertools
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import msgspec
+
+from bisect_ort.errors import BisectError
+
+_MANIFEST = ".bisect-ort-files.json"
+
+
+def check_writable(out: Path) -> None:
+    """Said before the work starts, and without making the folder."""
+    nearest = next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise BisectError(f"Can't write to {out}: {error.strerror}. Name another folder with --out.") from error
+
+
+def holds_any(out: Path, paths: Iterable[Path]) -> bool:
+    """Are any of these among the files that a new result would replace?"""
+    ours = [(out / name).resolve() for name in _manifest(out)]
+    return any(
+        file.is_relative_to(path.resolve()) for path in paths if path.resolve() != out.resolve() for file in ours
+    )
+
+
+def publish(staged: Path, out: Path, notify: Callable[[str], None], replace_all: bool = True) -> None:
+    """Move the files under `staged` into `out`. With `replace_all`, the rest of an earlier result goes."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        earlier = {name: digest for name, digest in _manifest(out).items() if _digest(out / name) == digest}
+        new = {path.relative_to(staged).as_posix(): _digest(path) for path in staged.rglob("*") if path.is_file()}
+        # All is copied before anything is replaced, so that a full disk leaves the earlier result whole.
+        with tempfile.TemporaryDirectory(prefix=".bisect-ort-", dir=out) as beside:
+            ready = Path(shutil.copytree(staged, Path(beside, "files"), copy_function=shutil.move))
+            (ready / _MANIFEST).write_bytes(msgspec.json.encode(new if replace_all else earlier | new))
+            for name in new:
+                if name not in earlier and os.path.lexists(out / name) and _digest(out / name) != new[name]:
+                    notify(f"{out / name} was not written by bisect-ort, and is now {_move_aside(out / name).name}.")
+                (out / name).parent.mkdir(parents=True, exist_ok=True)
+                os.replace(ready / name, out / name)
+            os.replace(ready / _MANIFEST, out / _MANIFEST)
+        for name in earlier.keys() - new.keys() if replace_all else ():
+            (out / name).unlink()
+            for folder in Path(name).parents[:-1]:
+                with contextlib.suppress(OSError):
+                    (out / folder).rmdir()
+    except OSError as error:
+        raise BisectError(
+            f"Can't write to {out}: {error.strerror or error}. Name another folder with --out."
+        ) from error
+
+
+def _manifest(out: Path) -> dict[str, str | None]:
+    try:
+        listed = msgspec.json.decode((out / _MANIFEST).read_bytes(), type=dict[str, str])
+    except (OSError, msgspec.DecodeError):
+        return {}
+    return {name: digest for name, digest in listed.items() if (out / name).resolve().is_relative_to(out.resolve())}
+
+
+def _digest(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _move_aside(path: Path) -> Path:
+    names = (path.with_name(f"{path.stem}.kept-{number}{path.suffix}") for number in itertools.count(1))
+    return path.rename(next(name for name in names if not os.path.lexists(name)))

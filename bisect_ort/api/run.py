@@ -1,0 +1,126 @@
+"""A whole diagnosis, and a trace: the steps in order, and what is written at the end."""
+
+import contextlib
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from bisect_ort.api.job import Bench, Job, set_up
+from bisect_ort.api.output import check_writable, holds_any, publish
+from bisect_ort.diagnosis.assemble import assemble, culprits_of, finding_of
+from bisect_ort.diagnosis.expected import against_expected
+from bisect_ort.diagnosis.explain import explain
+from bisect_ort.diagnosis.oracle import OutOfTime
+from bisect_ort.diagnosis.result import Diagnosis, Finding
+from bisect_ort.errors import BisectError
+from bisect_ort.remedies.workarounds import with_workarounds
+from bisect_ort.report.page import render
+from bisect_ort.report.stored import to_json
+from bisect_ort.repro.write import with_repro
+from bisect_ort.targets.referee import Referee
+from bisect_ort.tensors.inputs import read_expected
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, after the reports were written with what was known."""
+
+    def __init__(self, diagnosis: Diagnosis) -> None:
+        self.diagnosis = diagnosis
+
+
+def run(job: Job, out: Path | None, quick: bool, private: bool, expected: Path | None) -> Diagnosis:
+    started = time.monotonic()
+    if out:
+        check_out(job, out)
+    with set_up(job) as bench:
+        examination, findings = bench.examination, list[Finding]()
+        store, staged = examination.oracle.store, fresh_stage(bench)
+        saved = expected and read_expected(expected, examination.subject.source.graph, store)
+
+        def steps() -> None:
+            examination.run(bench.attempts)
+            if saved and examination.confirmed:
+                examination.notebook.warn(against_expected(store, examination.confirmed, saved))
+            _follow_up(bench, findings, staged if out else None, quick, private)
+
+        stop = _until_stopped(bench, steps)
+        diagnosis = assemble(examination, findings, time.monotonic() - started, private)
+        diagnosis = replace(diagnosis, quick=quick, interrupted=stop is not None)
+        if out:
+            write_reports(diagnosis, staged)
+            for log in store.folder.glob("*.log") if not private else ():
+                if log.stat().st_size:
+                    (staged / "logs").mkdir(exist_ok=True)
+                    shutil.copyfile(log, staged / "logs" / log.name)
+            publish(staged, out, job.notify)
+    if isinstance(stop, KeyboardInterrupt):
+        raise Interrupted(diagnosis)
+    return diagnosis
+
+
+def trace(job: Job) -> Diagnosis:
+    started = time.monotonic()
+    with set_up(job) as bench:
+        try:
+            bench.examination.trace(bench.attempts)
+        except OutOfTime:
+            raise BisectError("The trace did not finish in time. Raise --max-time.") from None
+        return assemble(bench.examination, (), time.monotonic() - started, private=True)
+
+
+def check_out(job: Job, out: Path) -> None:
+    check_writable(out)
+    if holds_any(out, [job.model, *(Path(given) for given in job.inputs if isinstance(given, str | Path))]):
+        raise BisectError(f"The new result would replace the one in {out} that you are running. Name another --out.")
+
+
+def fresh_stage(bench: Bench) -> Path:
+    """Where files wait until the whole result is ready."""
+    staged = bench.scratch.folder / "out"
+    shutil.rmtree(staged, ignore_errors=True)
+    staged.mkdir()
+    return staged
+
+
+def write_reports(diagnosis: Diagnosis, folder: Path) -> None:
+    (folder / "report.json").write_bytes(to_json(diagnosis))
+    (folder / "report.html").write_bytes(render(diagnosis).encode())
+
+
+def _until_stopped(bench: Bench, steps: Callable[[], None]) -> BaseException | None:
+    try:
+        steps()
+    except (OutOfTime, KeyboardInterrupt) as stop:
+        examination = bench.examination
+        bench.scratch.keep = True
+        examination.oracle.expired.set()
+        if examination.verdict == "inconclusive":
+            cause = "The time ran out" if isinstance(stop, OutOfTime) else "It was interrupted"
+            examination.reason = f"{cause} before anything was proven. The same command goes on from here."
+        return stop
+    return None
+
+
+def _follow_up(bench: Bench, findings: list[Finding], staged: Path | None, quick: bool, private: bool) -> None:
+    """Each step improves `findings` in place, so that an interruption keeps what there is."""
+    examination = bench.examination
+    oracle, scene, proof, culprits = examination.oracle, examination.scene, examination.proof, culprits_of(examination)
+    findings += [finding_of(culprit, examination.subject.labels, private) for culprit in culprits]
+    if not (scene and proof):
+        return
+    if not quick:
+        with contextlib.closing(Referee(oracle.store.folder)) as referee:
+            if culprits:
+                referee.start()
+            oracle.step("Explaining")
+            for audit in examination.notebook.audits[:1]:
+                audit.replay(audit.nodes)
+            for number, culprit in enumerate(culprits):
+                findings[number] = explain(scene, proof, culprit, findings[number], referee)
+    if staged:
+        for number, culprit in enumerate(culprits):
+            findings[number] = with_repro(culprit, findings[number], number, staged, quick=quick, private=private)
+    if culprits and not quick:
+        findings[:] = with_workarounds(scene, proof, culprits, findings, staged)

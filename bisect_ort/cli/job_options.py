@@ -1,0 +1,117 @@
+"""The flags that `run`, `trace` and `versions` share, declared once."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from bisect_ort.cli import input_options as inputs
+from bisect_ort.errors import BisectError
+
+if TYPE_CHECKING:
+    from bisect_ort.api.job import Job
+
+
+class Level(StrEnum):
+    disable = "disable"
+    basic = "basic"
+    extended = "extended"
+    all = "all"
+
+
+def option(panel: str, metavar: str | None, text: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False, rich_help_panel=panel, **settings)
+
+
+_suspect = functools.partial(option, "Suspect")
+_reference = functools.partial(option, "Reference")
+_limit = functools.partial(option, "Limits")
+
+
+def _job(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX model, a repro folder or a recording.")],
+    input: inputs.Input = None,
+    seed: inputs.Seed = 0,
+    shape: inputs.Shape = None,
+    range: inputs.Range = None,
+    image_scale: inputs.ImageScale = None,
+    image_mean: inputs.ImageMean = None,
+    image_std: inputs.ImageStd = None,
+    image_bgr: inputs.ImageBgr = False,
+    suspect: Annotated[
+        str | None,
+        _suspect("TARGET", "A provider, as in directml, cuda or cpu@1.22.1 (default: the installed accelerator)."),
+    ] = None,
+    suspect_level: Annotated[Level | None, _suspect("LEVEL", "disable, basic, extended or all (default).")] = None,
+    suspect_python: Annotated[str | None, _suspect("PATH", "The interpreter that holds the runtime.")] = None,
+    suspect_option: Annotated[list[str] | None, _suspect("KEY=VALUE", "A provider option; repeatable.")] = None,
+    suspect_config: Annotated[list[str] | None, _suspect("KEY=VALUE", "A session config entry; repeatable.")] = None,
+    reference: Annotated[str | None, _reference("TARGET", "The side that is trusted (default: cpu).")] = None,
+    reference_level: Annotated[Level | None, _reference("LEVEL", "As for the suspect (default: disable).")] = None,
+    reference_python: Annotated[str | None, _reference("PATH", "As for the suspect.")] = None,
+    reference_option: Annotated[list[str] | None, _reference("KEY=VALUE", "As for the suspect.")] = None,
+    reference_config: Annotated[list[str] | None, _reference("KEY=VALUE", "As for the suspect.")] = None,
+    rtol: Annotated[
+        float | None, _limit("R", "The outputs' relative tolerance (default: by precision).", min=0)
+    ] = None,
+    atol: Annotated[float | None, _limit("A", "Judge outputs by |s - r| <= A + R * |r|.", min=0)] = None,
+    timeout: Annotated[
+        float, _limit("SECONDS", "A load or run that takes longer hangs (default: 300).", min=0.01)
+    ] = 300,
+    max_time: Annotated[float | None, _limit("SECONDS", "Stop then, and report what is known.", min=0)] = None,
+    max_memory: Annotated[str | None, _limit("SIZE", "For the tensors of a trace, as in 500M (default: 1G).")] = None,
+    scratch: Annotated[Path | None, _limit("DIR", "Where traces go meanwhile (default: the cache folder).")] = None,
+) -> "Job":
+    from bisect_ort.api.job import Job
+    from bisect_ort.diagnosis.limits import Tolerance
+    from bisect_ort.targets.spec import TargetSpec
+    from bisect_ort.tensors.inputs import InputOptions
+
+    def spec(name: str | None, level: Any, python: str | None, *pairs: list[str] | None) -> TargetSpec:
+        return TargetSpec(name, level and level.value, python, *map(_pairs, pairs))
+
+    return Job(
+        model=model,
+        inputs=input or (),
+        input_options=InputOptions(seed, shape or (), range or (), image_scale, image_mean, image_std, image_bgr),
+        reference=spec(reference, reference_level, reference_python, reference_option, reference_config),
+        suspect=spec(suspect, suspect_level, suspect_python, suspect_option, suspect_config),
+        tolerance=Tolerance(rtol, atol),
+        timeout=timeout,
+        max_time=max_time,
+        max_memory=_bytes(max_memory) if max_memory else None,
+        scratch=scratch,
+    )
+
+
+def takes_job(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows typer the shared flags in place of the command's first parameter, and passes it their `Job`."""
+    shared = inspect.signature(_job).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    def with_job(**given: Any) -> None:
+        command(_job(**{name: given.pop(name) for name in shared}), **given)
+
+    parameters = [*shared.values(), *own]
+    functools.update_wrapper(with_job, command, ("__name__", "__doc__"))
+    with_job.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_job.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_job
+
+
+def _pairs(words: list[str] | None) -> dict[str, str]:
+    for word in words or ():
+        if "=" not in word:
+            raise BisectError(f"{word!r} is no option. Write it as KEY=VALUE.")
+    return {key.strip(): value for key, _, value in (word.partition("=") for word in words or ())}
+
+
+def _bytes(size: str) -> int:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) *([KMGT])(?:i?B)?", size.strip(), re.I)):
+        raise BisectError(f"--max-memory {size} is no size. Write it as in 500M or 4G.")
+    return int(float(match[1]) * 1024.0 ** ("KMGT".index(match[2].upper()) + 1))

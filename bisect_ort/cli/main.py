@@ -1,0 +1,69 @@
+"""The commands, and what becomes of an error."""
+
+import os
+import signal
+import sys
+import traceback
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from bisect_ort.cli.demo import demo
+from bisect_ort.cli.doctor import doctor
+from bisect_ort.cli.envs import envs
+from bisect_ort.cli.record import record
+from bisect_ort.cli.report import report
+from bisect_ort.cli.run import INTERRUPTED, run, trace
+from bisect_ort.errors import BisectError
+
+_BAD_INPUT, _INCONCLUSIVE = 2, 4
+
+
+class _Commands(TyperGroup):
+    """typer would exit 1 for any of these, and 1 means that a fault was found."""
+
+    def invoke(self, context: Any) -> Any:
+        try:
+            return super().invoke(context)
+        except BisectError as error:
+            lines = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in str(error).splitlines())
+            typer.echo("Error: " + "\n".join(lines), err=True)
+            raise typer.Exit(_BAD_INPUT) from None
+        except KeyboardInterrupt:
+            raise typer.Exit(INTERRUPTED) from None
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(_INCONCLUSIVE) from None
+        except Exception as error:
+            if isinstance(error, typer.Exit | typer.Abort) or hasattr(error, "exit_code"):
+                raise
+            traceback.print_exc()
+            typer.echo("This is a bug in bisect-ort. Please report it with the lines above.", err=True)
+            raise typer.Exit(_BAD_INPUT if context.invoked_subcommand == "trace" else _INCONCLUSIVE) from None
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in (run, trace, demo, report, doctor, envs):
+    app.command()(command)
+app.command(context_settings={"allow_interspersed_args": False})(record)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"bisect-ort {version('bisect-ort')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Find the node that makes an ONNX model wrong, fail or crash on one runtime, and prove it."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    app(prog_name="bisect-ort")

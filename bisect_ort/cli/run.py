@@ -1,0 +1,79 @@
+"""`bisect-ort run` and `bisect-ort trace`."""
+
+import itertools
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bisect_ort.cli.job_options import option, takes_job
+
+if TYPE_CHECKING:
+    from bisect_ort.api.job import Job
+
+_EXIT_CODES = {"agree": 0, "fault": 1, "noise": 3, "inconclusive": 4}
+INTERRUPTED = 130
+
+Out = Annotated[Path | None, option("Results", "DIR", "Where the results go (default: bisect-out).")]
+Json = Annotated[bool, option("Results", None, "Print the result as JSON.", "--json")]
+Quiet = Annotated[bool, option("Results", None, "Show no progress.", "--quiet")]
+Verbose = Annotated[bool, option("Results", None, "Show every probe.", "--verbose")]
+
+
+@takes_job
+def run(
+    job: "Job",
+    expected: Annotated[Path | None, option("Inputs", "FILE", "Saved outputs to hold both sides against.")] = None,
+    out: Out = None,
+    quick: Annotated[bool, option("Results", None, "Stop once the culprits are proven.", "--quick")] = False,
+    private: Annotated[
+        bool, option("Results", None, "Put none of your values into what is written.", "--private")
+    ] = False,
+    open_page: Annotated[bool, option("Results", None, "Open the report in a browser.", "--open")] = False,
+    as_json: Json = False,
+    quiet: Quiet = False,
+    verbose: Verbose = False,
+) -> None:
+    """Name the nodes at fault, prove it, and write a repro and a report.
+
+    Exits 0 if the targets agree, 1 on a fault, 2 on bad input, 3 on noise and 4 if inconclusive.
+    """
+    from bisect_ort.api import run as api
+    from bisect_ort.api.output import holds_any
+    from bisect_ort.cli.progress import show, watch
+    from bisect_ort.cli.report import open_in_browser
+
+    # A repro that is tried again must not be replaced by its own result.
+    defaults = (Path(f"bisect-out-{number}" if number > 1 else "bisect-out") for number in itertools.count(1))
+    out = out or next(folder for folder in defaults if not holds_any(folder, [job.model]))
+    try:
+        with watch(quiet, verbose) as progress:
+            diagnosis = api.run(replace(job, progress=progress), out, quick, private, expected)
+        code = _EXIT_CODES[diagnosis.verdict]
+    except api.Interrupted as interrupted:
+        diagnosis, code = interrupted.diagnosis, INTERRUPTED
+    show(diagnosis, out, as_json)
+    if open_page:
+        open_in_browser(out / "report.html")
+    raise typer.Exit(code)
+
+
+@takes_job
+def trace(job: "Job", as_json: Json = False, quiet: Quiet = False, verbose: Verbose = False) -> None:
+    """Print how far each node's output is from the reference's.
+
+    Exits 0 if no tensor differs, 1 if one does, and 2 on trouble.
+    """
+    from bisect_ort.api import run as api
+    from bisect_ort.cli.progress import say, show, watch
+    from bisect_ort.report.terminal import trace_table
+
+    with watch(quiet, verbose) as progress:
+        diagnosis = api.trace(replace(job, progress=progress))
+    if as_json:
+        show(diagnosis, None, as_json)
+    else:
+        say(trace_table(diagnosis))
+    differs = diagnosis.first_divergence or not all(output.difference.agrees for output in diagnosis.outputs)
+    raise typer.Exit(1 if differs else 2 if diagnosis.failure else 0)

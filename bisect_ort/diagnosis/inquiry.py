@@ -1,0 +1,140 @@
+"""The search as a whole: set each cause aside and go on, until the model runs and agrees. Then prove each."""
+
+from dataclasses import dataclass, replace
+
+from bisect_ort.diagnosis.descend import MOST_ITERATIONS, bodies_of, can_descend
+from bisect_ort.diagnosis.heal import heal
+from bisect_ort.diagnosis.history import focus, runs_needed
+from bisect_ort.diagnosis.hunt import Hunt
+from bisect_ort.diagnosis.leads import Culprit, Lead, nodes_of
+from bisect_ort.diagnosis.notebook import Notebook
+from bisect_ort.diagnosis.problem import Observation, Symptom
+from bisect_ort.diagnosis.prove import Proof, prove
+from bisect_ort.diagnosis.randomness import random_nodes
+from bisect_ort.diagnosis.scene import Plan, Scene
+from bisect_ort.graph.protos import bodies
+
+_MOST_ROUNDS = 100
+
+
+@dataclass
+class Inquiry:
+    """With `only_loading`, it ends once the model loads."""
+
+    scene: Scene
+    notebook: Notebook
+    only_loading: bool = False
+
+    def __post_init__(self) -> None:
+        self._leads: list[Lead] = []
+        self._cleared: set[str] = set()
+        self._harmless: list[str] = []
+        # The runs that have finished on the suspect, and None once the model has loaded there.
+        self._passed: set[int | None] = set()
+
+    def settle(self) -> Proof:
+        while True:
+            self._search()
+            proof = prove(self.scene, self._leads)
+            self._harmless += proof.harmless
+            if not proof.refuted:
+                return replace(proof, harmless=list(dict.fromkeys(self._harmless)))
+            self._cleared |= nodes_of(proof.refuted)
+            self._leads = [lead for lead in proof.kept if lead not in proof.refuted]
+
+    def _search(self) -> None:
+        scene = self.scene
+        for _ in range(_MOST_ROUNDS):
+            if self._leads:
+                scene.oracle.step("Healing", 1)
+            seen = heal(scene, nodes_of(self._leads)).seen
+            self._note(seen)
+            symptoms = {s.signature: s for s in reversed(seen.symptoms) if s.run is None or not self.only_loading}
+            found = [lead for symptom in reversed(symptoms.values()) for lead in self._hunt(symptom, seen)]
+            if not found:
+                return
+            self._leads += found
+            self.notebook.unproven |= nodes_of(lead for lead in found if lead.role == "fault")
+            self.notebook.window = []
+
+    def _note(self, seen: Observation) -> None:
+        if not seen.suspect.load_failure:
+            self._passed |= {None, *seen.suspect.outputs}
+        if seen.suspect.placement is not None:
+            self.scene.placement = {**seen.suspect.placement, **(self.scene.placement or {})}
+            self.notebook.placement = {**self.scene.placement, **self.notebook.placement}
+
+    def _hunt(self, symptom: Symptom, seen: Observation) -> list[Lead]:
+        scene, aside = self.scene, nodes_of(self._leads)
+        rest = frozenset(scene.graph.nodes) - aside
+        if not rest:
+            return []
+        if not symptom.failure and (random := random_nodes(scene, rest)):
+            return [Lead(random, "random", "random")]
+        remaining = scene.problem_of(Plan(rest, scene.runs)) if aside else scene.problem
+        plan = Plan(rest, runs_needed(scene.oracle, remaining, symptom))
+        hunt = Hunt(scene, plan, symptom, self.notebook, self._cleared, self._descend)
+        leads = hunt.more_of(self._leads)
+        leads = leads or (hunt.failure() if symptom.failure else hunt.wrong_result(self._wrong(symptom, seen, rest)))
+        return [replace(lead, role="surgery") if self._is_surgery(lead, aside) else lead for lead in leads]
+
+    def _wrong(self, symptom: Symptom, seen: Observation, rest: frozenset[str]) -> list[str]:
+        """The results of `rest` that the wrong outputs come from."""
+        graph, wrong = self.scene.graph, seen.wrong(symptom.run)
+        upstream = graph.ancestors(wrong, graph.nodes)
+        return [
+            v for v in graph.results(rest) if v in wrong or not (upstream - rest).isdisjoint(graph.readers.get(v, ()))
+        ]
+
+    def _is_surgery(self, lead: Lead, aside: frozenset[str]) -> bool:
+        """Cutting can make a fault of its own, in the nodes that it leaves at the edge of the graph."""
+        scene, trial = self.scene, lead.trial
+        if not (trial and lead.role == "fault" and lead.bisected):
+            return False
+        touching = [n for n in lead.nodes if not aside.isdisjoint(scene.graph.sources(n) + scene.graph.sinks(n))]
+        if not touching:
+            return False
+        if trial.symptom.failure and trial.symptom.run in self._passed:
+            return True
+        cut_edge = {value for node in aside for value in scene.graph.reads[node] + scene.graph.writes[node]}
+        padded = trial.plan.padded | (scene.edges(lead.nodes, touching) & cut_edge)
+        return scene.attempt(replace(trial.plan, padded=padded), trial.symptom).answer == "gone"
+
+    def _descend(self, lead: Lead) -> Lead | None:
+        """The lead with the culprits inside it. None if a body shows the symptom and nothing in it explains that."""
+        scene, trial = self.scene, lead.trial
+        assert trial
+        enclosing = [node for node in lead.nodes if bodies(scene.graph.nodes[node])]
+        if not enclosing:
+            return lead
+        if len(lead.nodes) > 1 or not can_descend(scene, enclosing[0]):
+            return replace(lead, notes=("The cause may lie inside the body, which was not searched.",))
+        scene.oracle.step("Looking inside")
+        culprits: list[Culprit] = []
+        amplifiers: list[str] = []
+        shown = False
+        for body in bodies_of(scene, trial):
+            if not body.problem.graph.nodes or not (body.taken or trial.symptom.run is None):
+                continue
+            seen = scene.oracle.observe(body.problem)
+            if not any(_alike(trial.symptom, symptom) for symptom in seen.symptoms):
+                shown |= len(body.iterations) >= MOST_ITERATIONS
+                continue
+            shown = True
+            inside = Scene(scene.oracle, focus(scene.oracle, body.problem, seen))
+            proof = Inquiry(inside, self.notebook, self.only_loading or not body.taken).settle()
+            amplifiers += proof.amplifiers
+            for culprit in proof.culprits:
+                run = culprit.outer.symptom.run
+                here = (body.iterations[run],) if body.iterations and run is not None else ()
+                culprits.append(replace(culprit, iterations=here + culprit.iterations))
+        if culprits:
+            return replace(lead, inner=tuple(culprits))
+        if amplifiers:
+            return replace(lead, role="amplifier", story="noise", inner_amplifiers=tuple(amplifiers))
+        return None if shown else replace(lead, notes=("Its body, run as a model of its own, does not show this.",))
+
+
+def _alike(outer: Symptom, inner: Symptom) -> bool:
+    """A runtime words the same failure differently inside a body and at the top."""
+    return (outer.failure and outer.failure.kind) == (inner.failure and inner.failure.kind)

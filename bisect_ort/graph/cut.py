@@ -1,0 +1,66 @@
+"""A set of nodes as a model of its own."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from onnx import NodeProto, ValueInfoProto, helper
+
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.protos import renamed
+from bisect_ort.graph.shapes import Knowledge, Shapes, declare
+from bisect_ort.graph.weights import initializer
+from bisect_ort.tensors.store import Feed, Store, Tensor, Value
+
+PADDING = "bisect_ort_padding_"
+
+
+def cut(
+    graph: Graph,
+    nodes: Iterable[str],
+    outputs: Sequence[ValueInfoProto],
+    known: Knowledge,
+    traces: Collection[Feed],
+    store: Store,
+    shapes: Shapes = "known",
+) -> Graph:
+    """What the nodes read from outside becomes an input that admits its traced values, or a constant if it folds."""
+    names = graph.ordered(nodes)
+    inputs, initializers = [], []
+    for value in graph.needs(names):
+        seen = values_of(value, traces)
+        if value in known.folded and len(set(seen)) == 1 and isinstance(seen[0], Tensor):
+            initializers.append(initializer(store, seen[0], value))
+        elif seen or value not in graph.constants:
+            inputs.append(declare(value, known.types.get(value), seen, shapes))
+    return graph.rebuilt([graph.nodes[name] for name in names], inputs, outputs, initializers)
+
+
+def values_of(name: str, traces: Iterable[Feed]) -> list[Value]:
+    return [trace[name] for trace in traces if name in trace]
+
+
+def pad(graph: Graph, values: Collection[str]) -> Graph:
+    """Pass these inputs and outputs through a Concat of one tensor, which copies it and which no optimizer drops.
+
+    A provider may leave a lone node to the CPU, and a fusion may behave differently at the edge of a graph.
+    """
+    inner = {value: f"{value}_padded_0" for value in (*graph.inputs, *graph.outputs) if value in values}
+    if not inner:
+        return graph
+
+    def copy(source: str, target: str, value: str) -> NodeProto:
+        return helper.make_node("Concat", [source], [target], f"{PADDING}{list(inner).index(value)}", axis=0)
+
+    nodes = [copy(value, inner[value], value) for value in graph.inputs if value in inner]
+    nodes += [renamed(node, inner, inner) for node in graph.nodes.values()]
+    nodes += [copy(inner[value], value, value) for value in graph.outputs if value in inner]
+    return graph.rebuilt(nodes, [graph.declared[value] for value in graph.inputs], list(graph.proto.graph.output))
+
+
+def apart(graph: Graph, nodes: Iterable[str], known: Knowledge, values: Feed) -> tuple[Graph, dict[str, str]]:
+    """The nodes side by side, each reading `values` and not its neighbours. Also the new name of each result."""
+    names = graph.ordered(nodes)
+    results = {value: f"{value}_replayed_0" for name in names for value in graph.writes[name]}
+    fed = dict.fromkeys(value for name in names for value in graph.reads[name] if value in values)
+    inputs = [declare(value, known.types.get(value), [values[value]], "static") for value in fed]
+    outputs = [ValueInfoProto(name=value) for value in results.values()]
+    return graph.rebuilt([renamed(graph.nodes[name], {}, results) for name in names], inputs, outputs), results

@@ -1,0 +1,88 @@
+"""From the user's model to one that can be cut: sorted, each node named uniquely, local functions written out."""
+
+from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from onnx import GraphProto, ModelProto, NodeProto
+
+from bisect_ort.errors import BisectError
+from bisect_ort.graph.functions import function_of, instantiate
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.labels import Labels, Node, Scope
+from bisect_ort.graph.protos import bodies, reads, walk
+
+_DEEPEST = 200
+
+
+def prepare(model: ModelProto, file: Path | None, inline: bool) -> tuple[Graph, Labels]:
+    """`file` holds `model`, and stays the graph's file if nothing had to change."""
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    namer = _Namer(copy, inline)
+    namer.visit(copy.graph, ())
+    if inline:
+        imported = {entry.domain for entry in copy.opset_import}
+        needed = {entry.domain: entry for function in model.functions for entry in function.opset_import}
+        copy.opset_import.extend(entry for domain, entry in needed.items() if domain not in imported)
+        del copy.functions[:]
+    return Graph(copy, None if namer.changed else file), namer.labels
+
+
+class _Namer:
+    def __init__(self, model: ModelProto, inline: bool) -> None:
+        self.labels: dict[str, Node] = {}
+        self.changed = False
+        self._model, self._inline = model, inline
+        self._reserved = {node.name for node in walk(model.graph.node)}
+        self._given: set[str] = set()
+        self._calls = 0
+
+    def visit(self, graph: GraphProto, scope: tuple[Scope, ...]) -> None:
+        nodes = self._expand(graph.node, scope)
+        if self.changed:
+            del graph.node[:]
+            graph.node.extend(nodes)
+
+    def _expand(self, nodes: Sequence[NodeProto], scope: tuple[Scope, ...]) -> list[NodeProto]:
+        if len(scope) > _DEEPEST:
+            raise BisectError("The model's functions call one another without end. Export it again.")
+        expanded = []
+        for index in self._order(nodes):
+            node = nodes[index]
+            name = node.name
+            if self._inline and (function := function_of(self._model, node)):
+                self.changed = True
+                self._calls += 1
+                inner = instantiate(function, node, f"call{self._calls}/")
+                expanded += self._expand(inner, (*scope, Scope(name, node.op_type, index, function.name)))
+                continue
+            if node.op_type != "Constant" or name:
+                self._name(node)
+            if node.op_type != "Constant":
+                self.labels[node.name] = Node(name, node.op_type, scope, index, len(self.labels))
+            for role, body in bodies(node).items():
+                self.visit(body, (*scope, Scope(name, node.op_type, index, role)))
+            expanded.append(node)
+        return expanded
+
+    def _name(self, node: NodeProto) -> None:
+        if not node.name or node.name in self._given:
+            self.changed = True
+            node.name = f"{node.op_type}_{len(self._given)}"
+            while node.name in self._reserved:
+                node.name += "_"
+            self._reserved.add(node.name)
+        self._given.add(node.name)
+
+    def _order(self, nodes: Sequence[NodeProto]) -> Sequence[int]:
+        producer = {value: index for index, node in enumerate(nodes) for value in node.output}
+        sources = [[producer[value] for value in reads(node) if value in producer] for node in nodes]
+        if all(source < index for index, found in enumerate(sources) for source in found):
+            return range(len(nodes))
+        self.changed = True
+        try:
+            return list(TopologicalSorter(dict(enumerate(sources))).static_order())
+        except CycleError as error:
+            node = nodes[error.args[1][0]]
+            raise BisectError(f"The graph has a cycle through {node.name or node.op_type}. Export it again.") from None

@@ -1,0 +1,69 @@
+"""Large weights are written once, into the store, and every cut refers to them there."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from onnx import ModelProto, TensorProto, numpy_helper
+
+from bisect_ort.graph.protos import stored_tensors
+from bisect_ort.tensors.store import Array, Store, Tensor
+
+_INLINE_BYTES = 1 << 16
+
+
+def move_to_store(model: ModelProto, files: Mapping[str, Path], store: Store) -> ModelProto:
+    """Empties `model` of its large weights, and returns a copy that has let go of their memory."""
+    for tensor in stored_tensors(model.graph):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            with files[entries["location"]].open("rb") as file:
+                file.seek(int(entries.get("offset", 0)))
+                _hold(tensor, file.read(int(entries.get("length", -1))), store)
+        elif len(data := tensor.raw_data) > _INLINE_BYTES:
+            _hold(tensor, data, store)
+    return ModelProto.FromString(model.SerializeToString())
+
+
+def initializer(store: Store, tensor: Tensor, name: str) -> TensorProto:
+    if tensor.nbytes <= _INLINE_BYTES or tensor.type == TensorProto.STRING:
+        return store.proto(tensor, name)
+    proto = TensorProto(name=name, data_type=tensor.type, dims=tensor.shape)
+    _refer(proto, tensor.file, store)
+    return proto
+
+
+def array_of(tensor: TensorProto, store: Store) -> Array:
+    if tensor.data_location == TensorProto.EXTERNAL:
+        return store.get(Tensor(tensor.external_data[0].value, tensor.data_type, tuple(tensor.dims)))
+    return numpy_helper.to_array(tensor)
+
+
+def self_contained(model: ModelProto, store: Store) -> ModelProto:
+    """A copy that holds its weights itself."""
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    for tensor in stored_tensors(copy.graph):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            _embed(tensor, (store.folder / tensor.external_data[0].value).read_bytes())
+    return copy
+
+
+def _hold(tensor: TensorProto, data: bytes, store: Store) -> None:
+    if len(data) > _INLINE_BYTES:
+        _refer(tensor, store.put_bytes(data), store)
+    else:
+        _embed(tensor, data)
+
+
+def _embed(tensor: TensorProto, data: bytes) -> None:
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
+    tensor.raw_data = data
+
+
+def _refer(tensor: TensorProto, file: str, store: Store) -> None:
+    tensor.ClearField("raw_data")
+    tensor.ClearField("external_data")
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in (("location", file), ("offset", 0), ("length", (store.folder / file).stat().st_size)):
+        tensor.external_data.add(key=key, value=str(value))
