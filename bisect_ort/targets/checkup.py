@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
@@ -73,10 +73,11 @@ def _check(name: str, spec: TargetSpec, host: Host) -> Check:
     except BisectError as error:
         return Check(provider.short, False, str(error))
     runtime = target.runtime
+    home = PureWindowsPath(runtime.library).parent
     lines = [
         *filter(None, [problem, runtime.plugin and f"plugin: {runtime.plugin}"]),
         *(f"{key}: {value}" for key, value in runtime.details.items()),
-        *runtime.companions,
+        *(path for path in runtime.companions if PureWindowsPath(path).parent != home),
     ]
     return Check(provider.short, problem is None, "\n".join(lines))
 

@@ -11,6 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from packaging.tags import platform_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
@@ -63,7 +64,7 @@ def _wheels(package: str, index: Index) -> dict[Version, set[int]]:
     logging.getLogger("unearth").setLevel(logging.ERROR)
     environ, names = uv_environ(), []
     # A finder that is given no place looks in the public index.
-    places = [([url] if url else [], []) for url in (index.default, *index.extra)]
+    places: list[tuple[list[str], list[str]]] = [([url] if url else [], []) for url in (index.default, *index.extra)]
     for urls, links in [*places, *(([], [link]) for link in index.links)]:
         # The errors are those of whichever HTTP library unearth uses. A place that fails has no wheels.
         with contextlib.suppress(Exception):
@@ -72,7 +73,8 @@ def _wheels(package: str, index: Index) -> dict[Version, set[int]]:
             trusted = environ.get("UV_INSECURE_HOST", "").split()
             with PyPIClient(trusted_hosts=trusted, verify=verify, timeout=_INDEX_SECONDS) as client:
                 client.auth = MultiDomainBasicAuth(prompting=False, index_urls=urls)
-                finder = PackageFinder(client, index_urls=urls, find_links=links, ignore_compatibility=True)
+                session: Any = client
+                finder = PackageFinder(session, index_urls=urls, find_links=links, ignore_compatibility=True)
                 names += [found.link.filename for found in finder.find_all_packages(package)]
     platforms, pythons = set(platform_tags()), defaultdict(set)
     for name in names:

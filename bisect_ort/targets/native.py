@@ -1,5 +1,6 @@
 """Finding the library that `PROVIDER@PATH` names."""
 
+import filecmp
 import mmap
 import re
 import sys
@@ -15,8 +16,12 @@ def libraries_in(folder: Path) -> list[Path]:
     """Every ONNX Runtime in an application's folder, the nearest first."""
     named = [path for path in folder.rglob("*[rR]untime.*") if _RUNTIME.fullmatch(path.name) and path.is_file()]
     named.sort(key=lambda path: (len(path.parts), len(path.name), path))
-    # The links to a library count as one.
-    return [path for path in named if not any(path.samefile(earlier) for earlier in named[: named.index(path)])]
+    distinct: list[Path] = []
+    for path in named:
+        # A library often comes under three names, as links or as copies.
+        if not any(path.parent == other.parent and filecmp.cmp(path, other) for other in distinct):
+            distinct.append(path)
+    return distinct
 
 
 def find_library(path: Path) -> Path:

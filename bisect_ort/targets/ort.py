@@ -45,7 +45,7 @@ class OrtRunner(Runner):
         self._minor = int(runtime.release.split(".")[1])
         self._tensorrt = TensorrtChain(self._minor, self._folder) if provider is TENSORRT else None
         self._trial = trial_model(self._folder)
-        self._loaded = self._spoiled = False
+        self._loaded = self._spoiled = self._profile = False
 
     def try_out(self, settings: Settings) -> None:
         """Start the provider on a tiny model, and add the hardware and the libraries that it took to `runtime`."""
@@ -53,7 +53,9 @@ class OrtRunner(Runner):
         try:
             self._worker.call("load", START_SECONDS, **self._arguments(self._trial, settings))
             self._add_devices(settings)
-            self._worker.call("unload", START_SECONDS)
+            placement = self._worker.call("unload", START_SECONDS)
+            # Some builds leave a provider's nodes out of their record of assignments, as WebGPU 1.27 does.
+            self._profile = self._provider.name not in (placement or {}).values()
         except (CallError, WorkerDied, WorkerHung) as error:
             raise self._did_not_start(error, settings) from None
 
@@ -135,6 +137,7 @@ class OrtRunner(Runner):
             "config": config,
             "attributes": dict(self._provider.session_attributes),
             "disabled_optimizers": disabled,
+            "profile": self._profile,
         }
 
     def _call(self, phase: Phase, **arguments: Any) -> Any:
@@ -169,7 +172,7 @@ class OrtRunner(Runner):
         home = PureWindowsPath(self.runtime.library).parent
         libraries = {path: version for path, version in facts["libraries"].items() if path != self.runtime.library}
         versions = {
-            path.name: f"{version or 'loaded'}, {'beside the runtime' if path.parent == home else 'from another folder'}"
+            path.name: f"{version or 'loaded'}, {'beside the runtime' if path.parent == home else 'from elsewhere'}"
             for path, version in zip(map(PureWindowsPath, libraries), libraries.values(), strict=True)
             if version or path.parent != home
         }
@@ -185,7 +188,8 @@ class OrtRunner(Runner):
             with contextlib.suppress(CallError, WorkerDied, WorkerHung):
                 self._add_devices(settings)
         self.close()
-        sentences = (self.runtime.details.get("problem"), failure.message, *failure.logged, self._provider.needs)
+        problem = self.runtime.details.get("problem")
+        sentences = (problem, failure.message, *failure.logged, self._provider.needs)
         cause = " ".join(sentence.rstrip(". ") + "." for sentence in sentences if sentence)
         return BisectError(
             f"{self._provider.label} did not start in {self.runtime.package} {self.runtime.release}. {cause}"

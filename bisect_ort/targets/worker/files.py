@@ -74,6 +74,11 @@ class Files:
         return self.write_bytes(value.ravel().view(np.uint8), TYPES[value.dtype.name], value.shape)
 
     def write_bytes(self, data: Any, element_type: int, shape: Any) -> dict[str, Any]:
+        last_bits = element_count(shape) * _BITS[element_type] % 8 if element_type in _BITS else 0
+        if last_bits:
+            # The rest of the last byte is whatever the memory held, and equal tensors must get equal names.
+            data = bytearray(data)
+            data[-1] &= (1 << last_bits) - 1
         name = hashlib.sha1(data).hexdigest()
         if not os.path.exists(self.path(name)):
             partial = self.path(f"{name}.{os.getpid()}.part")

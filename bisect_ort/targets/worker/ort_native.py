@@ -53,6 +53,7 @@ class Backend(OrtBackend):
         attributes: dict[str, Any],
         disabled_optimizers: list[str],
         custom_ops: list[str],
+        profile: bool,
     ) -> None:
         self._release_session()
         api, self.provider = self.api, providers[0][0]

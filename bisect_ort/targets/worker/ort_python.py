@@ -43,6 +43,7 @@ class Backend(OrtBackend):
         # The package or the library of each plugin provider, and why a plugin did not register.
         self.plugins: dict[str, str] | None = None
         self.problems: list[str] = []
+        self.plugin_devices: list[Any] = []
         self.prepared: set[str] = set()
 
     def describe(self, plugins: bool) -> dict[str, Any]:
@@ -81,6 +82,7 @@ class Backend(OrtBackend):
         attributes: dict[str, Any],
         disabled_optimizers: list[str],
         custom_ops: list[str],
+        profile: bool,
     ) -> None:
         self.session = None
         provider, provider_options = providers[0]
@@ -93,14 +95,15 @@ class Backend(OrtBackend):
             options.add_session_config_entry(key, entry)
         for library in custom_ops:
             options.register_custom_ops_library(os.path.abspath(library))
-        self.profiling = provider != CPU and not hasattr(_Session, "get_provider_graph_assignment_info")
+        self.profiling = provider != CPU and (profile or not hasattr(_Session, "get_provider_graph_assignment_info"))
         if self.profiling:
             options.enable_profiling, options.profile_file_prefix = True, self.files.path(f"profile-{os.getpid()}")
         elif provider != CPU:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         arguments: dict[str, Any] = {"disabled_optimizers": set(disabled_optimizers)}
         if provider != CPU and provider in self._plugins():
-            options.add_provider_for_devices([self._device(provider, provider_options)], provider_options)
+            others = {key: value for key, value in provider_options.items() if key != "device_type"}
+            options.add_provider_for_devices([self._device(provider, provider_options)], others)
         else:
             arguments["providers"] = [(name, given) if given else name for name, given in providers]
         session = _Session(model, options, **arguments)
@@ -158,21 +161,26 @@ class Backend(OrtBackend):
                     self.problems.append(f"The plugin {source} did not load: {error}")
                     continue
                 if not names:
-                    self.problems.append(f"The plugin {source} found no device.")
-                self.plugins.update(dict.fromkeys(names, source if self.plugin_library else source.replace("_", "-")))
+                    self.problems.append(f"The plugin {source} found no device that it supports.")
+                if self.plugin_library:
+                    self.plugins.update(dict.fromkeys(names, source))
+                else:
+                    self.plugins.update({name: source.replace("_", "-") for name in names if name not in self.built_in})
         return self.plugins
 
     def _register(self, source: str) -> list[str]:
         if not hasattr(ort, "register_execution_provider_library"):
             raise ProviderError(f"release {ort.__version__} takes no plugins")
         library = self.plugin_library or importlib.import_module(source).get_library_path()
-        before = [device.ep_name for device in ort.get_ep_devices()]
+        known = len(ort.get_ep_devices())
         ort.register_execution_provider_library(os.path.basename(source), library)
-        return [device.ep_name for device in ort.get_ep_devices() if device.ep_name not in before]
+        added = ort.get_ep_devices()[known:]
+        self.plugin_devices += added
+        return [device.ep_name for device in added]
 
     def _device(self, provider: str, options: dict[str, str]) -> Any:
-        devices = [device for device in ort.get_ep_devices() if device.ep_name == provider]
-        kind = options.get("device_type", "")[:3].upper()
+        devices = [device for device in self.plugin_devices if device.ep_name == provider]
+        kind = options.get("device_type", "CPU" if provider == OPENVINO else "")[:3].upper()
         matches = [device for device in devices if not kind or device.device.type.name == kind]
         if not matches:
             raise ProviderError(f"it has no {kind} device, only " + ", ".join(d.device.type.name for d in devices))

@@ -28,7 +28,7 @@ def run(session: Any, feed: dict[str, Any], files: Files) -> dict[str, Any]:
     # Each owns the memory of its value.
     makers = {name: _maker(value, files) for name, value in feed.items()}
     inputs = {name: maker.run_with_ort_values(["value"], {})[0] for name, maker in makers.items()}
-    results = {}
+    results: dict[str, Any] = {}
     if tensors:
         values = session.run_with_ort_values([output.name for output in tensors], inputs)
         results.update((output.name, _write(value, files)) for output, value in zip(tensors, values))
@@ -50,7 +50,11 @@ def _write(value: Any, files: Files) -> Any:
 
 def _maker(value: Any, files: Files) -> Any:
     """A model that returns the value: the one way to get an OrtValue of any type. The numbers are onnx.proto's."""
-    if isinstance(value, dict):
+    if isinstance(value, dict) and value["type"] == STRING:
+        # Old releases crash on strings that go straight from an initializer to an output.
+        node = _field(1, "item") + _field(2, "value") + _field(4, "Identity")
+        graph = _field(1, node) + _field(5, _tensor(value, "item", files))
+    elif isinstance(value, dict):
         graph = _field(5, _tensor(value, "value", files))
     elif value and all(item["type"] in (*DTYPES, STRING, _BFLOAT16) for item in value):
         names = [f"item{index}" for index in range(len(value))]
@@ -61,6 +65,7 @@ def _maker(value: Any, files: Files) -> Any:
     model = _field(1, 7) + _field(8, _field(2, 13)) + _field(7, graph + _field(2, "g") + _field(12, _field(1, "value")))
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         return ort.InferenceSession(model, options, providers=[CPU])
     except Exception as error:

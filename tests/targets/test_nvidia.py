@@ -1,0 +1,138 @@
+"""CUDA and TensorRT: the real wheel without a card, a stand-in for their API, and a real card where there is one."""
+
+import json
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from uv import find_uv_bin
+
+from bisect_ort.errors import BisectError
+from bisect_ort.targets import trial
+from bisect_ort.targets.cache import cache_folder
+from bisect_ort.targets.checkup import examine
+from bisect_ort.targets.index import uv_environ
+from bisect_ort.targets.worker.nvidia import missing_driver
+from tests.support import needs
+from tests.targets.runtimes import compiled, evaluate, linux_only, saved
+
+without_card = pytest.mark.skipif(not missing_driver(), reason="this machine has an NVIDIA driver")
+PROFILES = {f"trt_profile_{which}_shapes": "x:4" for which in ("min", "opt", "max")}
+
+
+@pytest.fixture(scope="module")
+def gpu_wheel():
+    """onnxruntime-gpu as pip installs it, without the CUDA libraries."""
+    folder = cache_folder().parent / "tests" / "gpu-wheel"
+    for arguments in (["venv", "--allow-existing", folder], ["pip", "install", "--python", folder, "onnxruntime-gpu"]):
+        done = subprocess.run([find_uv_bin(), "-q", *arguments], env=uv_environ(), capture_output=True, text=True)
+        needs(done.returncode == 0, done.stderr)
+    return folder / "bin" / "python"
+
+
+@linux_only
+@without_card
+@pytest.mark.parametrize("provider", ["cuda", "tensorrt", None])
+def test_the_real_wheel_without_a_card_names_the_cause(start, gpu_wheel, provider):
+    with pytest.raises(
+        BisectError, match=r"did not start in onnxruntime-gpu.*no NVIDIA driver.*Failed to load library"
+    ):
+        start(provider, python=gpu_wheel)
+
+
+@without_card
+def test_nothing_is_downloaded_without_a_driver(start, notices):
+    with pytest.raises(BisectError, match="no NVIDIA driver"):
+        start("cuda@latest")
+    assert not notices
+
+
+@pytest.fixture
+def calls(tmp_path, monkeypatch):
+    """Puts the stand-in before the real package. Returns a function that reads what it was asked."""
+    site = tmp_path / "site"
+    (site / "onnxruntime").mkdir(parents=True)
+    shutil.copy(Path(__file__).with_name("gpu_stand_in.py"), site / "onnxruntime" / "__init__.py")
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
+    return lambda: [json.loads(line) for line in (site / "calls").read_text().splitlines()]
+
+
+def test_tensorrt_has_cuda_behind_it_a_timing_cache_and_no_engine_cache(start, store, calls):
+    start("tensorrt", options={"device_id": "1", "trt_engine_cache_enable": "1"})
+    assert calls()[0]["preloaded"]
+    options = {
+        "device_id": "1",
+        "trt_engine_cache_enable": "False",
+        "trt_timing_cache_enable": "True",
+        "trt_timing_cache_path": str(store.folder),
+    }
+    assert calls()[0]["providers"] == [
+        ["TensorrtExecutionProvider", options],
+        ["CUDAExecutionProvider", {"device_id": "1"}],
+    ]
+
+
+def test_profiles_stay_on_the_users_model_and_leave_a_cut_that_they_do_not_cover(start, store, calls):
+    target = start("tensorrt", options=PROFILES)
+    for inputs in ("float[n] x, float[n] b", "float[n] x, float[4] inner", "float[n] x, float[n] inner"):
+        target.runner.load(saved(store, f"g ({inputs}) => (float[n] y) {{ y = Relu(x) }}"), target.settings)
+    kept = [PROFILES.items() <= call["providers"][0][1].items() for call in calls()]
+    assert kept == [False, True, True, False]
+
+
+def test_a_sticky_error_does_not_reach_the_next_model(start, store, calls):
+    target, model = start("cuda"), trial.trial_model(store.folder)
+    assert evaluate(target, model, {"x": store.put(np.array(-1.0))})[0].kind == "run-error"
+    assert evaluate(target, model, {"x": store.put(np.array(1.0))})[0] == {"y": store.put(np.array(1.0))}
+
+
+def test_tensorrt_without_tf32_gets_a_worker_with_nvidias_variable(start, store, calls):
+    target = start("tensorrt", options={"trt_fp16_enable": "1"})
+    wider = {
+        target.runner.precision(v.settings): v.settings for v in reversed(target.runner.variants(target.settings, {}))
+    }
+    assert (target.precision, set(wider)) == ("float16", {"float16", "tf32", "float32"})
+    for settings in (wider["float32"], target.settings):
+        target.runner.load(trial.trial_model(store.folder), settings)
+    assert [call["tf32_override"] for call in calls()] == [None, "0", None]
+
+
+@linux_only
+@pytest.mark.parametrize(("device", "capability", "precision"), [("0", "8.6", "tf32"), ("1", "7.6", "float32")])
+def test_the_card_is_named_and_an_old_one_has_no_tf32(
+    start, calls, tmp_path, monkeypatch, device, capability, precision
+):
+    compiled("driver_stand_in.c", tmp_path).rename(tmp_path / "libcuda.so.1")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    target = start("cuda", options={"device_id": device})
+    assert target.runtime.details == {"adapter": "Card", "driver": "for CUDA 12.4", "compute capability": capability}
+    assert target.precision == precision
+
+
+def test_packages_that_overwrite_one_another_are_named(calls, tmp_path):
+    for name in ("onnxruntime-1.20.1", "onnxruntime_gpu-1.22.0", "onnxruntime_extensions-0.1"):
+        (tmp_path / "site" / f"{name}.dist-info").mkdir()
+        owned = "onnxruntime_extensions" if "extensions" in name else "onnxruntime"
+        (tmp_path / "site" / f"{name}.dist-info" / "RECORD").write_text(f"{owned}/__init__.py,,\n")
+    checkup = examine(None, None, print)
+    assert checkup.warnings[0].startswith("onnxruntime-1.20.1 and onnxruntime_gpu-1.22.0 are installed")
+    assert {check.detail.splitlines()[0] for check in checkup.checks} == {
+        "It starts, but returns wrong values for a tiny model."
+    }
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(bool(missing_driver()), reason="needs an NVIDIA card")
+@pytest.mark.parametrize("provider", ["cuda", "tensorrt"])
+def test_a_real_card_runs_the_nodes_in_every_variant(start, store, provider):
+    target = start(f"{provider}@latest", timeout=600)
+    assert "adapter" in target.runtime.details
+    for settings in (target.settings, *(variant.settings for variant in target.runner.variants(target.settings, {}))):
+        feed = {"x": store.put(trial.INPUT)}
+        result, placement = evaluate(replace(target, settings=settings), trial.trial_model(store.folder), feed)
+        assert result == {"y": store.put(trial.EXPECTED)}
+        assert target.runtime.provider in placement.values()
