@@ -56,6 +56,8 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], host: Host)
         runner = OrtRunner(runtime, provider, worker, start, host.timeout)
         if provider is not CPU or runtime.api == "C" or spec.config:
             runner.try_out(settings)
+        if not word and provider is CPU and facts["problems"]:
+            host.notify(" ".join([*facts["problems"], "The suspect is the CPU."]))
         if len(facts["owners"]) > 1:
             host.notify(overwritten(facts))
         return Target(runner, settings)

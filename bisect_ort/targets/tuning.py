@@ -10,6 +10,8 @@ _CONVOLUTIONS = ("Conv", "ConvTranspose", "FusedConv")
 _PRODUCTS = ("Conv", "Gemm", "MatMul", "MatMulNBits", "LSTM", "GRU", "Attention")
 _INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul", "MatMulInteger", "ConvInteger")
 _NO_TF32 = "NVIDIA_TF32_OVERRIDE"
+# The built-in provider ignores the options that Python gives it. Both forms read them from the session's config.
+_WEBGPU = "ep.webgpuexecutionprovider."
 _FAST_MATH = "mlas.enable_gemm_fastmath_arm64_bfloat16"
 
 
@@ -85,8 +87,9 @@ def _pin_by_session(settings: Settings, nodes: Mapping[str, str]) -> Iterator[Sw
 
 def _pin_webgpu(settings: Settings, nodes: Mapping[str, str]) -> Iterator[Switch]:
     if nodes and all(nodes):
-        names = filter(None, (settings.options.get("forceCpuNodeNames"), *nodes))
-        yield Switch(f"{', '.join(nodes)} on the CPU", {"forceCpuNodeNames": "\n".join(names)})
+        key = _WEBGPU + "forceCpuNodeNames"
+        names = filter(None, (settings.config.get(key), *nodes))
+        yield Switch(f"{', '.join(nodes)} on the CPU", config={key: "\n".join(names)})
 
 
 def _exclude_from_tensorrt(settings: Settings, nodes: Mapping[str, str]) -> Iterator[Switch]:
@@ -168,8 +171,8 @@ OPENVINO = Tuning(
 )
 WEBGPU = Tuning(
     switches=(
-        Switch("NCHW layout", {"preferredLayout": "NCHW"}),
-        Switch("buffer cache off", {"storageBufferCacheMode": "disabled"}),
+        Switch("NCHW layout", config={_WEBGPU + "preferredLayout": "NCHW"}),
+        Switch("buffer cache off", config={_WEBGPU + "storageBufferCacheMode": "disabled"}),
     ),
     for_nodes=_pin_webgpu,
 )
