@@ -1,7 +1,7 @@
 """Some nodes among their neighbours, laid out as a small graph."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +16,20 @@ _MOST_CENTRES, _MOST_NEIGHBOURS, _MOST_A_SIDE, _MOST_PORTS = 8, 8, 4, 5
 _LETTER, _LONGEST, _MARGIN = 6.7, 26, 12
 _OPTIONS = {
     "direction": "topbottom",
-    "spacing": {"layer_gap": 40, "node_gap": 18, "dummy_gap": 18, "compound_padding": 14, "compound_header": 18},
+    "spacing": {
+        "layer_gap": 16,
+        "stub": 10,
+        "node_gap": 18,
+        "dummy_gap": 18,
+        "compound_padding": 12,
+        "compound_header": 16,
+    },
 }
 
 
 @dataclass(frozen=True)
 class Box:
-    """`kind` is a node's role, `node` for one without, `value` for a weight, an input or an output, or `scope`."""
+    """`kind` is a node's role or `node`; `value` for a weight, input or output; `type` on an edge; or `scope`."""
 
     kind: str
     title: str
@@ -37,10 +44,8 @@ class Box:
 @dataclass(frozen=True)
 class Edge:
     path: str
-    label: str
-    x: float
-    y: float
     wrong: bool
+    arrow: bool
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,7 @@ def around(
             if source in shown and source != at:
                 traced = rows[source].accumulated
                 label = _carried(rows[source], detailed.get(source), detailed.get(at))
-                sketch.edge(source, at, label, wrong=bool(traced and not traced.agrees))
+                sketch.edge(source, at, label, bool(traced and not traced.agrees), frames[source])
     for at in centres:
         if at in detailed:
             _add_values(sketch, diagnosis, detailed[at], frames[at])
@@ -121,38 +126,44 @@ class _Sketch:
     def __init__(self) -> None:
         self._graph = graphlay.Graph()
         self._boxes: list[tuple[str, str, str, Node | None]] = []
-        self._edges: list[tuple[str, bool]] = []
+        self._edges: list[tuple[bool, bool]] = []
 
     def box(
         self, key: object, kind: str, title: str, subtitle: str, node: Node | None = None, frame: int | None = None
     ) -> int:
-        title, subtitle = words.shortened(title, _LONGEST + 12 * (kind == "scope")), words.shortened(subtitle, _LONGEST)
+        title = words.shortened(title, _LONGEST + 12 * (kind in ("scope", "type")))
+        subtitle = words.shortened(subtitle, _LONGEST)
         self._boxes.append((kind, title, subtitle, node))
-        width = max(len(title) * (1.2 if node else 1), len(subtitle), 8) * _LETTER + (48 if node else 20)
-        return self._graph.node(str(key), width=width, height=46 if node else 38, parent=frame)
+        width = max(len(title) * (1.2 if node else 1), len(subtitle), 8) * _LETTER + (40 if node else 14)
+        return self._graph.node(str(key), width=width, height=46 if node else 38 if subtitle else 20, parent=frame)
 
-    def edge(self, source: object, target: object, label: str = "", wrong: bool = False) -> None:
-        label = words.shortened(label, _LONGEST + 8)
-        self._edges.append((label, wrong))
-        room = {"width": len(label) * _LETTER, "height": 14} if label else None
-        self._graph.edge(str(source), str(target), label_size=room)
+    def edge(
+        self, source: object, target: object, label: str = "", wrong: bool = False, frame: int | None = None
+    ) -> None:
+        """A label is a box on the way, shared by the readers of one source, so that no line ever crosses it."""
+        if label:
+            stop = (source, label)
+            if str(stop) not in self._graph.ids:
+                self.box(stop, "type", label, "", None, frame)
+                self._edges.append((wrong, False))
+                self._graph.edge(str(source), str(stop), weight=8)
+            source = stop
+        self._edges.append((wrong, True))
+        self._graph.edge(str(source), str(target))
 
     def laid_out(self) -> Drawing:
         layout = graphlay.layout(self._graph, options=_OPTIONS)
         boxes = [Box(*told, *_rectangle(place)) for told, place in zip(self._boxes, layout.nodes, strict=True)]
-        edges = list(self._routes(layout.edges))
+        edges = [Edge(_path(route), *look) for look, route in zip(self._edges, layout.edges, strict=True)]
         corners = [(layout.bounds[end]["x"], layout.bounds[end]["y"]) for end in ("min", "max")]
-        corners += [(edge.x + side * len(edge.label) * _LETTER / 2, edge.y) for edge in edges for side in (-1, 1)]
         corners += [(box.x + len(box.title) * _LETTER + _MARGIN, box.y) for box in boxes if box.kind == "scope"]
         xs, ys = zip(*corners, strict=True)
         view = min(xs) - _MARGIN, min(ys) - _MARGIN, max(xs) - min(xs) + 2 * _MARGIN, max(ys) - min(ys) + 2 * _MARGIN
         return Drawing(view, boxes, edges)
 
-    def _routes(self, routes: Sequence[Mapping[str, Any]]) -> Iterator[Edge]:
-        for (label, wrong), route in zip(self._edges, routes, strict=True):
-            path = "M" + "L".join(f"{point['x']:.1f} {point['y']:.1f}" for point in route["points"])
-            anchor = route["label_anchor"] or route["points"][0]
-            yield Edge(path, label, round(anchor["x"], 1), round(anchor["y"], 1), wrong)
+
+def _path(route: Mapping[str, Any]) -> str:
+    return "M" + "L".join(f"{point['x']:.1f} {point['y']:.1f}" for point in route["points"])
 
 
 def _rectangle(place: Mapping[str, Any]) -> tuple[float, float, float, float]:

@@ -122,15 +122,15 @@ def warnings(diagnosis: Diagnosis) -> list[str]:
 def advice(diagnosis: Diagnosis) -> str:
     """What to do next, where no workaround says it."""
     if diagnosis.verdict == "agree":
-        return "If the model still misbehaves, run again with the inputs that show it (--input)."
+        return "If the model still misbehaves, run again with the inputs that show it (`--input`)."
     if diagnosis.verdict == "noise":
         return "Judge the model by your task's own metric, or by the tensors before the amplifiers."
     if diagnosis.verdict == "inconclusive":
         if diagnosis.interrupted or diagnosis.narrowed:
-            return "Run again and let the search finish, with a larger --max-time if one was set."
-        return "Look at where the error first rises (bisect-ort trace), or try other inputs or another --reference."
+            return "Run again and let the search finish, with a larger `--max-time` if one was set."
+        return "Look at where the error first rises (`bisect-ort trace`), or try other inputs or another `--reference`."
     if diagnosis.quick:
-        return "Run again without --quick to look for a workaround and shrink the repro."
+        return "Run again without `--quick` to look for a workaround and shrink the repro."
     if diagnosis.interrupted:
         return "Run again to the end to look for a workaround."
     return "No workaround was found. `bisect-ort versions` looks for a release without the fault."

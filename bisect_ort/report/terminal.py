@@ -36,7 +36,9 @@ def trace_table(diagnosis: Diagnosis) -> str:
     audited = any(row.own for row in diagnosis.nodes)
     placed = any(row.provider for row in diagnosis.nodes)
     shown = {"own error": audited, "provider": placed}
-    rows = [{key: cell for key, cell in _cells(row).items() if shown.get(key, True)} for row in diagnosis.nodes]
+    rows = [
+        {key: cell for key, cell in _cells(diagnosis, row).items() if shown.get(key, True)} for row in diagnosis.nodes
+    ]
     measured = [row.accumulated for row in diagnosis.nodes if row.accumulated]
     last = f"{sum(not each.agrees for each in measured):,} of {words.count(len(measured), 'traced node')} differ."
     if first := diagnosis.first_divergence:
@@ -51,13 +53,13 @@ def history_table(history: History) -> str:
     return "\n".join([table, "", *map(words.printable, told)])
 
 
-def _cells(row: Row) -> dict[str, str]:
+def _cells(diagnosis: Diagnosis, row: Row) -> dict[str, str]:
     cells = {
         "#": str(row.node.id),
         "node": "> " * len(row.node.scope) + row.node.title,
         "operator": row.node.op_type,
         "output": row.output,
-        "provider": words.provider(row.provider),
+        "provider": words.provider(diagnosis, row),
         "own error": words.error(row.own),
         "error": words.error(row.accumulated),
         "agrees": "" if row.accumulated is None else "yes" if row.accumulated.agrees else "NO",

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bisect_ort.diagnosis.result import Deviation, Side, Workaround
+from bisect_ort.diagnosis.result import Deviation, Diagnosis, Row, Side, Workaround
 from bisect_ort.graph.labels import Node
 from bisect_ort.tensors.compare import Difference
 
@@ -91,8 +91,9 @@ def gap(difference: Difference) -> str:
     return f"{share(difference.wrong, difference.total)}, worst {number(difference.worst)}{where}"
 
 
-def provider(full_name: str | None) -> str:
-    return (full_name or "").removesuffix("ExecutionProvider")
+def provider(diagnosis: Diagnosis, row: Row) -> str:
+    suspect = diagnosis.suspect.runtime
+    return suspect.label if row.provider == suspect.provider else (row.provider or "").removesuffix("ExecutionProvider")
 
 
 def error(deviation: Deviation | Difference | None) -> str:

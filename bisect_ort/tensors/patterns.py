@@ -1,4 +1,4 @@
-"""Sentences on what the wrong values of a tensor have in common. Each holds for all of them."""
+"""Sentences on what the wrong values of a tensor have in common. Each is checked on every value that it speaks of."""
 
 import itertools
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ def patterns(pair: Pair, survey: Survey) -> tuple[str, ...]:
         return ()
     if not is_numeric(pair.want):
         return tuple(_places(pair, survey))
-    return (*_values(survey), *_places(pair, survey), *_shift(pair, survey))
+    return (*(tuple(_shift(pair, survey)) or _values(survey)), *_places(pair, survey))
 
 
 def _values(survey: Survey) -> Iterator[str]:
@@ -40,9 +40,10 @@ def _places(pair: Pair, survey: Survey) -> Iterator[str]:
     nouns = dict(zip(pair.axes, ("row", "column"), strict=True)) if len(pair.axes) == 2 else {}
     for axis, (length, extent) in enumerate(zip(shape, survey.indices, strict=True)):
         first, last = int(extent.low), int(extent.high)
-        # A stretch that misses the ends by a little may just be where the data is.
         width = last - first + 1
-        if (width / length) ** survey.wrong < _CHANCE and (width <= 0.75 * length or length <= 16):
+        # A broad stretch in the middle is mostly just where the data is.
+        telling = width == 1 or ((first == 0 or last == length - 1) and (width <= length / 2 or length <= 16))
+        if telling and (width / length) ** survey.wrong < _CHANCE:
             confined.add(axis)
             yield f"Wrong values lie only in {_stretch(first, last, length, nouns.get(axis))} of axis {axis}."
     if nouns and not confined & set(nouns):
@@ -58,7 +59,7 @@ def _stretch(first: int, last: int, length: int, noun: str | None) -> str:
     if first == 0 or last == length - 1:
         end = "first" if first == 0 else "last"
         return f"the {end} {one}" if first == last else f"the {end} {last - first + 1} {many}"
-    return f"{one} {first}" if first == last else f"{many} {first} to {last}"
+    return f"{one} {first}"
 
 
 def _shift(pair: Pair, survey: Survey) -> Iterator[str]:
@@ -66,14 +67,16 @@ def _shift(pair: Pair, survey: Survey) -> Iterator[str]:
     around = window(pair, worst, 64)
     want, got = (plane_of(side, pair.axes, worst)[around] for side in (pair.want, pair.got))
     for shift in _SHIFTS:
-        moved = tuple(
-            slice(max(-by, 0), max(length - max(by, 0), 0)) for by, length in zip(shift, want.shape, strict=True)
-        )
-        still = tuple(
-            slice(max(by, 0), max(length + min(by, 0), 0)) for by, length in zip(shift, want.shape, strict=True)
-        )
+        moved, still = _overlap(want.shape, shift, -1), _overlap(want.shape, shift, 1)
         explained = pair.faults(want[still], got[still])[0].size
         if explained >= 2 * _FEWEST and not pair.faults(want[moved], got[still])[0].size:
             steps = [f"{by:+d} along axis {axis}" for by, axis in zip(shift[::-1], pair.axes[::-1], strict=False) if by]
             yield f"Around the worst value, the suspect is the reference shifted by {' and '.join(steps[::-1])}."
             return
+
+
+def _overlap(shape: tuple[int, ...], shift: tuple[int, ...], sign: int) -> tuple[slice, ...]:
+    """The part of a plane that is still covered after it has moved by `sign * shift`."""
+    return tuple(
+        slice(max(sign * by, 0), max(length + min(sign * by, 0), 0)) for by, length in zip(shift, shape, strict=True)
+    )

@@ -185,7 +185,9 @@ def several():
     others = [
         replace(failure().findings[0], nodes=(node(3), node(4)), proof="separation", details=()),
         Finding("stateful", (node(22),), False, None, 1, (0,), tensors=(compared("y", masks(), spoilt),)),
-        Finding("wrong-result", (node(28),), True, "substitution", tensors=(compared("z", masks(), masks()[0, :, 9:]),)),
+        Finding(
+            "wrong-result", (node(28),), True, "substitution", tensors=(compared("z", masks(), masks()[0, :, 9:]),)
+        ),
         Finding("crash", (node(33),), True, "substitution", failure=Failure("crash", "run", "SIGSEGV")),
     ]
     return replace(
