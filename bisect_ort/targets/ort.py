@@ -16,6 +16,7 @@ from bisect_ort.targets.providers import TENSORRT, Provider
 from bisect_ort.targets.target import CUSTOM_OPS, Precision, Runner, Runtime, Settings, Variant
 from bisect_ort.targets.tensorrt import TensorrtChain
 from bisect_ort.targets.trial import trial_model
+from bisect_ort.targets.worker.nvidia import missing_driver
 from bisect_ort.tensors.store import Feed
 
 START_SECONDS = 300
@@ -189,6 +190,8 @@ class OrtRunner(Runner):
                 self._add_devices(settings)
         self.close()
         problem = self.runtime.details.get("problem")
+        if not isinstance(error, CallError) and self._provider.packages == TENSORRT.packages:
+            problem = missing_driver()
         sentences = (problem, failure.message, *failure.logged, self._provider.needs)
         cause = " ".join(sentence.rstrip(". ") + "." for sentence in sentences if sentence)
         return BisectError(

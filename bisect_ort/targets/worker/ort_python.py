@@ -8,6 +8,7 @@ import importlib
 import os
 import pkgutil
 import sys
+from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
@@ -49,19 +50,18 @@ class Backend(OrtBackend):
     def describe(self, plugins: bool) -> dict[str, Any]:
         site = os.path.dirname(os.path.dirname(ort.__file__))
         installed = glob.glob(os.path.join(glob.escape(site), "*.dist-info", "RECORD"))
+        owners = sorted(Path(path).parent.stem for path in installed if _owns_runtime(path))
+        # Old releases don't know their package's name.
+        owner = owners[0].partition("-")[0].replace("_", "-") if len(owners) == 1 else "onnxruntime"
         return {
             **platform_facts(),
-            "package": getattr(ort, "package_name", None) or "onnxruntime",
+            "package": getattr(ort, "package_name", None) or owner,
             "release": ort.__version__,
             "library": sys.modules["onnxruntime.capi.onnxruntime_pybind11_state"].__file__,
             "providers": self.built_in,
             "plugins": self._plugins() if plugins else {},
             "problems": self.problems,
-            "owners": sorted(
-                os.path.basename(os.path.dirname(path))[: -len(".dist-info")]
-                for path in installed
-                if _owns_runtime(path)
-            ),
+            "owners": owners,
         }
 
     def devices(self, provider: str, options: dict[str, str]) -> dict[str, Any]:
