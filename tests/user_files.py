@@ -3,8 +3,18 @@
 from pathlib import Path
 
 import onnx
+from typer.testing import CliRunner
 
+from bisect_ort.cli.main import app
 from bisect_ort.tensors.store import Store
+
+AS_EXPECTED = "the reference agrees and the suspect agrees"
+
+
+def cli(*words):
+    """The exit code, and all that was printed, as one line."""
+    result = CliRunner().invoke(app, words, catch_exceptions=False)
+    return result.exit_code, " ".join(result.output.split())
 
 
 def parse(text, opset=17, ir_version=8):

@@ -53,7 +53,7 @@ def read_model(path: Path) -> ModelFile:
 
     # Text never holds control characters, and a model's first bytes always do.
     is_text = not re.search(r"[\x00-\x08]", head.decode(json.detect_encoding(head), "ignore")) and head[0] != 8
-    proto = _parse_text(path) if is_text else _parse_binary(path, head)
+    proto = _parse_text(path, head) if is_text else _parse_binary(path, head)
     if not proto.graph.output:
         raise BisectError(f"{path} holds no ONNX graph with an output. Export or download the model again.")
     if proto.ir_version >= 3 and not proto.opset_import:
@@ -80,11 +80,10 @@ def _parse_binary(path: Path, head: bytes) -> onnx.ModelProto:
         raise BisectError(f"{path} is not an ONNX model. Pass a .onnx file.") from error
 
 
-def _parse_text(path: Path) -> onnx.ModelProto:
+def _parse_text(path: Path, head: bytes) -> onnx.ModelProto:
     """ONNX's own syntax, or protobuf's text or JSON."""
-    data = path.read_bytes()
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = path.read_text(json.detect_encoding(head))
         start = re.sub(r"(?m)^\s*#.*", "", text).lstrip()
         if start.startswith("{"):
             return json_format.Parse(text, onnx.ModelProto())

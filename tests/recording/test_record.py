@@ -14,7 +14,7 @@ from bisect_ort.graph.read import read_model
 from bisect_ort.recording import read_recording, record_command
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.tensors.inputs import InputOptions, read_inputs
-from tests.user_files import new_store, parse, save, write
+from tests.user_files import AS_EXPECTED, cli, new_store, parse, save, write
 
 START = """
 import os, sys, numpy as np, onnxruntime as ort
@@ -62,6 +62,18 @@ session.run_with_iobinding(binding)
     assert recording.suspect == TargetSpec("CPUExecutionProvider", "basic", sys.executable, {"use_arena": "0"}, config)
     assert "add_free_dimension_override_by_name" in recording.notes[0]
     assert "engine_cache_path" in recording.notes[1]
+
+
+def test_record_then_run_from_the_command_line():
+    script = 'session = ort.InferenceSession("model.onnx")\nfor v in sys.argv[2:]: session.run(None, {"file": x(v)})'
+    code, output = cli("record", "--", sys.executable, write("infer.py", START + script), "--out", "1", "2")
+    assert code == 0, output
+    assert "2 runs. Next: bisect-ort run bisect-recording" in output
+    Path("model.onnx").unlink()
+    shutil.move("bisect-recording", "moved")
+    code, output = cli("run", "moved", "--expected", write("y.json", "[-2, -2]"), "--quick")
+    assert code == 0, output
+    assert AS_EXPECTED in output
 
 
 def test_the_cap_is_told_and_a_sudden_death_loses_nothing():

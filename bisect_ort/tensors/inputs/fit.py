@@ -58,12 +58,16 @@ class Fitter:
         if not isinstance(value, Mapping):
             raise BisectError(f"{source}: {slot.name} is a map. Give it as a JSON object, or as a MapProto .pb.")
         declared, keys = slot.type.map_type, list(value)
-        if declared.key_type != TensorProto.STRING:
+        is_text = declared.key_type == TensorProto.STRING
+        if not is_text:
             try:
                 keys = [int(key) for key in keys]
-            except ValueError as error:
+            except (TypeError, ValueError) as error:
                 raise BisectError(f"{source}: the keys of {slot.name} must be integers.") from error
-        columns = (keys, declared.key_type), (list(value.values()), declared.value_type.tensor_type.elem_type)
+        # In the order of their keys, as ONNX Runtime returns a map.
+        pairs = sorted(zip(keys, value.values(), strict=True), key=lambda pair: str(pair[0]) if is_text else pair[0])
+        keys, values = [key for key, _ in pairs], [item for _, item in pairs]
+        columns = (keys, declared.key_type), (values, declared.value_type.tensor_type.elem_type)
         return tuple(
             self.fit(column, Slot(slot.name, helper.make_tensor_type_proto(element_type, [None])), source)
             for column, element_type in columns
