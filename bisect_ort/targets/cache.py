@@ -1,6 +1,7 @@
 """The folder of cached environments. One counts only once its marker is written."""
 
 import os
+import re
 import shutil
 import sys
 from dataclasses import dataclass
@@ -37,8 +38,11 @@ class Environment:
 
     @property
     def ready(self) -> bool:
-        # The interpreter is a link, which dangles once its Python is uninstalled.
-        return self.marker.exists() and self.python.exists()
+        """Complete, and the Python that it was made from is still installed."""
+        if not (self.marker.exists() and self.python.exists()):
+            return False
+        home = re.search(r"^home = (.*)", (self.folder / "pyvenv.cfg").read_text("utf-8"), re.M)
+        return bool(home and os.path.isdir(home[1]))
 
     @property
     def size(self) -> int:

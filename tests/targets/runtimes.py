@@ -10,9 +10,12 @@ import onnx
 import onnx.parser
 import psutil
 import pytest
+from uv import find_uv_bin
 
 from bisect_ort.errors import BisectError
+from bisect_ort.targets.cache import cache_folder
 from bisect_ort.targets.environments import python_for
+from bisect_ort.targets.index import uv_environ
 from bisect_ort.targets.providers import find_provider
 from tests.support import needs
 
@@ -31,6 +34,15 @@ def native_library(release):
     return next(
         interpreter(f"cpu@{release}").parent.parent.glob("lib/*/site-packages/onnxruntime/capi/libonnxruntime.so*")
     )
+
+
+def gpu_wheel():
+    """onnxruntime-gpu as pip installs it, without the CUDA libraries."""
+    folder = cache_folder().parent / "tests" / "gpu-wheel"
+    for arguments in (["venv", "--allow-existing", folder], ["pip", "install", "--python", folder, "onnxruntime-gpu"]):
+        done = subprocess.run([find_uv_bin(), "-q", *arguments], env=uv_environ(), capture_output=True, text=True)
+        needs(done.returncode == 0, done.stderr)
+    return folder / "bin" / "python"
 
 
 def compiled(source, folder):

@@ -61,12 +61,6 @@ def index(tmp_path, monkeypatch):
     return folder
 
 
-@pytest.fixture
-def uv():
-    if "WINEPREFIX" in os.environ:
-        pytest.skip("uv does not run under Wine")
-
-
 def installed(python):
     script = "import numpy, onnxruntime; print(onnxruntime.__version__, numpy.__version__)"
     return subprocess.check_output([python, "-I", "-c", script], text=True).split()
@@ -92,11 +86,11 @@ def test_webgpu_is_its_own_build_while_there_is_one_and_then_the_plugin(index):
     ("where", "versions"),
     [("1.22", ["1.22.1", "2.0.0"]), ("v1.18.1", ["1.18.1", "1.26.4"]), ("latest", ["1.26.0", "2.0.0"])],
 )
-def test_a_release_gets_a_numpy_that_suits_it(index, uv, where, versions):
+def test_a_release_gets_a_numpy_that_suits_it(index, where, versions):
     assert installed(python_for(CPU, where, print)) == versions
 
 
-def test_two_runs_share_one_installation_and_a_half_installed_one_is_rebuilt(index, uv):
+def test_two_runs_share_one_installation_and_a_half_installed_one_is_rebuilt(index):
     Environment("cpu@1.22.0").folder.mkdir(parents=True)
     notices = []
     with ThreadPoolExecutor(2) as pool:
@@ -104,7 +98,14 @@ def test_two_runs_share_one_installation_and_a_half_installed_one_is_rebuilt(ind
     assert (len(notices), installed(python)[0]) == (1, "1.22.0")
 
 
-def test_offline_the_cached_ones_work(index, uv, monkeypatch):
+def test_one_whose_python_was_uninstalled_is_rebuilt(index):
+    python_for(CPU, "1.22.0", print)
+    (Environment("cpu@1.22.0").folder / "pyvenv.cfg").write_text(f"home = {index / 'gone'}\n")
+    assert installed(python_for(CPU, "1.22.0", print))[0] == "1.22.0"
+    assert Environment("cpu@1.22.0").ready
+
+
+def test_offline_the_cached_ones_work(index, monkeypatch):
     python = python_for(CPU, "1.22.0", print)
     monkeypatch.setenv("PIP_INDEX_URL", (index / "gone").as_uri())
     assert {python_for(CPU, where, print) for where in ("latest", "1.22", "1.22.0")} == {python}
@@ -112,7 +113,7 @@ def test_offline_the_cached_ones_work(index, uv, monkeypatch):
         python_for(CPU, "1.24", print)
 
 
-def test_a_missing_python_is_named(index, uv):
+def test_a_missing_python_is_named(index):
     publish(index, "onnxruntime", "1.30.0", f"cp399-none-{HERE.split('-')[2]}")
     with pytest.raises(BisectError, match=r"needs Python 3\.99"):
         python_for(CPU, "1.30", print)

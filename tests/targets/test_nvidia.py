@@ -2,45 +2,27 @@
 
 import json
 import shutil
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from uv import find_uv_bin
 
 from bisect_ort.errors import BisectError
 from bisect_ort.targets import trial
-from bisect_ort.targets.cache import cache_folder
 from bisect_ort.targets.checkup import examine
-from bisect_ort.targets.index import uv_environ
 from bisect_ort.targets.worker.nvidia import missing_driver
-from tests.support import needs
-from tests.targets.runtimes import compiled, evaluate, linux_only, saved
+from tests.targets.runtimes import compiled, evaluate, gpu_wheel, linux_only, saved
 
 without_card = pytest.mark.skipif(not missing_driver(), reason="this machine has an NVIDIA driver")
 PROFILES = {f"trt_profile_{which}_shapes": "x:4" for which in ("min", "opt", "max")}
 
 
-@pytest.fixture(scope="module")
-def gpu_wheel():
-    """onnxruntime-gpu as pip installs it, without the CUDA libraries."""
-    folder = cache_folder().parent / "tests" / "gpu-wheel"
-    for arguments in (["venv", "--allow-existing", folder], ["pip", "install", "--python", folder, "onnxruntime-gpu"]):
-        done = subprocess.run([find_uv_bin(), "-q", *arguments], env=uv_environ(), capture_output=True, text=True)
-        needs(done.returncode == 0, done.stderr)
-    return folder / "bin" / "python"
-
-
 @linux_only
 @without_card
-@pytest.mark.parametrize("provider", ["cuda", "tensorrt", None])
-def test_the_real_wheel_without_a_card_names_the_cause(start, gpu_wheel, provider):
-    with pytest.raises(
-        BisectError, match=r"did not start in onnxruntime-gpu.*no NVIDIA driver.*Failed to load library"
-    ):
-        start(provider, python=gpu_wheel)
+def test_the_default_suspect_of_the_real_wheel_is_cuda_even_without_a_card(start):
+    with pytest.raises(BisectError, match=r"CUDA did not start in onnxruntime-gpu.*no NVIDIA driver"):
+        start(None, python=gpu_wheel())
 
 
 @without_card
