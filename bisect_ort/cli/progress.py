@@ -28,7 +28,7 @@ def watch(quiet: bool, verbose: bool) -> Iterator[Progress]:
     if quiet:
         yield lambda event: None
         return
-    console = Console(stderr=True, soft_wrap=True)
+    console = _Console(stderr=True, soft_wrap=True)
     watcher = Watcher(console, verbose)
     if not console.is_interactive:
         yield watcher
@@ -51,15 +51,17 @@ def show(diagnosis: Diagnosis, out: Path | None, as_json: bool) -> None:
 
 def say(text: str | Text) -> None:
     """Print to stdout as it is, with an escape for each character that the console can't show."""
-    console = Console(soft_wrap=True)
+    console = _Console(soft_wrap=True)
     lines = (Text(text) if isinstance(text, str) else text).split("\n", allow_blank=True)
     for line in lines:
         line.plain = line.plain.encode(console.encoding, "backslashreplace").decode(console.encoding)
-    # Rich would turn a closed pipe into exit code 1, which means a fault.
-    with console.capture() as captured:
-        console.print(Text("\n").join(lines))
-    sys.stdout.write(captured.get())
-    sys.stdout.flush()
+    console.print(Text("\n").join(lines))
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        # Rich would exit with 1, which here means that a fault was found.
+        raise BrokenPipeError
 
 
 class Watcher:

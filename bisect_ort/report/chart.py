@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from bisect_ort.diagnosis.result import Deviation, Diagnosis, Row
 from bisect_ort.report import roles, strips
+from bisect_ort.tensors.compare import worst_of
 
 _COLUMNS = 700
 _MARKS = 120
+_GAP = 4.5
 _LOWEST, _HIGHEST = -9, 4
 # From the top: a lane for mismatches, the log scale, and a lane for no error at all.
 _MISMATCH, _TOP, _BOTTOM, _ZERO = 5.0, 16.0, 87.0, 96.0
@@ -24,7 +26,10 @@ class Point:
 
 @dataclass(frozen=True)
 class Chart:
-    """`own`, `accumulated` and the limits are SVG paths in a box of 100 by 100."""
+    """`own`, `accumulated` and the limits are SVG paths in a box of 100 by 100.
+
+    `hides` is true if the trace shows nothing wrong at some culprit.
+    """
 
     own: str
     own_wrong: str
@@ -37,6 +42,7 @@ class Chart:
     points: list[tuple[int, float, float]]
     elsewhere: list[tuple[float, float]]
     nodes_a_column: int
+    hides: bool
 
 
 def of(diagnosis: Diagnosis, marks: Mapping[int, str]) -> Chart | None:
@@ -44,7 +50,8 @@ def of(diagnosis: Diagnosis, marks: Mapping[int, str]) -> Chart | None:
     measures = [each for row in rows for each in (row.own, row.accumulated) if each]
     if not measures:
         return None
-    scale = _Scale(measures)
+    proven = _proven_errors(diagnosis)
+    scale = _Scale([*measures, *proven.values()])
     xs = {row.node.id: round((position + 0.5) / len(rows) * 100, 3) for position, row in enumerate(rows)}
     step = math.ceil(len(rows) / _COLUMNS)
     columns = [rows[start : start + step] for start in range(0, len(rows), step)]
@@ -56,23 +63,19 @@ def of(diagnosis: Diagnosis, marks: Mapping[int, str]) -> Chart | None:
 
     own, accumulated = series(lambda row: row.own), series(lambda row: row.accumulated)
     marked = [
-        Point(
-            row,
-            xs[row.node.id],
-            min((scale.y(each) for each in (row.own, row.accumulated) if each), default=_ZERO),
-            role,
-        )
+        Point(row, xs[row.node.id], min(map(scale.y, _known(row, proven.get(row.node.id))), default=_ZERO), role)
         for role in roles.TITLES
         for row in rows
         if marks.get(row.node.id) == role
     ][:_MARKS]
-    line = _line(point for point, _ in accumulated)
+    stretches = _stretches([point for point, _ in accumulated], gap=max(_GAP * step / len(rows) * 100, 2))
+    covered = {point.row.node.id for point in marked}
     elsewhere = [(at, at) for at, row in enumerate(rows) if roles.ran_elsewhere(diagnosis, row)]
     return Chart(
         own=_dots(point for point, found in own if found.agrees),
-        own_wrong=_dots(point for point, found in own if not found.agrees),
-        accumulated=line,
-        area=f"{line}V{_ZERO}H{accumulated[0][0].x}Z" if accumulated else "",
+        own_wrong=_dots(point for point, found in own if not found.agrees and point.row.node.id not in covered),
+        accumulated="".join(map(_line, stretches)),
+        area="".join(f"{_line(stretch)}V{_ZERO}H{stretch[0].x}Z" for stretch in stretches),
         own_limit=scale.limits(own),
         accumulated_limit=scale.limits(accumulated),
         ticks=scale.ticks(),
@@ -80,7 +83,22 @@ def of(diagnosis: Diagnosis, marks: Mapping[int, str]) -> Chart | None:
         points=[(each.row.node.id, each.x, each.y) for each in [*marked, *(point for point, _ in own + accumulated)]],
         elsewhere=strips.spans(elsewhere, len(rows)),
         nodes_a_column=step,
+        hides=any(row.node.id in proven and all(each.agrees for each in _known(row)) for row in rows),
     )
+
+
+def _proven_errors(diagnosis: Diagnosis) -> dict[int, Deviation]:
+    """By node id, the error of its finding's nodes when they ran by themselves."""
+    errors: dict[int, Deviation] = {}
+    for finding in diagnosis.findings:
+        if finding.tensors and not (worst := worst_of([each.difference for each in finding.tensors])).agrees:
+            errors |= {node.id: Deviation(False, worst.error, worst.limit, worst.mismatch) for node in finding.nodes}
+    return errors
+
+
+def _known(row: Row, proven: Deviation | None = None) -> list[Deviation]:
+    """The nearest measures of what a node itself did."""
+    return [proven] if proven else [each for each in (row.own, row.accumulated) if each]
 
 
 class _Scale:
@@ -97,7 +115,8 @@ class _Scale:
 
     def ticks(self) -> list[tuple[float, str]]:
         ticks = [
-            (self._place(10.0**power), f"1e{power}" if power else "1") for power in range(self._high, self._low - 1, -2)
+            (self._place(10.0**power), f"1e{power}" if power else "1")
+            for power in range(self._high // 2 * 2, self._low - 1, -2)
         ]
         if self._clipped:
             ticks[0] = ticks[0][0], f"≥{ticks[0][1]}"
@@ -122,5 +141,15 @@ def _dots(points: Iterable[Point]) -> str:
     return "".join(f"M{point.x} {point.y}h.001" for point in points)
 
 
-def _line(points: Iterable[Point]) -> str:
-    return "".join(f"{'L' if position else 'M'}{point.x} {point.y}" for position, point in enumerate(points))
+def _stretches(points: Sequence[Point], gap: float) -> list[list[Point]]:
+    """The line breaks over many nodes that were not measured, such as a branch that was never taken."""
+    stretches: list[list[Point]] = []
+    for point in points:
+        if not stretches or point.x - stretches[-1][-1].x > gap:
+            stretches.append([])
+        stretches[-1].append(point)
+    return stretches
+
+
+def _line(points: Sequence[Point]) -> str:
+    return _dots(points[:1]) + "".join(f"L{point.x} {point.y}" for point in points[1:])

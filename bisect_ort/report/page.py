@@ -19,6 +19,8 @@ _STYLES = ("base.css", "answer.css", "figures.css")
 _PLAIN_ROWS = 1200
 _PICTURED_TENSORS = 8
 
+_UNKNOWN = "not recorded"
+
 
 def render(diagnosis: Diagnosis) -> str:
     script = _static("page.js")
@@ -51,7 +53,9 @@ def _pictured(diagnosis: Diagnosis) -> Sequence[Comparison]:
     return [*firsts, *outputs, *(each for group in findings for each in group[1:])][:_PICTURED_TENSORS]
 
 
-def _targets(diagnosis: Diagnosis) -> list[tuple[str, str, str]]:
+def _targets(diagnosis: Diagnosis) -> list[tuple[str, str, str, bool]]:
+    """Each fact on both sides, and whether they are known to differ."""
+
     def facts(side: Side) -> dict[str, str]:
         runtime, settings = side.runtime, side.settings
         return {
@@ -59,7 +63,7 @@ def _targets(diagnosis: Diagnosis) -> list[tuple[str, str, str]]:
             "Release": f"{runtime.package} {runtime.release}",
             "Optimizations": words.level(side),
             "Precision": side.precision,
-            "Nodes run": "" if side.nodes_run is None else f"{side.nodes_run:,} of {diagnosis.model.nodes:,}",
+            "Nodes run": _UNKNOWN if side.nodes_run is None else f"{side.nodes_run:,} of {diagnosis.model.nodes:,}",
             "Disabled": ", ".join(settings.disabled_optimizers),
             **settings.options,
             **settings.config,
@@ -68,7 +72,9 @@ def _targets(diagnosis: Diagnosis) -> list[tuple[str, str, str]]:
 
     reference, suspect = facts(diagnosis.reference), facts(diagnosis.suspect)
     rows = [(key, reference.get(key, ""), suspect.get(key, "")) for key in reference | suspect]
-    return [row for row in rows if row[1] or row[2]]
+    return [
+        (key, one, other, one != other and _UNKNOWN not in (one, other)) for key, one, other in rows if one or other
+    ]
 
 
 def _packed(html: str) -> str:

@@ -7,18 +7,22 @@ TITLES = {
     "amplifier": "amplifier",
     "harmless": "harmless",
     "narrowed": "not ruled out",
+    "encloses": "encloses a culprit",
     "first": "first to differ",
 }
 
 
 def of(diagnosis: Diagnosis) -> dict[int, str]:
     """By node id. A node with several parts gets the weightiest."""
+    culprits = [node for each in diagnosis.findings for group in (each.nodes, *each.repeats) for node in group]
+    enclosing = {(node.scope[:depth], scope.index) for node in culprits for depth, scope in enumerate(node.scope)}
     groups = {
         "first": [diagnosis.first_divergence] if diagnosis.first_divergence else [],
+        "encloses": [row.node for row in diagnosis.nodes if (row.node.scope, row.node.index) in enclosing],
         "narrowed": diagnosis.narrowed,
         "harmless": diagnosis.harmless,
         "amplifier": diagnosis.amplifiers,
-        "culprit": [node for each in diagnosis.findings for group in (each.nodes, *each.repeats) for node in group],
+        "culprit": culprits,
     }
     return {node.id: role for role, nodes in groups.items() for node in nodes}
 

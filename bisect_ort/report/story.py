@@ -78,7 +78,7 @@ def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
         words.names(finding.nodes),
         f"{'together ' if several else ''}{deed} on {suspect_name(diagnosis)}.",
         (*_circumstances(diagnosis, finding), *_symptom(finding), _proof(diagnosis, finding)),
-        (*_causes(finding), *finding.notes),
+        (*_control(finding), *_patterns(diagnosis, finding), *_causes(finding), *finding.notes),
         finding.failure,
     )
 
@@ -99,8 +99,9 @@ def asides(diagnosis: Diagnosis) -> list[str]:
             f"The symptom comes and goes: it showed in {rate.shown} of {rate.tried} sessions. Each probe got up to "
             f"{rate.repeats} tries, for {rate.confidence * 100:.4g}% confidence."
         )
-    if (first := diagnosis.first_divergence) and diagnosis.first_divergence_note:
-        told.append(f"The first node to differ is {words.name(first)}. {diagnosis.first_divergence_note}")
+    first, note = diagnosis.first_divergence, diagnosis.first_divergence_note
+    if first and (note or not any(first in finding.nodes for finding in diagnosis.findings)):
+        told.append(f"The first node to differ is {words.name(first)}. {note}".strip())
     if nonfinite := diagnosis.first_nonfinite:
         cause = f", where {nonfinite.overflow} overflows" if nonfinite.overflow else ""
         told.append(f"The first NaN or Inf that only the suspect has is at {words.name(nonfinite.node)}{cause}.")
@@ -129,10 +130,14 @@ def advice(diagnosis: Diagnosis) -> str:
         if diagnosis.interrupted or diagnosis.narrowed:
             return "Run again and let the search finish, with a larger `--max-time` if one was set."
         return "Look at where the error first rises (`bisect-ort trace`), or try other inputs or another `--reference`."
+    if optimizers := list(dict.fromkeys(name for finding in diagnosis.findings for name in finding.optimizers)):
+        return f"Create the InferenceSession with `disabled_optimizers={optimizers}`"
     if diagnosis.quick:
         return "Run again without `--quick` to look for a workaround and shrink the repro."
     if diagnosis.interrupted:
         return "Run again to the end to look for a workaround."
+    if diagnosis.history:
+        return "No workaround was found. The releases that were tried may hold a good one."
     return "No workaround was found. `bisect-ort versions` looks for a release without the fault."
 
 
@@ -219,7 +224,7 @@ def _symptom(finding: Finding) -> Iterator[str]:
         yield f"Given the same inputs, {share} {differ}, in a type that has no rounding."
     else:
         yield (
-            f"Given the same inputs, {share} {differ} by up to {words.number(worst.worst)}: "
+            f"Given the same inputs, {share} {differ}, at worst by {words.number(worst.worst)}: "
             f"a relative error of {words.number(worst.error)}, where the limit is {words.number(worst.limit)}."
         )
 
@@ -247,9 +252,18 @@ def _cure(diagnosis: Diagnosis) -> str:
     return "the model runs and every output agrees" if diagnosis.failure else "every output agrees"
 
 
-def _causes(finding: Finding) -> Iterator[str]:
+def _patterns(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
+    """Only of a lone wrong tensor, where it is clear which values are meant."""
+    wrong = [each for each in finding.tensors if not each.difference.agrees]
+    return wrong[0].excerpt.patterns[:2] if len(wrong) == 1 and wrong[0].excerpt and not diagnosis.private else ()
+
+
+def _control(finding: Finding) -> Iterator[str]:
     if finding.kind == "wrong-result" and finding.heals and finding.proof == "substitution":
         yield "As a control, the suspect's own values fed in the same way leave it wrong."
+
+
+def _causes(finding: Finding) -> Iterator[str]:
     if finding.optimizers:
         yield f"Disabling {words.listed(finding.optimizers, 8)} cures it."
     elif finding.level == "disable":

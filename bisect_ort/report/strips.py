@@ -1,6 +1,8 @@
 """Sets of nodes as stretches of a strip that stands for the whole graph."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+
+from bisect_ort.diagnosis.result import Row
 
 _FINEST = 0.4
 
@@ -16,6 +18,15 @@ def spans(ranges: Iterable[tuple[int, int]], total: int) -> list[tuple[float, fl
             end = max(end, earlier_end)
         joined.append((start, end))
     return [(round(start, 1), round(end - start, 1)) for start, end in joined]
+
+
+def with_bodies(rows: Sequence[Row], ranges: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """A probe that holds an If or a Loop holds its bodies too, whose nodes follow it."""
+    for first, last in ranges:
+        end = last
+        while end + 1 < len(rows) and len(rows[end + 1].node.scope) > len(rows[last].node.scope):
+            end += 1
+        yield first, end
 
 
 def held(ranges: Iterable[tuple[int, int]]) -> int:

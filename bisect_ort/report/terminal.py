@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.text import Text
 from tabulate import tabulate
 
-from bisect_ort.diagnosis.result import Diagnosis, History, Row, Side
+from bisect_ort.diagnosis.result import Diagnosis, History, Row
 from bisect_ort.report import story, words
 
 _WIDTH, _HEIGHT = 80, 24
@@ -80,14 +80,21 @@ def _paragraphs(texts: Iterable[str], first: str, style: str = "") -> Iterator[T
 
 
 def _sides(diagnosis: Diagnosis) -> Iterator[Text]:
-    def cells(role: str, side: Side) -> list[str]:
-        ran = side.nodes_run is not None and side.nodes_run < diagnosis.model.nodes
-        state = words.level(side) + (f", ran {side.nodes_run} of {diagnosis.model.nodes} nodes" if ran else "")
-        return [role, side.runtime.label, f"{side.runtime.package} {side.runtime.release}", state]
-
-    rows = [cells("reference", diagnosis.reference), cells("suspect", diagnosis.suspect)]
-    for line in tabulate([map(words.printable, row) for row in rows], tablefmt="plain").splitlines():
-        yield from _wrapped(line, rest=" " * len("reference  "))
+    sides = {"reference": diagnosis.reference, "suspect": diagnosis.suspect}
+    rows = [
+        map(
+            words.printable,
+            [role, side.runtime.label, f"{side.runtime.package} {side.runtime.release}", words.level(side)],
+        )
+        for role, side in sides.items()
+    ]
+    indent, total = " " * len("reference  "), diagnosis.model.nodes
+    for line, side in zip(tabulate(rows, tablefmt="plain").splitlines(), sides.values(), strict=True):
+        if side.nodes_run is not None and side.nodes_run < total:
+            ran = f"ran {side.nodes_run:,} of {words.count(total, 'node')}"
+            line += f", {ran}" if len(f"{line}, {ran}") <= _WIDTH else f"\n{indent}{ran}"
+        for part in line.splitlines():
+            yield from _wrapped(part, rest=indent)
 
 
 def _outputs(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
@@ -151,7 +158,7 @@ def _next(diagnosis: Diagnosis, out: Path | None, most: int) -> Iterator[Text]:
         yield _path("Repro", out / str(finding.repro), f"   ({'; '.join(facts)})" if facts else "")
     holds = list(dict.fromkeys(held for each in repros if each.repro_facts for held in each.repro_facts.holds))
     if holds:
-        brief = "The report says what of yours is in the repro: read that before you share it."
+        brief = "Before you share a repro, see the report for what of yours it holds."
         yield from _wrapped(" ".join(holds) if most > 2 else brief, " " * 8, " " * 8, "dim")
     yield _path("Report", out / "report.html")
 

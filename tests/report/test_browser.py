@@ -90,10 +90,10 @@ def test_it_fits_a_phone_and_axe_finds_nothing_serious(visit, kind):
     page = visit(KINDS[kind](), width=400)
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") == 400
-    for scheme, width in [("light", 400), ("dark", 1280)]:
+    # Only colours change in the dark.
+    for scheme, rules in [("light", {}), ("dark", {"runOnly": ["cat.color"]})]:
         page.emulate_media(color_scheme=scheme)
-        page.set_viewport_size({"width": width, "height": 720})
-        violations = Axe().run(page).response["violations"]
+        violations = Axe().run(page, options={"resultTypes": ["violations"], **rules}).response["violations"]
         serious = [each for each in violations if each["impact"] in ("serious", "critical")]
         assert [(scheme, each["id"], each["nodes"][0]["html"][:200]) for each in serious] == []
 

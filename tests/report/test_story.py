@@ -1,0 +1,67 @@
+"""No sentence claims more than the diagnosis holds."""
+
+from dataclasses import replace
+
+import pytest
+
+from bisect_ort.report import story
+from tests.report.examples import agree, bare, failure, fault, inconclusive, node, several, with_finding
+
+
+def told(diagnosis):
+    verdict = story.of_verdict(diagnosis)
+    parts = [*verdict.evidence, *verdict.background, *story.asides(diagnosis), *story.warnings(diagnosis)]
+    return " ".join([verdict.headline, *parts])
+
+
+@pytest.mark.parametrize(
+    ("diagnosis", "said", "unsaid"),
+    [
+        (fault(), "With this one node computed by the reference, every output agrees.", "may be more"),
+        (replace(fault(), complete=False), "There may be more", "every output agrees"),
+        (replace(fault(), amplifiers=(node(3),)), "this one node and 1 amplifier computed", "one node computed"),
+        (with_finding(fault(), heals=False), "Not proven", "control"),
+        (with_finding(fault(), proof=None), "Not proven", "every output agrees"),
+        (with_finding(fault(), proof="separation"), "apart from the rest cures it", "computed by the reference"),
+        (with_finding(fault(), repeats=((node(2),), (node(7),))), "With these 3 nodes computed", "one node"),
+        (with_finding(fault(), referee="suspect"), "onnx.reference agrees with the suspect", "is right"),
+        (with_finding(fault(), referee="unavailable"), "GridSample_17 returns", "onnx.reference"),
+        (failure(), "the model runs and every output agrees", "Given the same inputs"),
+        (several(), "showed in 3 of 10 sessions", "this one node"),
+        (replace(several(), complete=False), "cause 5 faults", "every output agrees"),
+        (inconclusive(), "narrowed it to 12 nodes", "fault"),
+        (bare(), "reached no verdict", "differ"),
+        (agree(), "agrees with the reference on these inputs", "differ"),
+    ],
+)
+def test_claims(diagnosis, said, unsaid):
+    assert said in told(diagnosis)
+    assert unsaid not in told(diagnosis)
+
+
+def test_no_workaround_is_said_only_after_looking_for_one():
+    assert "No workaround was found" in story.advice(failure())
+    assert "--quick" in story.advice(replace(failure(), quick=True))
+    for unfinished in (replace(failure(), quick=True), replace(failure(), interrupted=True)):
+        assert "No workaround" not in story.advice(unfinished)
+    assert "disabled_optimizers=['GridFusion']" in story.advice(with_finding(fault(), workarounds=()))
+
+
+def test_a_workaround_for_every_fault_comes_first():
+    cheap, other = fault().findings[0].workarounds
+    first, second = replace(fault().findings[0], workarounds=(cheap,)), failure().findings[0]
+
+    def best(*offered):
+        return story.best_workarounds(replace(fault(), findings=(first, replace(second, workarounds=offered))))
+
+    alone, both = replace(other, cures=(1,)), replace(other, cures=(0, 1))
+    assert best(alone) == [cheap, alone]
+    assert best(alone, both) == [both]
+
+
+def test_one_provider_on_both_sides_is_told_apart():
+    reference = agree().reference
+    older = replace(reference, runtime=replace(reference.runtime, release="1.12.1"))
+    optimized = replace(reference, settings=replace(reference.settings, level="all"))
+    names = [story.suspect_name(replace(agree(), suspect=suspect)) for suspect in (older, optimized)]
+    assert names == ["CPU 1.12.1", "CPU with all optimizations"]
