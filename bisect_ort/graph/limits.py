@@ -2,54 +2,33 @@
 
 import graphlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
 from bisect_ort.errors import BisectError
+from bisect_ort.graph.contents import Contents
 
 MOST_NODES = 1_000_000
 MOST_NESTING = 24
 MOST_ELEMENTS = 1 << 36
 
 
-def nodes_in(nodes: Iterable[NodeProto], depth: int = 0) -> Iterator[tuple[NodeProto, int]]:
-    """Each node, those in bodies too, with how deep it lies."""
-    for node in nodes:
-        yield node, depth
-        for body in _bodies(node):
-            yield from nodes_in(body.node, depth + 1)
-
-
-def stored_tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
-    attributes = [attribute for node in _all_nodes(model) for attribute in node.attribute]
-    attributes += [attribute for function in model.functions for attribute in function.attribute_proto]
-    sparse = [attribute.sparse_tensor for attribute in attributes if attribute.HasField("sparse_tensor")]
-    for graph in _all_graphs(model):
-        yield from graph.initializer
-        sparse += graph.sparse_initializer
-    for attribute in attributes:
-        yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-        sparse += attribute.sparse_tensors
-    for tensor in sparse:
-        yield from (tensor.values, tensor.indices)
-
-
-def check_limits(model: onnx.ModelProto, path: Path) -> None:
-    count, depth = _expanded_size(model, path)
+def check_limits(contents: Contents, path: Path) -> None:
+    count, depth = _expanded_size(contents, path)
     if count > MOST_NODES:
         raise BisectError(f"{path} has over {MOST_NODES:,} nodes, which is the limit. Pass a part of the model.")
     if depth > MOST_NESTING:
         raise BisectError(f"{path} nests graphs more than {MOST_NESTING} deep, which is the limit.")
 
-    values = [value for graph in _all_graphs(model) for value in (*graph.input, *graph.output, *graph.value_info)]
-    declared = [(tensor.name, tensor.data_type, list(tensor.dims)) for tensor in stored_tensors(model)]
+    values = [value for graph in contents.graphs for value in (*graph.input, *graph.output, *graph.value_info)]
+    declared = [(tensor.name, tensor.data_type, list(tensor.dims)) for tensor in contents.tensors]
     for value in values:
         tensor_type = value.type.tensor_type
         declared.append((value.name, tensor_type.elem_type, [dim.dim_value for dim in tensor_type.shape.dim]))
-    names = [name for node in _all_nodes(model) for name in (node.name, node.op_type, *node.input, *node.output)]
+    names = [name for node in contents.nodes() for name in (node.name, node.op_type, *node.input, *node.output)]
     # protobuf hands over bytes where a name is not UTF-8.
     if not all(isinstance(name, str) for name in (*names, *(name for name, _, _ in declared))):
         raise BisectError(f"{path} is damaged: a name in it is not UTF-8. Export or download the model again.")
@@ -66,9 +45,9 @@ def check_limits(model: onnx.ModelProto, path: Path) -> None:
             )
 
 
-def _expanded_size(model: onnx.ModelProto, path: Path) -> tuple[int, int]:
+def _expanded_size(contents: Contents, path: Path) -> tuple[int, int]:
     """The count of nodes and the depth, with each call of a local function standing for its body."""
-    bodies = {(f.domain, f.name, f.overload): list(nodes_in(f.node)) for f in model.functions}
+    bodies = contents.functions
     sizes: dict[tuple[str, str, str], tuple[int, int]] = {}
 
     def measure(nodes: Iterable[tuple[NodeProto, int]]) -> tuple[int, int]:
@@ -86,22 +65,8 @@ def _expanded_size(model: onnx.ModelProto, path: Path) -> tuple[int, int]:
         raise BisectError(
             f"{path} has a function that calls itself, which ONNX forbids: {error.args[1][0][1]}."
         ) from error
-    return measure(nodes_in(model.graph.node))
+    return measure(contents.main)
 
 
 def _callee(node: NodeProto) -> tuple[str, str, str]:
     return node.domain, node.op_type, node.overload
-
-
-def _bodies(node: NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
-
-
-def _all_nodes(model: onnx.ModelProto) -> Iterator[NodeProto]:
-    for nodes in (model.graph.node, *(function.node for function in model.functions)):
-        yield from (node for node, _ in nodes_in(nodes))
-
-
-def _all_graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
-    return [model.graph, *(body for node in _all_nodes(model) for body in _bodies(node))]

@@ -11,6 +11,7 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from bisect_ort.errors import BisectError
+from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.limits import MOST_NESTING, check_limits
 from bisect_ort.graph.weight_files import find_weights
 from bisect_ort.tensors.inputs.foreign import check_readable, is_pickle
@@ -58,8 +59,9 @@ def read_model(path: Path) -> ModelFile:
         raise BisectError(f"{path} holds no ONNX graph with an output. Export or download the model again.")
     if proto.ir_version >= 3 and not proto.opset_import:
         raise BisectError(f"{path} names no opset, so it is likely cut short. Export or download the model again.")
-    check_limits(proto, path)
-    weights = find_weights(proto, path)
+    contents = Contents(proto)
+    check_limits(contents, path)
+    weights = find_weights(contents.tensors, path)
     # Runtimes disagree on links to external data, and some go by the file's suffix.
     beside = all(file == path.parent.resolve() / location for location, file in weights.items())
     linked = bool(weights) and (path.is_symlink() or not beside)

@@ -2,21 +2,20 @@
 
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
-import onnx
 from onnx import TensorProto
 
 from bisect_ort.errors import BisectError
-from bisect_ort.graph.limits import stored_tensors
 from bisect_ort.tensors.inputs.foreign import check_readable
 from bisect_ort.tensors.inputs.formats import raw_size
 
 
-def find_weights(model: onnx.ModelProto, path: Path) -> dict[str, Path]:
+def find_weights(tensors: Iterable[TensorProto], path: Path) -> dict[str, Path]:
     """Each location to its real file, which is known to hold all that the model reads from it."""
     ends: dict[str, int] = {}
-    for tensor in stored_tensors(model):
+    for tensor in tensors:
         if tensor.data_location == TensorProto.EXTERNAL:
             location, end = _extent(tensor, path)
             ends[location] = max(end, ends.get(location, 0))
