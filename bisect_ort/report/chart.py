@@ -12,8 +12,9 @@ _COLUMNS = 700
 _MARKS = 120
 _GAP = 4.5
 _LOWEST, _HIGHEST = -9, 4
-# From the top: a lane for mismatches, the log scale, and a lane for no error at all.
+# From the top: a lane for mismatches and failures, the log scale, and a lane for no error at all.
 _MISMATCH, _TOP, _BOTTOM, _ZERO = 5.0, 16.0, 87.0, 96.0
+_LANES = {(True, False): "unequal", (False, True): "fails", (True, True): "≠ or fails"}
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ def of(diagnosis: Diagnosis, marks: Mapping[int, str]) -> Chart | None:
     if not measures:
         return None
     proven = _proven_errors(diagnosis)
-    scale = _Scale([*measures, *proven.values()])
+    failing = {node.id for finding in diagnosis.findings if finding.failure for node in finding.nodes}
+    scale = _Scale([*measures, *proven.values()], bool(failing))
     xs = {row.node.id: round((position + 0.5) / len(rows) * 100, 3) for position, row in enumerate(rows)}
     step = math.ceil(len(rows) / _COLUMNS)
     columns = [rows[start : start + step] for start in range(0, len(rows), step)]
@@ -62,8 +64,13 @@ def of(diagnosis: Diagnosis, marks: Mapping[int, str]) -> Chart | None:
         return [(Point(row, xs[row.node.id], scale.y(found)), found) for row, found in worst]
 
     own, accumulated = series(lambda row: row.own), series(lambda row: row.accumulated)
+
+    def height(row: Row) -> float:
+        known = _known(row, proven.get(row.node.id))
+        return _MISMATCH if row.node.id in failing else min(map(scale.y, known), default=_ZERO)
+
     marked = [
-        Point(row, xs[row.node.id], min(map(scale.y, _known(row, proven.get(row.node.id))), default=_ZERO), role)
+        Point(row, xs[row.node.id], height(row), role)
         for role in roles.TITLES
         for row in rows
         if marks.get(row.node.id) == role
@@ -102,12 +109,12 @@ def _known(row: Row, proven: Deviation | None = None) -> list[Deviation]:
 
 
 class _Scale:
-    def __init__(self, measures: Sequence[Deviation]) -> None:
+    def __init__(self, measures: Sequence[Deviation], failures: bool) -> None:
         figures = [figure for each in measures for figure in (each.error, each.limit) if figure > 0]
         self._low = min(max(math.floor(math.log10(min(figures, default=1))), _LOWEST), -6)
         self._high = max(min(math.ceil(math.log10(max(figures, default=1))), _HIGHEST), 0)
-        self._mismatches = any(each.mismatch for each in measures)
-        self._top = _TOP if self._mismatches else _MISMATCH
+        self._lane = _LANES.get((any(each.mismatch for each in measures), failures))
+        self._top = _TOP if self._lane else _MISMATCH
         self._clipped = max(figures, default=1) > 10**_HIGHEST
 
     def y(self, deviation: Deviation) -> float:
@@ -120,7 +127,7 @@ class _Scale:
         ]
         if self._clipped:
             ticks[0] = ticks[0][0], f"≥{ticks[0][1]}"
-        return [*([(_MISMATCH, "unequal")] if self._mismatches else []), *ticks, (_ZERO, "0")]
+        return [*([(_MISMATCH, self._lane)] if self._lane else []), *ticks, (_ZERO, "0")]
 
     def limits(self, series: Sequence[tuple[Point, Deviation]]) -> str:
         """A line that steps wherever the limit changes with the precision."""

@@ -65,16 +65,13 @@ def _targets(diagnosis: Diagnosis) -> list[tuple[str, str, str, bool]]:
             "Precision": side.precision,
             "Nodes run": _UNKNOWN if side.nodes_run is None else f"{side.nodes_run:,} of {diagnosis.model.nodes:,}",
             "Disabled": ", ".join(settings.disabled_optimizers),
-            **settings.options,
-            **settings.config,
+            "Options": ", ".join(f"{key}={value}" for key, value in {**settings.options, **settings.config}.items()),
             "System": f"{runtime.system} {runtime.machine}",
         }
 
     reference, suspect = facts(diagnosis.reference), facts(diagnosis.suspect)
-    rows = [(key, reference.get(key, ""), suspect.get(key, "")) for key in reference | suspect]
-    return [
-        (key, one, other, one != other and _UNKNOWN not in (one, other)) for key, one, other in rows if one or other
-    ]
+    rows = [(key, reference[key], suspect[key]) for key in reference if reference[key] or suspect[key]]
+    return [(key, one, other, one != other and _UNKNOWN not in (one, other)) for key, one, other in rows]
 
 
 def _packed(html: str) -> str:

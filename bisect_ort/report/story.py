@@ -21,6 +21,7 @@ _REFEREE = {
     "suspect": "onnx.reference agrees with the suspect here, so check the reference too.",
     "neither": "onnx.reference agrees with neither side here.",
 }
+_AMPLIFIER = "An amplifier is a correct node that turns a difference in rounding into a visible one."
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,8 @@ def of_verdict(diagnosis: Diagnosis) -> Story:
         return Story("", f"{suspect} agrees with the reference on these inputs.", (*reason, *_agreement(diagnosis)))
     if diagnosis.verdict == "noise" and diagnosis.amplifiers:
         verb = "amplifies" if len(diagnosis.amplifiers) == 1 else "amplify"
-        return Story(words.names(diagnosis.amplifiers, 3), f"{verb} rounding on {suspect}. No fault was found.", reason)
+        claim = f"{verb} rounding on {suspect}. No fault was found."
+        return Story(words.names(diagnosis.amplifiers, 3), claim, reason, (_AMPLIFIER,))
     if diagnosis.verdict == "noise":
         return Story("", f"Outputs differ on {suspect} through rounding. No fault was found.", reason)
     return Story("", _unsolved(diagnosis), (*reason, *_narrowed(diagnosis)), failure=diagnosis.failure)
@@ -78,7 +80,7 @@ def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
         words.names(finding.nodes),
         f"{'together ' if several else ''}{deed} on {suspect_name(diagnosis)}.",
         (*_circumstances(diagnosis, finding), *_symptom(finding), _proof(diagnosis, finding)),
-        (*_control(finding), *_patterns(diagnosis, finding), *_causes(finding), *finding.notes),
+        (*_control(finding), *_patterns(diagnosis, finding), *_causes(diagnosis, finding), *finding.notes),
         finding.failure,
     )
 
@@ -107,8 +109,8 @@ def asides(diagnosis: Diagnosis) -> list[str]:
         told.append(f"The first NaN or Inf that only the suspect has is at {words.name(nonfinite.node)}{cause}.")
     if diagnosis.amplifiers and diagnosis.verdict != "noise":
         told.append(f"Rounding is amplified, without a fault, by {words.names(diagnosis.amplifiers)}.")
-    if diagnosis.harmless:
-        told.append(f"Also wrong, but harmless to the outputs here: {words.names(diagnosis.harmless)}.")
+    if harmless := [node for node in diagnosis.harmless if not (note and node == first)]:
+        told.append(f"Also wrong, but harmless to the outputs here: {words.names(harmless)}.")
     return told
 
 
@@ -263,13 +265,13 @@ def _control(finding: Finding) -> Iterator[str]:
         yield "As a control, the suspect's own values fed in the same way leave it wrong."
 
 
-def _causes(finding: Finding) -> Iterator[str]:
+def _causes(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
     if finding.optimizers:
         yield f"Disabling {words.listed(finding.optimizers, 8)} cures it."
-    elif finding.level == "disable":
-        yield "It shows with optimizations off too."
-    elif finding.level:
+    elif finding.level not in (None, "disable"):
         yield f"It shows from optimization level '{finding.level}' on."
+    elif finding.level and diagnosis.suspect.settings.level != "disable":
+        yield "It shows with optimizations off too."
     if finding.referee in _REFEREE:
         yield _REFEREE[finding.referee]
     if exact := finding.float64:

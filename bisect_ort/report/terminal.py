@@ -16,12 +16,12 @@ _STYLES = {"agree": "bold green", "fault": "bold red", "noise": "bold yellow", "
 
 def summary(diagnosis: Diagnosis, out: Path | None) -> Text:
     """The fullest telling that fits one screen. Warnings are never left out."""
-    for detail in (3, 2, 1, 0):
+    for detail, asides in [(3, True), (2, True), (1, True), (1, False), (0, False)]:
         blocks = [
             _sides(diagnosis),
             _outputs(diagnosis, most=(1, 2, 3, 6)[detail]),
             _answer(diagnosis, detail),
-            _paragraphs(story.asides(diagnosis) if detail > 1 else [], "", "dim"),
+            _paragraphs(story.asides(diagnosis) if asides else [], "", "dim"),
             _paragraphs(story.warnings(diagnosis), "Warning: ", "yellow"),
             _next(diagnosis, out, most=(1, 2, 3, 5)[detail]),
         ]

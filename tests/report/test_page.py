@@ -12,7 +12,7 @@ from bisect_ort.diagnosis.result import Row
 from bisect_ort.graph.labels import Scope
 from bisect_ort.report import chart, drawing, heatmaps, roles, strips
 from bisect_ort.report.page import render
-from tests.report.examples import CULPRIT, compared, failure, fault, huge, node, private, rows
+from tests.report.examples import CULPRIT, compared, failure, fault, huge, node, private, rows, several
 
 
 def test_a_huge_model_gives_a_small_page():
@@ -27,7 +27,7 @@ def test_a_private_page_holds_no_tensor_values():
 
 def test_only_what_differs_between_the_targets_is_marked():
     marked = re.findall(
-        r"<mark>([^<]*)<span", render(replace(fault(), reference=replace(fault().reference, nodes_run=None)))
+        r"<mark>([^<]*)</mark><span", render(replace(fault(), reference=replace(fault().reference, nodes_run=None)))
     )
     assert marked == ["DirectML", "onnxruntime-directml 1.24.4", "all optimizations"]
 
@@ -52,6 +52,13 @@ def test_a_culprit_that_the_trace_hides_stands_at_the_error_it_has_alone():
     assert (shown.hides, hidden.hides) == (False, True)
     assert hidden.marks[0].y == shown.marks[0].y
     assert chart.of(failure(), {}) is None
+
+
+def test_a_culprit_that_fails_stands_in_the_top_lane():
+    drawn = chart.of(several(), roles.of(several()))
+    heights = {mark.row.node.id: mark.y for mark in drawn.marks}
+    assert drawn.ticks[0] == (heights[33], "≠ or fails")
+    assert heights[CULPRIT] > heights[33]
 
 
 def test_a_loop_encloses_its_culprit_and_brings_its_body_into_a_probe():
