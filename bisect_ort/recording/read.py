@@ -15,7 +15,7 @@ from bisect_ort.targets.spec import TargetSpec
 
 # Addresses meant something only in the script's process, and a replay must not read or write the script's files.
 _TIED_TO_THE_SCRIPT = re.compile(
-    r"cache|dump|profil|file|folder|_dir|(?<!backend)_path|_stream$|external|^context$|^ep\.context"
+    r"cache|dump|(?<!pro)file|folder|_dir$|(?<!backend)_path|compute_stream|gpu_external|^context$|^ep\.context"
 )
 
 

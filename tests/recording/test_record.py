@@ -150,3 +150,10 @@ def test_a_newer_format_is_refused():
     write(OUT / "recording.json", '{"format": 2}')
     with pytest.raises(BisectError, match="Upgrade bisect-ort"):
         read_recording(OUT)
+
+
+def test_options_that_change_results_are_replayed_and_addresses_are_not():
+    kept = {"trt_profile_min_shapes": "x:1", "do_copy_in_default_stream": "0", "backend_path": "QnnHtp.dll"}
+    dropped = {"user_compute_stream": "1234", "trt_engine_cache_enable": "1", "trt_ep_context_file_path": "a"}
+    record(f'ort.InferenceSession("model.onnx", None, ["CPUExecutionProvider"], [{kept | dropped}])')
+    assert read_recording(OUT).suspect.options == kept
