@@ -25,9 +25,13 @@ def check_writable(out: Path) -> None:
         raise BisectError(f"Can't write to {out}: {error.strerror}. Name another folder with --out.") from error
 
 
+def written_in(out: Path) -> list[str]:
+    return [name for name in _manifest(out) if (out / name).is_file()]
+
+
 def holds_any(out: Path, paths: Iterable[Path]) -> bool:
     """Are any of these among the files that a new result would replace?"""
-    ours = [(out / name).resolve() for name in _manifest(out)]
+    ours = [(out / name).resolve() for name in written_in(out)]
     return any(
         file.is_relative_to(path.resolve()) for path in paths if path.resolve() != out.resolve() for file in ours
     )

@@ -12,6 +12,7 @@ from bisect_ort.api.output import check_writable, holds_any, publish
 from bisect_ort.diagnosis.assemble import assemble, culprits_of, finding_of
 from bisect_ort.diagnosis.expected import against_expected
 from bisect_ort.diagnosis.explain import explain
+from bisect_ort.diagnosis.method import Examination
 from bisect_ort.diagnosis.oracle import OutOfTime
 from bisect_ort.diagnosis.result import Diagnosis, Finding
 from bisect_ort.errors import BisectError
@@ -43,7 +44,7 @@ def run(job: Job, out: Path | None, quick: bool, private: bool, expected: Path |
             examination.run(bench.attempts)
             if saved and examination.confirmed:
                 examination.notebook.warn(against_expected(store, examination.confirmed, saved))
-            _follow_up(bench, findings, staged if out else None, quick, private)
+            follow_up(examination, findings, staged if out else None, quick, private)
 
         stop = _until_stopped(bench, steps)
         diagnosis = assemble(examination, findings, time.monotonic() - started, private)
@@ -103,9 +104,10 @@ def _until_stopped(bench: Bench, steps: Callable[[], None]) -> BaseException | N
     return None
 
 
-def _follow_up(bench: Bench, findings: list[Finding], staged: Path | None, quick: bool, private: bool) -> None:
+def follow_up(
+    examination: Examination, findings: list[Finding], staged: Path | None, quick: bool, private: bool
+) -> None:
     """Each step improves `findings` in place, so that an interruption keeps what there is."""
-    examination = bench.examination
     oracle, scene, proof, culprits = examination.oracle, examination.scene, examination.proof, culprits_of(examination)
     findings += [finding_of(culprit, examination.subject.labels, private) for culprit in culprits]
     if not (scene and proof):
@@ -123,4 +125,4 @@ def _follow_up(bench: Bench, findings: list[Finding], staged: Path | None, quick
         for number, culprit in enumerate(culprits):
             findings[number] = with_repro(culprit, findings[number], number, staged, quick=quick, private=private)
     if culprits and not quick:
-        findings[:] = with_workarounds(scene, proof, culprits, findings, staged)
+        findings[:] = with_workarounds(scene, proof, culprits, findings, staged, examination.subject.name)

@@ -27,9 +27,14 @@ class Scratch:
     keep: bool = False
 
 
+def default_parent() -> Path:
+    """Not the system's temporary folder, which is often held in memory."""
+    return cache_folder().with_name("scratch")
+
+
 @contextlib.contextmanager
 def scratch_for(job: str, parent: Path | None) -> Iterator[Scratch]:
-    parent = (parent or cache_folder().with_name("scratch")).absolute()
+    parent = (parent or default_parent()).absolute()
     name = _PREFIX + hashlib.sha256(job.encode(errors="replace")).hexdigest()[:16]
     try:
         parent.mkdir(parents=True, exist_ok=True)

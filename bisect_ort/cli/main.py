@@ -15,6 +15,7 @@ from bisect_ort.cli.envs import envs
 from bisect_ort.cli.record import record
 from bisect_ort.cli.report import report
 from bisect_ort.cli.run import INTERRUPTED, run, trace
+from bisect_ort.cli.versions import versions
 from bisect_ort.errors import BisectError
 
 _BAD_INPUT, _INCONCLUSIVE = 2, 4
@@ -44,7 +45,7 @@ class _Commands(TyperGroup):
 
 
 app = typer.Typer(cls=_Commands, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (run, trace, demo, report, doctor, envs):
+for command in (run, trace, versions, demo, report, doctor, envs):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(record)
 

@@ -16,6 +16,7 @@ _EXIT_CODES = {"agree": 0, "fault": 1, "noise": 3, "inconclusive": 4}
 INTERRUPTED = 130
 
 Out = Annotated[Path | None, option("Results", "DIR", "Where the results go (default: bisect-out).")]
+Private = Annotated[bool, option("Results", None, "Keep your values out of repros and reports.", "--private")]
 Json = Annotated[bool, option("Results", None, "Print the result as JSON.", "--json")]
 Quiet = Annotated[bool, option("Results", None, "Show no progress.", "--quiet")]
 Verbose = Annotated[bool, option("Results", None, "Show every probe.", "--verbose")]
@@ -27,9 +28,7 @@ def run(
     expected: Annotated[Path | None, option("Inputs", "FILE", "Saved outputs to hold both sides against.")] = None,
     out: Out = None,
     quick: Annotated[bool, option("Results", None, "Stop once the culprits are proven.", "--quick")] = False,
-    private: Annotated[
-        bool, option("Results", None, "Put none of your values into what is written.", "--private")
-    ] = False,
+    private: Private = False,
     open_page: Annotated[bool, option("Results", None, "Open the report in a browser.", "--open")] = False,
     as_json: Json = False,
     quiet: Quiet = False,

@@ -111,7 +111,7 @@ def _check_loads_at_all(oracle: Oracle, target: Target, graph: Graph, failure: F
     model.graph.CopyFrom(
         helper.make_graph([helper.make_node("Add", ["x0", "x0"], ["y0"], "add0")], "trivial", [x], [y])
     )
-    if not any(entry.domain in ("", "ai.onnx") for entry in model.opset_import):
+    if not graph.opset:
         return
     trivial = oracle.execute(target, Graph(model), {}).load_failure
     if trivial and trivial.signature(oracle.names) == failure.signature(oracle.names):

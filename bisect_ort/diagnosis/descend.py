@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from bisect_ort.diagnosis.problem import Problem
 from bisect_ort.diagnosis.scene import Scene, Trial
-from bisect_ort.graph.lift import can_lift, iterations, lift
+from bisect_ort.graph.lift import iterations, lift
 from bisect_ort.graph.protos import bodies, captured_by
 from bisect_ort.tensors.store import Feed
 
@@ -22,11 +22,6 @@ class Body:
     problem: Problem
     iterations: tuple[int, ...]
     taken: bool
-
-
-def can_descend(scene: Scene, node: str) -> bool:
-    opset = next((entry.version for entry in scene.graph.proto.opset_import if entry.domain in ("", "ai.onnx")), 0)
-    return can_lift(scene.graph.nodes[node], opset)
 
 
 def bodies_of(scene: Scene, trial: Trial) -> Iterator[Body]:

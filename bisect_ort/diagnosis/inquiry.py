@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from bisect_ort.diagnosis.descend import MOST_ITERATIONS, bodies_of, can_descend
+from bisect_ort.diagnosis.descend import MOST_ITERATIONS, bodies_of
 from bisect_ort.diagnosis.heal import heal
 from bisect_ort.diagnosis.history import focus, runs_needed
 from bisect_ort.diagnosis.hunt import Hunt
@@ -12,6 +12,7 @@ from bisect_ort.diagnosis.problem import Observation, Symptom
 from bisect_ort.diagnosis.prove import Proof, prove
 from bisect_ort.diagnosis.randomness import random_nodes
 from bisect_ort.diagnosis.scene import Plan, Scene
+from bisect_ort.graph.lift import can_lift
 from bisect_ort.graph.protos import bodies
 
 _MOST_ROUNDS = 100
@@ -107,7 +108,7 @@ class Inquiry:
         enclosing = [node for node in lead.nodes if bodies(scene.graph.nodes[node])]
         if not enclosing:
             return lead
-        if len(lead.nodes) > 1 or not can_descend(scene, enclosing[0]):
+        if len(lead.nodes) > 1 or not can_lift(scene.graph.nodes[enclosing[0]], scene.graph.opset):
             return replace(lead, notes=("The cause may lie inside the body, which was not searched.",))
         scene.oracle.step("Looking inside")
         culprits: list[Culprit] = []

@@ -7,8 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnx import TensorProto
-
 from bisect_ort.diagnosis.events import Probed, Progress, Step
 from bisect_ort.diagnosis.journal import Journal, key_of
 from bisect_ort.diagnosis.problem import Observation, Outcome, Problem, Runs, Symptom
@@ -20,11 +18,6 @@ from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Target
 from bisect_ort.tensors.compare import Difference, Limit, compare
 from bisect_ort.tensors.store import Feed, Store
-
-# Computing in these and casting back gives what the narrow type would have given, up to rounding.
-WIDER: dict[int, int] = {TensorProto.BFLOAT16: TensorProto.FLOAT} | dict.fromkeys(
-    (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16), TensorProto.INT32
-)
 
 
 class OutOfTime(Exception):
@@ -154,7 +147,7 @@ class Oracle:
             self._outcomes.add(key, outcome)
             # The first run of a session is what that run alone would have given.
             if len(runs) > 1 and (first := next(iter(runs))) in outcome.outputs:
-                alone = replace(outcome, results={first: outcome.results[first]}, seconds=outcome.seconds / len(runs))
+                alone = replace(outcome, results={first: outcome.results[first]})
                 self._outcomes.setdefault(key_of(target, graph, {first: runs[first]}, attempt, is_reference), alone)
             if not is_reference:
                 self.log.append(LogEntry(self._step, tuple(graph.nodes), time.monotonic() - started))
@@ -165,17 +158,18 @@ class Oracle:
     def _session(self, target: Target, graph: Graph, runs: Iterable[tuple[int, Feed]]) -> Outcome:
         load_failure = target.runner.load(self.file_of(graph), target.settings)
         results: dict[int, Feed | Failure] = {}
-        started = time.monotonic()
+        times = []
         for run, feed in () if load_failure else runs:
+            started = time.perf_counter()
             result = results[run] = target.runner.run(feed)
+            times.append(time.perf_counter() - started)
             if isinstance(result, Failure) and result.ends_session:
                 break
-        seconds = time.monotonic() - started
-        return Outcome(load_failure, results, target.runner.unload(), seconds)
+        return Outcome(load_failure, results, target.runner.unload(), min(times, default=0.0))
 
     def _as_run_by(self, target: Target, graph: Graph) -> Graph:
         if self.widened and target.runner is self._reference:
-            return widen(graph, lambda node: node.op_type in self.widened, WIDER)
+            return widen(graph, self.widened)
         return graph
 
     def _report(self, first: int, answer: Answer | None) -> None:

@@ -48,7 +48,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Outcome:
-    """One session on one side. Runs after a crash or a hang have no result. `seconds` is the time of its runs."""
+    """One session on one side. Runs after a crash or a hang have no result. `seconds` is that of its fastest run."""
 
     load_failure: Failure | None
     results: Mapping[int, Feed | Failure]

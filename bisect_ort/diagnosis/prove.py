@@ -41,9 +41,9 @@ def prove(scene: Scene, leads: Sequence[Lead]) -> Proof:
             stories.setdefault(lead.story, []).append(lead)
     for key, story in reversed(list(stories.items())):
         rest = [lead for lead in proof.kept if lead.story != key]
-        left_in = heal(scene, nodes_of(rest))
+        left_in = heal(scene, nodes_of(rest) - nodes_of(story))
         if _effect(scene, left_in.seen, proof.healed.seen, story[0]) == "gone":
-            proof.kept, proof.healed = rest, left_in
+            proof.kept, proof.healed = rest, heal(scene, nodes_of(rest))
             proof.harmless += [node for lead in story if _is_wrong_result(lead) for node in lead.nodes]
             del stories[key]
     for story in stories.values():
@@ -62,11 +62,10 @@ def _control(scene: Scene, story: list[Lead], proof: Proof) -> None:
 
     control: Answer = "other"
     if story[0].values:
-        control = _effect(scene, heal(scene, everything, _merged(story)).seen, healed, story[0])
+        forced = heal(scene, everything, _merged(story)).seen
+        control = _effect(scene, forced, healed, story[0])
         # Wrong values may make a later node fail, and then the control must fail as the model did.
-        if control == "other" and _signatures(heal(scene, everything, _merged(story)).seen) == _signatures(
-            left_in(story)
-        ):
+        if control == "other" and _signatures(forced) == _signatures(left_in(story)):
             control = "same"
     if story[0].role == "amplifier":
         if control == "same":
@@ -96,8 +95,6 @@ def _effect(scene: Scene, seen: Observation, healed: Observation, lead: Lead) ->
     failures = _signatures(seen) - _signatures(healed)
     if lead.trial and lead.trial.symptom.signature:
         return "same" if lead.trial.symptom.signature in failures else "other" if failures else "gone"
-    if failures or not healed.suspect.outputs:
-        return "other"
     before, limit = healed.suspect.outputs, scene.problem.limit
     for (run, name), difference in seen.differences.items():
         if not difference.agrees and run in before:
@@ -105,7 +102,7 @@ def _effect(scene: Scene, seen: Observation, healed: Observation, lead: Lead) ->
                 return "same"
             if not compare(scene.store, before[run][name], seen.suspect.outputs[run][name], limit(name)).agrees:
                 return "same"
-    return "gone"
+    return "other" if failures or not before else "gone"
 
 
 def _repeat_afresh(scene: Scene, trial: Trial) -> None:

@@ -26,6 +26,10 @@ class Graph:
         self.inputs = [value.name for value in body.input if value.name not in self.constants]
         self.outputs = list(dict.fromkeys(value.name for value in body.output))
 
+    @property
+    def opset(self) -> int:
+        return next((entry.version for entry in self.proto.opset_import if entry.domain in ("", "ai.onnx")), 0)
+
     @cached_property
     def reads(self) -> Mapping[str, tuple[str, ...]]:
         return {name: reads(node) for name, node in self.nodes.items()}

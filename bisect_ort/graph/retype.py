@@ -1,32 +1,26 @@
 """The same computation in a wider type."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Collection
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, numpy_helper
 
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.protos import bodies, renamed, stored_tensors, walk
+from bisect_ort.graph.patch import patched, retyped
+from bisect_ort.graph.protos import stored_tensors, walk
 from bisect_ort.graph.shapes import infer_types
 
-# Their result depends on the type itself, not only on the values.
-_TYPE_BOUND = ("BitCast", "BitShift", "Cast", "CastLike", "DequantizeLinear", "QuantizeLinear", "DynamicQuantizeLinear")
+# Computing in these and casting back gives what the narrow type would have given, up to rounding.
+_WIDER: dict[int, int] = {TensorProto.BFLOAT16: TensorProto.FLOAT} | dict.fromkeys(
+    (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16), TensorProto.INT32
+)
 
 
-def widen(graph: Graph, chosen: Callable[[NodeProto], bool], wider: Mapping[int, int]) -> Graph:
-    """Cast the inputs of the chosen nodes to the `wider` types, and their results back."""
-    types = {name: known.tensor_type.elem_type for name, known in infer_types(graph).items()}
-    nodes = []
-    for name, node in graph.nodes.items():
-        inputs = {value: f"{name}_wide_{value}" for value in graph.reads[name] if types.get(value) in wider}
-        if not (inputs and chosen(node)) or bodies(node) or node.op_type in _TYPE_BOUND:
-            nodes.append(node)
-            continue
-        outputs = {value: f"{name}_wide_{value}" for value in graph.writes[name] if types.get(value) in wider}
-        nodes += [helper.make_node("Cast", [old], [new], new, to=wider[types[old]]) for old, new in inputs.items()]
-        nodes.append(renamed(node, inputs, outputs))
-        nodes += [helper.make_node("Cast", [new], [old], new, to=types[old]) for old, new in outputs.items()]
-    return graph.rebuilt(nodes, [graph.declared[value] for value in graph.inputs], list(graph.proto.graph.output))
+def widen(graph: Graph, operators: Collection[str]) -> Graph:
+    """The nodes of these operators compute bfloat16 and small integers in a wider type."""
+    types = infer_types(graph)
+    rewritten = {name: retyped(node, types, _WIDER) for name, node in graph.nodes.items() if node.op_type in operators}
+    return patched(graph, {name: nodes for name, nodes in rewritten.items() if nodes})
 
 
 def in_float64(model: ModelProto) -> ModelProto:

@@ -1,9 +1,11 @@
 """Large weights are written once, into the store, and every cut refers to them there."""
 
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from onnx import ModelProto, TensorProto, numpy_helper
+from onnx.checker import MAXIMUM_PROTOBUF
 
 from bisect_ort.graph.protos import stored_tensors
 from bisect_ort.tensors.store import Array, Store, Tensor
@@ -46,6 +48,24 @@ def self_contained(model: ModelProto, store: Store) -> ModelProto:
         if tensor.data_location == TensorProto.EXTERNAL:
             _embed(tensor, (store.folder / tensor.external_data[0].value).read_bytes())
     return copy
+
+
+def save(model: ModelProto, path: Path, store: Store) -> None:
+    """As one file, or with its weights in a second one where a file can't hold them."""
+    stored = (t.external_data[0].value for t in stored_tensors(model.graph) if t.data_location == TensorProto.EXTERNAL)
+    if sum((store.folder / file).stat().st_size for file in stored) + model.ByteSize() < MAXIMUM_PROTOBUF * 0.9:
+        path.write_bytes(self_contained(model, store).SerializeToString())
+        return
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    with path.with_name(f"{path.name}.data").open("wb") as data:
+        for tensor in stored_tensors(copy.graph):
+            if tensor.data_location == TensorProto.EXTERNAL:
+                location, offset, _ = tensor.external_data
+                with (store.folder / location.value).open("rb") as source:
+                    location.value, offset.value = f"{path.name}.data", str(data.tell())
+                    shutil.copyfileobj(source, data)
+    path.write_bytes(copy.SerializeToString())
 
 
 def _hold(tensor: TensorProto, data: bytes, store: Store) -> None:

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from typing import Literal, TypeAlias
 
 FailureKind: TypeAlias = Literal["load-error", "run-error", "crash", "hang"]
 Phase: TypeAlias = Literal["load", "run"]
 
 _LONGEST_MESSAGE = 600
+_RESEMBLING = 0.6
+_SOURCE = re.compile(r"\S+\.(?:cc|h):\w+")
 _ENCLOSING = re.compile(r".*Non-zero status code returned while running (\S+) node\. Name:'.*?' Status Message: ", re.S)
 _STATUS = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Exception during initialization: "
@@ -49,6 +52,11 @@ class Failure:
         text = re.sub(r"(?<=\.cc:)\d+|(?<=\.h:)\d+", lambda line: line[0].translate(_LETTERS), _FOLDERS.sub("", text))
         text = _WORD.sub(lambda word: "#" if word[0].rstrip(".:") in names else word[0], _QUOTED.sub("#", text))
         return f"{self.kind}: " + " ".join(_SIZES.sub("#", _NUMBERED.sub("#", text)).split())
+
+    def resembles(self, other: "Failure", names: Collection[str]) -> bool:
+        """The same failure as another release words it."""
+        ours, theirs = (_SOURCE.sub("", failure.trimmed().signature(names)).split() for failure in (self, other))
+        return self.kind == other.kind and SequenceMatcher(None, ours, theirs).ratio() >= _RESEMBLING
 
     def mentioned(self, names: Collection[str]) -> list[str]:
         """The names in the message and the log, innermost first."""

@@ -1,0 +1,95 @@
+"""Other ways to write some nodes, for a copy of the model that a user can ship."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, defs, helper
+
+from bisect_ort.graph.functions import instantiate
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.protos import bodies, renamed, writes
+
+# Their result depends on the type itself, not only on the values.
+_TYPE_BOUND = ("BitCast", "BitShift", "Cast", "CastLike", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear")
+_SEQUENCES_SINCE = 11
+
+
+def patched(graph: Graph, replacements: Mapping[str, Sequence[NodeProto]]) -> Graph:
+    """A copy in which each named node, at any depth, has made way for others."""
+
+    def visit(body: GraphProto) -> None:
+        for node in body.node:
+            for inner in bodies(node).values():
+                visit(inner)
+        if any(node.name in replacements for node in body.node):
+            nodes = [new for node in body.node for new in replacements.get(node.name, [node])]
+            del body.node[:]
+            body.node.extend(nodes)
+
+    model = ModelProto()
+    model.CopyFrom(graph.proto)
+    visit(model.graph)
+    return Graph(model)
+
+
+def retyped(node: NodeProto, types: Mapping[str, TypeProto], wider: Mapping[int, int]) -> list[NodeProto] | None:
+    """The node between casts to the `wider` types and back."""
+    own = {value: types[value].tensor_type.elem_type for value in (*node.input, *node.output) if value in types}
+    inputs, outputs = (
+        {v: _own_name(node, v) for v in side if own.get(v) in wider} for side in (node.input, node.output)
+    )
+    if not inputs or bodies(node) or node.op_type in _TYPE_BOUND:
+        return None
+    return [
+        *(helper.make_node("Cast", [old], [new], new, to=wider[own[old]]) for old, new in inputs.items()),
+        renamed(node, inputs, outputs),
+        *(helper.make_node("Cast", [new], [old], new, to=own[old]) for old, new in outputs.items()),
+    ]
+
+
+def fenced(node: NodeProto, values: Collection[str], opset: int) -> list[NodeProto] | None:
+    """These inputs and outputs of the node pass through a sequence, which no fusion crosses and few providers take."""
+    inputs, outputs = ({v: _own_name(node, v) for v in side if v in values} for side in (node.input, writes(node)))
+    if opset < _SEQUENCES_SINCE or not (inputs or outputs):
+        return None
+    zero = _own_name(node, "first")
+
+    def fence(source: str, target: str, name: str) -> list[NodeProto]:
+        return [
+            helper.make_node("SequenceConstruct", [source], [f"{name}_in"], f"{name}_in"),
+            helper.make_node("SequenceAt", [f"{name}_in", zero], [target], f"{name}_out"),
+        ]
+
+    return [
+        helper.make_node("Constant", [], [zero], value=helper.make_tensor(zero, TensorProto.INT64, [], [0])),
+        *(added for old, new in inputs.items() for added in fence(old, new, new)),
+        renamed(node, inputs, outputs),
+        *(added for old, new in outputs.items() for added in fence(new, old, new)),
+    ]
+
+
+def expanded(node: NodeProto, types: Mapping[str, TypeProto], opset: int) -> list[NodeProto] | None:
+    """The function body by which the specification defines the node's operator, if it has one for this opset."""
+    if node.domain or not defs.has(node.op_type, opset):
+        return None
+    schema = defs.get_schema(node.op_type, opset)
+    plain = [version for version in schema.function_opset_versions if version <= opset]  # type: ignore[attr-defined]
+    typed = [version for version in schema.context_dependent_function_opset_versions if version <= opset]  # type: ignore[attr-defined]
+    call = renamed(node, {}, {})
+    given = {found.name for found in node.attribute}
+    defaults = (found.default_value for name, found in schema.attributes.items() if name not in given)
+    call.attribute.extend(default for default in defaults if default.name)
+    if plain:
+        data = schema.get_function_with_opset_version(max(plain))  # type: ignore[attr-defined]
+    elif typed:
+        inputs = [types.get(value, TypeProto()).SerializeToString() for value in node.input]
+        data = schema.get_context_dependent_function_with_opset_version(max(typed), call.SerializeToString(), inputs)  # type: ignore[attr-defined]
+    else:
+        return None
+    nodes = instantiate(FunctionProto.FromString(data), call, f"{node.name}_body_0/") if data else []
+    for index, inner in enumerate(nodes):
+        inner.name = f"{node.name}_body_{index}"
+    return nodes or None
+
+
+def _own_name(node: NodeProto, value: str) -> str:
+    return f"{node.name}_patch_0_{value}"

@@ -1,0 +1,136 @@
+"""Things that might get round some culprits. Nothing here is known to work until it has been run."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeAlias
+
+from onnx import NodeProto, TensorProto, TypeProto
+
+from bisect_ort.diagnosis.leads import Culprit
+from bisect_ort.diagnosis.problem import Problem
+from bisect_ort.diagnosis.result import Finding
+from bisect_ort.graph.cut import values_of
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.patch import expanded, fenced, patched, retyped
+from bisect_ort.graph.shapes import declare
+from bisect_ort.remedies.shape_tools import shape_tools
+from bisect_ort.targets.target import LEVELS, Settings
+from bisect_ort.tensors.store import Tensor
+
+Patch: TypeAlias = Callable[[Graph], Graph]
+Case: TypeAlias = tuple[Culprit, Finding]
+
+_TO_FLOAT32: dict[int, int] = dict.fromkeys((TensorProto.FLOAT16, TensorProto.BFLOAT16), TensorProto.FLOAT)
+_TO_FLOAT64: dict[int, int] = {TensorProto.FLOAT: TensorProto.DOUBLE}
+
+
+@dataclass(frozen=True)
+class Fix:
+    """`kind` is the same for the same idea applied to other culprits. A `local` one can be tried on a cut first."""
+
+    kind: object
+    summary: str
+    settings: Settings
+    patches: tuple[Patch, ...] = ()
+    local: bool = True
+
+    def patch(self, graph: Graph) -> Graph:
+        for patch in self.patches:
+            graph = patch(graph)
+        return graph
+
+    def apply(self, problem: Problem) -> Problem:
+        return replace(
+            problem, graph=self.patch(problem.graph), suspect=replace(problem.suspect, settings=self.settings)
+        )
+
+
+def settings_for(cases: Sequence[Case]) -> Iterator[Fix]:
+    culprit = cases[0][0]
+    suspect = culprit.scene.problem.suspect
+    settings = suspect.settings
+    if all(finding.optimizers for _, finding in cases):
+        names = tuple(dict.fromkeys(name for _, finding in cases for name in finding.optimizers))
+        yield Fix("optimizers", f"Disable {' and '.join(names)}", replace(settings, disabled_optimizers=names))
+    if lowest := min(LEVELS.index(finding.level or "disable") for _, finding in cases):
+        level = LEVELS[lowest - 1]
+        yield Fix("level", f"Lower the optimization level to {level}", replace(settings, level=level))
+    nodes = {node: c.scene.graph.nodes[node].op_type for c, _ in cases for node in _all_nodes(c)}
+    for variant in suspect.runner.variants(settings, nodes):
+        changed = [_changed(getattr(variant.settings, part), getattr(settings, part)) for part in _PARTS]
+        # A name that we gave to a node is found only in our copy of the model.
+        ours = set(nodes).difference(node.name for _, f in cases for group in (f.nodes, *f.repeats) for node in group)
+        copy = any(name in value for part in changed for value in part.values() for name in ours)
+        kind = tuple(key for part in changed for key in part)
+        yield Fix(kind, f"Run with {variant.summary}", variant.settings, (lambda graph: graph,) if copy else ())
+
+
+def patches_for(cases: Sequence[Case]) -> Iterator[Fix]:
+    """The least intrusive first."""
+    problem = cases[0][0].scene.problem
+    first = cases[0][1]
+    several = len(cases) > 1 or len(first.nodes) > 1 or first.repeats
+    what = "the culprits" if several else first.nodes[0].title
+    ways: list[tuple[str, Callable[[Culprit, NodeProto], list[NodeProto] | None]]] = [
+        (f"blocks the fusion of {what}", partial(_fence, inner=True)),
+        (f"computes {what} in float32", lambda culprit, node: retyped(node, _types(culprit, node), _TO_FLOAT32)),
+        (f"replaces {what} by the ONNX function body", lambda c, n: expanded(n, _types(c, n), c.scene.graph.opset)),
+        (f"fences {what} off from fusions and from the provider's partitions", partial(_fence, inner=False)),
+        (f"computes {what} in float64", lambda culprit, node: retyped(node, _types(culprit, node), _TO_FLOAT64)),
+    ]
+    for number, (summary, way) in enumerate(ways):
+        rewritten = {name: way(c, c.scene.graph.nodes[name]) for c, _ in cases for name in _all_nodes(c)}
+        if replacements := {name: nodes for name, nodes in rewritten.items() if nodes}:
+            patch = partial(patched, replacements=replacements)
+            yield Fix(number, f"Use a copy of the model that {summary}", problem.suspect.settings, (patch,))
+    if any(finding.kind == "load-error" for _, finding in cases):
+        for summary, tool in shape_tools(problem, cases[0][0].scene.oracle):
+            yield Fix(summary, f"Use a copy of the model after {summary}", problem.suspect.settings, (tool,), False)
+
+
+def combined(fixes: Sequence[Fix], base: Settings) -> Fix:
+    parts = {
+        part: dict(getattr(base, part))
+        | {
+            key: value
+            for fix in fixes
+            for key, value in _changed(getattr(fix.settings, part), getattr(base, part)).items()
+        }
+        for part in _PARTS
+    }
+    level = min((fix.settings.level for fix in fixes), key=LEVELS.index)
+    names = tuple(dict.fromkeys(name for fix in fixes for name in fix.settings.disabled_optimizers))
+    summary = "; ".join([fixes[0].summary, *(fix.summary[0].lower() + fix.summary[1:] for fix in fixes[1:])])
+    patches = tuple(patch for fix in sorted(fixes, key=lambda fix: not fix.local) for patch in fix.patches)
+    return Fix("combined", summary, Settings(level, disabled_optimizers=names, **parts), patches, local=False)
+
+
+_PARTS = ("options", "config", "environ")
+
+
+def _changed(new: Mapping[str, str], old: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in new.items() if old.get(key) != value}
+
+
+def _all_nodes(culprit: Culprit) -> list[str]:
+    return culprit.scene.graph.ordered(culprit.trial.plan.nodes.union(*culprit.repeats))
+
+
+def _types(culprit: Culprit, node: NodeProto) -> dict[str, TypeProto]:
+    scene = culprit.scene
+    traces = scene.trace.values.values()
+    return {
+        v: declare(v, scene.known.types.get(v), values_of(v, traces)).type for v in (*node.input, *node.output) if v
+    }
+
+
+def _fence(culprit: Culprit, node: NodeProto, inner: bool) -> list[NodeProto] | None:
+    """The edges between the culprits, or all of their edges."""
+    scene, nodes = culprit.scene, set(_all_nodes(culprit))
+    edges = [v for v in node.input if scene.graph.producer.get(v) in nodes] if inner else [*node.input, *node.output]
+    traced = {
+        value: values_of(value, scene.trace.values.values()) for value in edges if value not in scene.known.folded
+    }
+    tensors = [value for value, seen in traced.items() if seen and isinstance(seen[0], Tensor)]
+    return fenced(node, tensors, scene.graph.opset)

@@ -1,0 +1,133 @@
+"""Exit codes, the output folder and the ways a run is cut short."""
+
+import json
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.models import X, chain, save
+from tests.planted import Fault, planted
+from tests.user_files import cli, write
+
+RUN = ("run", "model.onnx", "--input", "x.npz", "--quick")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(tmp_path, chain(40))
+    np.savez("x.npz", **X)
+
+
+def report():
+    return json.loads(Path("bisect-out/report.json").read_bytes())
+
+
+def test_agreement_on_the_real_runtime_states_what_ran(own_scratch):
+    code, output = cli(*RUN, "--suspect", "CpuExecutionProvider")
+    assert (code, report()["verdict"], report()["schema"]) == (0, "agree", 1), output
+    assert Path(report()["suspect"]["runtime"]["library"]).is_file()
+    assert report()["suspect"]["nodes_run"] == 40
+    assert not list(own_scratch.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("words", "told"),
+    [
+        (("--suspect", "abacus"), "Unknown provider 'abacus'"),
+        (("--suspect", "directml"), "has no DirectML provider"),
+        (("--suspect-python", "nowhere/python"), "Can't start"),
+        (("--suspect-option", "fast"), "KEY=VALUE"),
+        (("--max-memory", "lots"), "no size"),
+        (("--out", "model.onnx/results"), "Can't write to"),
+        (("--scratch", "model.onnx"), "--scratch"),
+    ],
+)
+def test_bad_flags_exit_2(words, told):
+    code, output = cli(*RUN, *words)
+    assert (code, told in output, Path("bisect-out").exists()) == (2, True, False), output
+
+
+def test_an_internal_error_is_never_a_fault(monkeypatch):
+    monkeypatch.setattr("bisect_ort.api.run.assemble", lambda *arguments: 1 / 0)
+    with planted():
+        code, output = cli(*RUN)
+    assert (code, "bug in bisect-ort" in output) == (4, True)
+
+
+def test_trace_prints_each_node():
+    with planted(Fault(("n7",))):
+        code, output = cli("trace", "model.onnx", "--input", "x.npz")
+    assert (code, all(f"n{index} " in output for index in range(1, 40))) == (1, True)
+    with planted():
+        assert cli("trace", "model.onnx", "--input", "x.npz")[0] == 0
+    with planted(Fault(("n7",), "run-error")):
+        code, output = cli("trace", "model.onnx", "--input", "x.npz")
+    assert (code, "stops at n7" in output) == (2, True)
+    assert not Path("bisect-out").exists()
+
+
+def test_a_new_result_replaces_only_what_we_wrote():
+    write("bisect-out/report.html", "my own page")
+    write("bisect-out/notes.txt", "my notes")
+    with planted(Fault(("n7",))):
+        assert cli(*RUN)[0] == 1
+    repro = Path("bisect-out", report()["findings"][0]["repro"])
+    write(repro / "issue.md", "my edit")
+    with planted():
+        assert cli(*RUN)[0] == 0
+    assert [path.name for path in repro.iterdir()] == ["issue.md"]
+    kept = ("bisect-out/report.kept-1.html", "bisect-out/notes.txt", repro / "issue.md")
+    assert [Path(path).read_text() for path in kept] == ["my own page", "my notes", "my edit"]
+
+
+def test_a_repro_that_is_run_again_is_not_replaced():
+    with planted(Fault(("n7",))):
+        cli(*RUN)
+    repro = Path("bisect-out", report()["findings"][0]["repro"])
+    with planted():
+        assert cli("run", str(repro), "--out", "bisect-out")[0] == 2
+        assert cli("run", str(repro))[0] == 0
+    assert (report()["verdict"], Path("bisect-out-2/report.json").is_file()) == ("fault", True)
+
+
+def stopping(stop):
+    """A crash at n37, and `stop` once the search is down to a quarter of the nodes."""
+
+    def when(model, feeds):
+        if len(model.graph.node) < 10:
+            stop()
+        return True
+
+    return Fault(("n37",), "crash", when=when)
+
+
+def test_ctrl_c_reports_what_is_known_and_the_same_command_goes_on(own_scratch):
+    with planted(stopping(lambda: signal.raise_signal(signal.SIGINT))):
+        assert cli(*RUN)[0] == 130
+    stopped = report()
+    assert (stopped["verdict"], stopped["interrupted"]) == ("inconclusive", True)
+    assert [node["name"] for node in stopped["narrowed"]] == [*(f"n{index}" for index in range(31, 40)), "y"]
+    with planted(stopping(lambda: None)):
+        assert cli(*RUN)[0] == 1
+        resumed = report()["cost"]["probes"]
+        assert not list(own_scratch.iterdir())
+        assert cli(*RUN)[0] == 1
+    assert report()["cost"]["probes"] == resumed + stopped["cost"]["probes"]
+
+
+def test_a_changed_input_reuses_no_probe():
+    with planted(stopping(lambda: signal.raise_signal(signal.SIGINT))):
+        cli(*RUN)
+    np.savez("x.npz", x=X["x"] / 2)
+    with planted():
+        assert cli(*RUN)[0] == 0
+
+
+def test_max_time_ends_inconclusive():
+    with planted(stopping(lambda: time.sleep(2.1))):
+        code, output = cli(*RUN, "--max-time", "2")
+    assert (code, report()["verdict"], "time ran out" in output) == (4, "inconclusive", True)

@@ -1,0 +1,19 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_scratch(tmp_path_factory, monkeypatch):
+    """A job that a test interrupts must not be resumed by the next one."""
+    folder = tmp_path_factory.mktemp("scratch")
+    monkeypatch.setattr("bisect_ort.api.scratch.default_parent", lambda: folder)
+    return folder

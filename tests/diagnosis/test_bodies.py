@@ -1,0 +1,73 @@
+import numpy as np
+
+from tests.models import X, save
+from tests.planted import Fault, blamed, diagnose_with
+
+LOOP = """g (float[N, 3] x) => (float[?, 3] y) <int64 trips = {5}, int64 three = {3}, bool yes = {1}> {
+    outer = Tanh(x)
+    none = SequenceEmpty<dtype = 1>()
+    all = Loop(trips, yes, none) <body = b (int64 i, bool go, seq(float[N, 3]) so_far) => (bool go, seq(float[N, 3]) more) {
+        early = Less(i, three)
+        picked = If(early) <
+            then_branch = t () => (float[N, 3] first) { first = Neg(outer) },
+            else_branch = e () => (float[N, 3] second) { inner = Sin(outer) second = Add(inner, x) }>
+        more = SequenceInsert(so_far, picked)
+    }>
+    y = ConcatFromSequence<axis = 0>(all)
+}"""
+
+BRANCHES = """g (float[N, 3] x) => (float[?, ?] y) <bool yes = {1}, int64[1] axes = {0}> {
+    a = Sin(x)
+    picked = If(yes) <
+        then_branch = t () => (float[] taken) { taken = Neg(a) },
+        else_branch = e () => (float[] never) { b = Tanh(a) never = Unsqueeze(b, axes) }>
+    y = Flatten(picked)
+}"""
+
+
+def path_of(finding):
+    return [(scope.op_type, scope.name, scope.body) for scope in finding.nodes[0].scope]
+
+
+def test_in_an_if_in_a_loop_over_a_sequence(tmp_path):
+    diagnosis = diagnose_with(save(tmp_path, LOOP), X, Fault(("inner",)))
+    (finding,) = diagnosis.findings
+    assert (blamed(diagnosis), finding.iterations) == ([["inner"]], (3,))
+    assert path_of(finding) == [("Loop", "all", "body"), ("If", "picked", "else_branch")]
+
+
+def test_in_a_scan(tmp_path):
+    text = """g (float[2, 3] x) => (float[2] last, float[3, 2] y) <float[2] start = {0, 0}> {
+        last, y = Scan(start, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+            body = b (float[2] sum, float[2] column) => (float[2] next, float[2] out) {
+                next = Add(sum, column) bent = Sin(column) out = Neg(bent) }> }"""
+    diagnosis = diagnose_with(save(tmp_path, text), X, Fault(("bent",), op="Max", operand=np.float32(-0.7)))
+    assert (blamed(diagnosis), diagnosis.findings[0].iterations) == ([["bent"]], (2,))
+
+
+def test_a_branch_that_is_never_taken_can_fail_to_load(tmp_path):
+    diagnosis = diagnose_with(save(tmp_path, BRANCHES), X, Fault(("b",), "load-error"), Fault(("never",)))
+    assert (blamed(diagnosis), path_of(diagnosis.findings[0])) == ([["b"]], [("If", "picked", "else_branch")])
+
+
+def test_an_if_at_fault_shows_both_branches(tmp_path):
+    (finding,) = diagnose_with(save(tmp_path, BRANCHES), X, Fault(("picked",), "load-error")).findings
+    assert [node.name for node in finding.nodes] == ["picked"]
+    assert finding.details[0].branches == {"then_branch": ("float32[N, 3]",), "else_branch": ("float32[1, N, 3]",)}
+
+
+def test_across_the_edge_of_nested_local_functions(tmp_path):
+    text = """g (float[N, 3] x) => (float[N, 3] y) { a = Sin(x) call = local.Outer<slope = 0.3>(a) y = Neg(call) }
+        <domain: "local", opset_import: ["": 18, "local": 1]>
+        Outer <slope> (p) => (r) { q = local.Inner<slope: float = @slope>(p) r = Tanh(q) }
+        <domain: "local", opset_import: ["": 18]>
+        Inner <slope> (u) => (v) { v = LeakyRelu<alpha: float = @slope>(u) }"""
+    # The planted fault sees only top-level nodes, so a second one stands for the function as it is before inlining.
+    faults = Fault(("a", "v")), Fault(("a", "call"))
+    diagnosis = diagnose_with(save(tmp_path, text), X, *faults)
+    assert blamed(diagnosis) == [["a", "v"]]
+    assert [(scope.op_type, scope.name) for scope in diagnosis.findings[0].nodes[1].scope] == [
+        ("Outer", "call"),
+        ("Inner", "q"),
+    ]
+    assert diagnosis.findings[0].details[1].attributes == {"alpha": "0.3"}

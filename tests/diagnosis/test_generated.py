@@ -1,0 +1,45 @@
+"""The whole method, and the surgery under it, on generated graphs with bodies."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from bisect_ort.api.job import Job, set_up
+from bisect_ort.diagnosis.scene import Plan, Scene
+from tests.models import X, generated_models, save
+from tests.planted import Fault, blamed, diagnose_with, planted
+
+
+@settings(max_examples=60)
+@given(generated_models(), st.sampled_from(["wrong-result", "load-error", "run-error", "crash", "hang"]), st.data())
+def test_the_answer_is_exactly_the_planted_set(generated, kind, data):
+    model, scopes = generated
+    assume(scopes)
+    scope = data.draw(st.sampled_from(scopes))
+    guilty = sorted(data.draw(st.sets(st.sampled_from(scope), min_size=1, max_size=3)), key=scope.index)
+    with tempfile.TemporaryDirectory() as folder:
+        diagnosis = diagnose_with(save(Path(folder), model), X, Fault(tuple(guilty), kind))
+    # A wrong value that nothing reads, or that a Tanh flattens, never reaches an output.
+    assume(diagnosis.failure or not all(output.difference.agrees for output in diagnosis.outputs))
+    assert blamed(diagnosis) == [guilty]
+    assert (diagnosis.findings[0].kind, diagnosis.findings[0].heals, diagnosis.complete) == (kind, True, True)
+
+
+@settings(max_examples=30)
+@given(generated_models(), st.sampled_from([1, 100, 1 << 20]), st.booleans(), st.data())
+def test_any_cut_fed_from_the_trace_returns_the_traces_values(generated, memory, padded, data):
+    with tempfile.TemporaryDirectory() as folder, planted():
+        job = Job(model=save(Path(folder), generated[0]), inputs=[X], max_memory=memory)
+        with set_up(job) as bench:
+            oracle, confirmed = bench.examination.oracle, bench.examination.confirm(bench.attempts)
+            scene = Scene(oracle, confirmed.problem)
+            nodes = data.draw(st.frozensets(st.sampled_from(list(scene.graph.nodes)), min_size=1))
+            cut = scene.problem_of(Plan(nodes, (0,), padded=scene.edges(nodes, nodes if padded else ())))
+            results = oracle.execute(cut.reference, cut.graph, cut.runs).outputs[0]
+            assert results
+            assert confirmed.seen.reference.outputs[0].items() <= scene.trace.values[0].items()
+            for name, value in results.items():
+                np.testing.assert_array_equal(oracle.store.get(value), oracle.store.get(scene.trace.values[0][name]))

@@ -1,0 +1,101 @@
+"""What is not a fault: agreement and its worth, noise, randomness, and a reference that fails."""
+
+import numpy as np
+import pytest
+
+from bisect_ort import BisectError, diagnose
+from tests.models import X, chain, parse, save
+from tests.planted import Fault, blamed, diagnose_with
+
+ROUNDING = {"op": "Mul", "operand": np.float32(1 + 2e-6)}
+
+
+def test_rounding_agrees(tmp_path):
+    diagnosis = diagnose_with(save(tmp_path, chain(9)), X, Fault(("n3",), **ROUNDING))
+    assert (diagnosis.verdict, diagnosis.cost.probes, diagnosis.warnings) == ("agree", 1, ())
+
+
+def test_the_users_tolerance_decides_but_never_makes_rounding_a_fault(tmp_path):
+    model = save(tmp_path, chain(9))
+    assert diagnose_with(model, X, Fault(("n3",), op="Mul", operand=np.float32(1.01)), rtol=0.1).verdict == "agree"
+    assert diagnose_with(model, X, Fault(("n3",), **ROUNDING), rtol=1e-8).verdict in ("noise", "inconclusive")
+
+
+NEAR_TIE = """g (float[N, 3] x) => (float[N, 3] y) {
+    a = Abs(x) b = Abs(x) more = Greater(a, b) picked = Where(more, x, a) late = Sin(picked) y = Neg(late) }"""
+
+
+def test_noise_names_its_amplifier(tmp_path):
+    diagnosis = diagnose_with(save(tmp_path, NEAR_TIE), X, Fault(("a",), **ROUNDING))
+    assert (diagnosis.verdict, [node.name for node in diagnosis.amplifiers]) == ("noise", ["more"])
+
+
+def test_noise_before_a_fault(tmp_path):
+    diagnosis = diagnose_with(save(tmp_path, NEAR_TIE), X, Fault(("a",), **ROUNDING), Fault(("late",)))
+    assert (blamed(diagnosis), [node.name for node in diagnosis.amplifiers]) == ([["late"]], ["more"])
+
+
+def test_noise_from_a_fusion_that_exposure_hides(tmp_path):
+    text = """g (float[N, 3] x) => (float[N, 3] y) <float big = {1e6}> {
+        a = Abs(x) b = Neg(a) c = Add(b, a) y = Mul(c, big) }"""
+    fused = Fault(("a", "b"), when=lambda model, feeds: len(model.graph.output) < 3, **ROUNDING)
+    diagnosis = diagnose_with(save(tmp_path, text), X, fused)
+    assert (diagnosis.verdict, diagnosis.findings) in (("noise", ()), ("inconclusive", ()))
+
+
+def test_a_model_that_is_random_by_design_is_no_fault(tmp_path):
+    text = """g (float[N, 3] x) => (float[N, 3] y) <float half = {0.5}, bool training = {1}> {
+        r = RandomNormalLike(x) a = Add(x, r) d = Dropout(a, half, training) y = Sin(d) }"""
+    model = save(tmp_path, text)
+    diagnosis = diagnose(model, X, suspect="cpu", quick=True)
+    assert diagnosis.verdict == "agree"
+    assert any("random by design" in warning for warning in diagnosis.warnings)
+    assert blamed(diagnose_with(model, X, Fault(("y",)))) == [["y"]]
+
+
+def test_an_agreement_on_nothing_says_so(tmp_path):
+    text = """g (float[N, 3] x) => (int64[2, ?] y, float[N, 3] z) <float many = {9}> {
+        big = Greater(x, many) places = NonZero(big) y = Neg(places) z = Sub(x, x) }"""
+    warnings = " ".join(diagnose_with(save(tmp_path, text), X).warnings)
+    assert "Output y is empty" in warnings
+    assert "Output z holds one value" in warnings
+    assert "2 of 4 nodes saw no data" in warnings
+
+
+def test_generated_inputs_try_several_sizes(tmp_path):
+    batched = Fault(("n3",), when=lambda model, feeds: any(len(value) > 1 for value in feeds[-1].values()))
+    diagnosis = diagnose_with(save(tmp_path, chain(9)), (), batched)
+    assert blamed(diagnosis) == [["n3"]]
+    assert any("generated" in warning.lower() or "random" in warning.lower() for warning in diagnosis.warnings)
+
+
+def test_the_first_nan_and_the_nodes_after_it(tmp_path):
+    nan = Fault(("n3",), operand=np.float32("nan"))
+    diagnosis = diagnose_with(save(tmp_path, chain(9)), X, nan)
+    assert (blamed(diagnosis), diagnosis.first_nonfinite.node.name) == ([["n3"]], "n3")
+    assert diagnosis.first_nonfinite.overflow is None
+
+
+def test_a_reference_that_fails_names_the_node(tmp_path):
+    text = "g (float[N, 3] x) => (float[?] y) <int64[1] five = {5}> { a = Sin(x) bad = Reshape(a, five) y = Neg(bad) }"
+    with pytest.raises(BisectError, match=r"(?s)fails too at bad \(Reshape\).*model or the input"):
+        diagnose(save(tmp_path, text), X, suspect="cpu")
+
+
+def test_a_reference_without_a_kernel_computes_in_a_wider_type(tmp_path):
+    text = """g (float[N, 3] x) => (float[N, 3] y) {
+        narrow = Cast<to = 16>(x) bent = Sin(narrow) y = Cast<to = 1>(bent) }"""
+    diagnosis = diagnose(save(tmp_path, text, opset=22), X, suspect="cpu", quick=True)
+    assert (blamed(diagnosis), diagnosis.findings[0].kind) == ([["bent"]], "load-error")
+    assert any("no kernel for Sin" in warning for warning in diagnosis.warnings)
+
+
+def test_a_release_that_loads_no_such_model_blames_no_node(tmp_path):
+    model = parse(chain(4))
+    with pytest.raises(BisectError, match="loads no model with this IR version"):
+        diagnose_with(save(tmp_path, model), X, Fault((), "load-error", "Unsupported model IR version: 9"))
+
+
+def test_a_provider_that_takes_no_node_is_an_error(tmp_path):
+    with pytest.raises(BisectError, match="took no node"):
+        diagnose_with(save(tmp_path, chain(4)), X, leaves_to_cpu=lambda model: [n.name for n in model.graph.node])

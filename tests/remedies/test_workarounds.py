@@ -1,0 +1,74 @@
+"""The lines that a workaround shows are run as the user would paste them."""
+
+import json
+import subprocess
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from bisect_ort import diagnose
+from tests.models import X, chain, save
+from tests.planted import Fault, diagnose_with
+from tests.samples import sample
+from tests.targets.runtimes import interpreter
+
+
+def pasted(lines, target, inputs, folder):
+    code = f"import json, os, numpy, onnxruntime\n{lines}\n"
+    code += f"print(json.dumps(session.run(None, dict(numpy.load({str(inputs)!r})))[0].tolist()))"
+    return np.array(json.loads(subprocess.check_output([interpreter(target), "-c", code], cwd=folder)))
+
+
+def test_a_real_fusion_is_explained_and_each_workaround_works_when_pasted(tmp_path):
+    model, inputs, targets = sample("fusion", tmp_path)
+    (finding,) = diagnose(model, inputs, out=tmp_path, **targets).findings
+    assert (finding.optimizers, finding.level, finding.referee) == (("Pad_Fusion",), "basic", "reference")
+    assert finding.float64.reference < 1e-5 < finding.float64.suspect
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    expected = onnxruntime.InferenceSession(model, options).run(None, dict(np.load(inputs)))[0]
+    plain = pasted("session = onnxruntime.InferenceSession('fusion.onnx')", targets["suspect"], inputs, tmp_path)
+    assert np.abs(plain - expected).max() > 1e-2
+    assert sorted(each.summary.split()[0] for each in finding.workarounds) == ["Disable", "Lower", "Use"]
+    for workaround in finding.workarounds:
+        np.testing.assert_allclose(pasted(workaround.python, targets["suspect"], inputs, tmp_path), expected, atol=1e-5)
+        assert workaround.slowdown > 0
+    assert any('"Pad_Fusion"' in each.cpp for each in finding.workarounds)
+
+
+def test_none_is_listed_where_none_works(tmp_path):
+    fault = Fault(("n3",), "load-error")
+    (finding,) = diagnose_with(save(tmp_path, chain(6)), X, fault, quick=False, out=tmp_path / "out").findings
+    assert finding.workarounds == ()
+
+
+def operators(model):
+    return {node.op_type for node in model.graph.node}
+
+
+def test_workarounds_combine(tmp_path):
+    text = """g (float[N, 3] x) => (float[N, 3] y) {
+        a = Sin(x) soft = Softmax(a) b = Tanh(soft) c = Neg(b) y = Sinh(c) }"""
+
+    def adjacent(model, feeds):
+        return any(node.name == "c" and node.input[0] == "b" for node in model.graph.node)
+
+    faults = Fault(("soft",)), Fault(("b", "c"), when=adjacent)
+    diagnosis = diagnose_with(save(tmp_path, text), X, *faults, quick=False, out=tmp_path / "out")
+    both = diagnosis.findings[0].workarounds[0]
+    assert both.cures == (0, 1)
+    patched = onnx.load(tmp_path / "out" / both.model)
+    onnx.checker.check_model(patched, full_check=True)
+    assert "Softmax" not in operators(patched)
+    assert "SequenceAt" in operators(patched)
+
+
+def test_a_missing_shape_is_cured_by_shape_inference(tmp_path, monkeypatch):
+    def unshaped(model, feeds):
+        return not any(value.name == "n3" for value in (*model.graph.value_info, *model.graph.input))
+
+    monkeypatch.setattr("tests.planted.LIBRARY", onnxruntime.capi.onnxruntime_pybind11_state.__file__)
+    fault = Fault(("n4",), "load-error", "n3 has no shape specified", when=unshaped)
+    (finding,) = diagnose_with(save(tmp_path, chain(8)), X, fault, quick=False, out=tmp_path / "out").findings
+    assert any("symbolic shape inference" in each.summary for each in finding.workarounds)
