@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from bisect_ort.diagnosis.result import Comparison, Diagnosis, Side
-from bisect_ort.report import chart, drawing, heatmaps, roles, story, strips, words
+from bisect_ort.report import advice, chart, drawing, heatmaps, roles, story, strips, words
 
 _STYLES = ("base.css", "answer.css", "figures.css")
 
@@ -24,6 +24,7 @@ _UNKNOWN = "not recorded"
 
 def render(diagnosis: Diagnosis) -> str:
     script = _static("page.js")
+    pictured = _pictured(diagnosis)
     marks = roles.of(diagnosis)
     by_note = sorted(diagnosis.nodes, key=lambda row: row.node.id not in marks)
     return (
@@ -34,7 +35,8 @@ def render(diagnosis: Diagnosis) -> str:
             marks=marks,
             plain_rows=sorted(by_note[:_PLAIN_ROWS], key=lambda row: row.node.id),
             packed_rows=by_note[_PLAIN_ROWS:],
-            pictured=_pictured(diagnosis),
+            pictured=pictured,
+            glance=_glance(diagnosis, pictured),
             targets=_targets(diagnosis),
             style=Markup("".join(map(_static, _STYLES))),
             script=Markup(script),
@@ -51,6 +53,13 @@ def _pictured(diagnosis: Diagnosis) -> Sequence[Comparison]:
     *findings, outputs = ([each for each in group if each.excerpt and not each.difference.agrees] for group in groups)
     firsts = [each for group in findings for each in group[:1]]
     return [*firsts, *outputs, *(each for group in findings for each in group[1:])][:_PICTURED_TENSORS]
+
+
+def _glance(diagnosis: Diagnosis, pictured: Sequence[Comparison]) -> Comparison | None:
+    """The tensor for the first screen: a true picture, and if it can be, of an output, which the reader knows."""
+    planes = [(each, plane) for each in pictured if each.excerpt for plane in each.excerpt.planes[:1]]
+    images = [each for each, plane in planes if plane.difference and plane.difference.rows > 1]
+    return min(images, key=lambda each: each not in diagnosis.outputs, default=None)
 
 
 def _targets(diagnosis: Diagnosis) -> list[tuple[str, str, str, bool]]:
@@ -92,7 +101,14 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        chart=chart, drawing=drawing, heatmaps=heatmaps, roles=roles, story=story, strips=strips, words=words
+        advice=advice,
+        chart=chart,
+        drawing=drawing,
+        heatmaps=heatmaps,
+        roles=roles,
+        story=story,
+        strips=strips,
+        words=words,
     )
     environment.filters["packed"] = _packed
     return environment

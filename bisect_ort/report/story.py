@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bisect_ort.diagnosis.result import Diagnosis, Finding, History, Workaround
+from bisect_ort.diagnosis.result import Diagnosis, Finding
 from bisect_ort.report import words
 from bisect_ort.targets.failure import Failure
 
@@ -26,7 +26,7 @@ _AMPLIFIER = "An amplifier is a correct node that turns a difference in rounding
 
 @dataclass(frozen=True)
 class Story:
-    """The headline is `subject` and `claim`. `evidence` backs it, and `background` is worth knowing besides."""
+    """The headline is `subject` and `claim`. `evidence` backs it; `background` adds to it, weightiest first."""
 
     subject: str
     claim: str
@@ -80,7 +80,7 @@ def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
         words.names(finding.nodes),
         f"{'together ' if several else ''}{deed} on {suspect_name(diagnosis)}.",
         (*_circumstances(diagnosis, finding), *_symptom(finding), _proof(diagnosis, finding)),
-        (*_control(finding), *_patterns(diagnosis, finding), *_causes(diagnosis, finding), *finding.notes),
+        (*_causes(diagnosis, finding), *_patterns(diagnosis, finding), *finding.notes, *_checks(finding)),
         finding.failure,
     )
 
@@ -120,54 +120,6 @@ def warnings(diagnosis: Diagnosis) -> list[str]:
     if diagnosis.verdict == "fault" and not diagnosis.complete:
         told.append("There may be more: the model was not shown to agree once what was found is set aside.")
     return [*told, *diagnosis.warnings]
-
-
-def advice(diagnosis: Diagnosis) -> str:
-    """What to do next, where no workaround says it."""
-    if diagnosis.verdict == "agree":
-        return "If the model still misbehaves, run again with the inputs that show it (`--input`)."
-    if diagnosis.verdict == "noise":
-        return "Judge the model by your task's own metric, or by the tensors before the amplifiers."
-    if diagnosis.verdict == "inconclusive":
-        if diagnosis.interrupted or diagnosis.narrowed:
-            return "Run again and let the search finish, with a larger `--max-time` if one was set."
-        return "Look at where the error first rises (`bisect-ort trace`), or try other inputs or another `--reference`."
-    if optimizers := list(dict.fromkeys(name for finding in diagnosis.findings for name in finding.optimizers)):
-        return f"Create the InferenceSession with `disabled_optimizers={optimizers}`"
-    if diagnosis.quick:
-        return "Run again without `--quick` to look for a workaround and shrink the repro."
-    if diagnosis.interrupted:
-        return "Run again to the end to look for a workaround."
-    if diagnosis.history:
-        return "No workaround was found. The releases that were tried may hold a good one."
-    return "No workaround was found. `bisect-ort versions` looks for a release without the fault."
-
-
-def best_workarounds(diagnosis: Diagnosis) -> list[Workaround]:
-    """One that cures every finding if there is one, else the first of each finding that the others leave uncured."""
-    offered = [workaround for finding in diagnosis.findings for workaround in finding.workarounds]
-    chosen: list[Workaround] = []
-    for workaround in sorted(offered, key=lambda each: -len(each.cures)):
-        if not chosen or set(workaround.cures) - {cured for each in chosen for cured in each.cures}:
-            chosen.append(workaround)
-    return chosen
-
-
-def of_workaround(diagnosis: Diagnosis, workaround: Workaround) -> str:
-    facts = [words.cost(workaround)]
-    if (total := len(diagnosis.findings)) > 1:
-        cured = words.listed([str(position + 1) for position in workaround.cures], 8)
-        facts.insert(0, "cures every fault" if len(workaround.cures) == total else f"cures fault {cured} of {total}")
-    remark = "; ".join(filter(None, facts))
-    return workaround.summary.rstrip(".") + (f" ({remark})." if remark else ".")
-
-
-def of_history(history: History) -> str:
-    edges = [("last good", history.last_good), ("first bad", history.first_bad), ("fixed in", history.fixed_in)]
-    if known := [f"{edge} {version}" for edge, version in edges if version]:
-        return f"{history.package}: {', '.join(known)}."
-    bad = sum(release.status == "bad" for release in history.releases)
-    return f"{history.package}: {bad} bad among {words.count(len(history.releases), 'release')} tried."
 
 
 def _agreement(diagnosis: Diagnosis) -> Iterator[str]:
@@ -260,9 +212,14 @@ def _patterns(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
     return wrong[0].excerpt.patterns[:2] if len(wrong) == 1 and wrong[0].excerpt and not diagnosis.private else ()
 
 
-def _control(finding: Finding) -> Iterator[str]:
+def _checks(finding: Finding) -> Iterator[str]:
     if finding.kind == "wrong-result" and finding.heals and finding.proof == "substitution":
         yield "As a control, the suspect's own values fed in the same way leave it wrong."
+    if exact := finding.float64:
+        yield (
+            f"Against float64, the suspect's error is {words.number(exact.suspect)} "
+            f"and the reference's {words.number(exact.reference)}."
+        )
 
 
 def _causes(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
@@ -274,8 +231,3 @@ def _causes(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
         yield "It shows with optimizations off too."
     if finding.referee in _REFEREE:
         yield _REFEREE[finding.referee]
-    if exact := finding.float64:
-        yield (
-            f"Against float64, the suspect's error is {words.number(exact.suspect)} "
-            f"and the reference's {words.number(exact.reference)}."
-        )

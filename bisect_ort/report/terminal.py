@@ -2,28 +2,60 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from rich.text import Text
 from tabulate import tabulate
 
 from bisect_ort.diagnosis.result import Diagnosis, History, Row
-from bisect_ort.report import story, words
+from bisect_ort.report import advice, story, words
 
 _WIDTH, _HEIGHT = 80, 24
 _STYLES = {"agree": "bold green", "fault": "bold red", "noise": "bold yellow", "inconclusive": "bold magenta"}
 
 
+@dataclass(frozen=True)
+class _Room:
+    """How much of each part a summary shows. `each` is whether several findings each get their evidence."""
+
+    background: int = 9
+    outputs: int = 6
+    message: int = 280
+    steps: int = 5
+    each: bool = True
+    holds: bool = True
+    asides: bool = True
+
+
+# What goes, in order, until the summary fits.
+_CUTS: tuple[dict[str, Any], ...] = (
+    {},
+    {"holds": False},
+    {"background": 4},
+    {"background": 3, "outputs": 3},
+    {"background": 2},
+    {"background": 1, "message": 210},
+    {"each": False, "steps": 3},
+    {"outputs": 1, "message": 140},
+    {"asides": False},
+    {"background": 0, "outputs": 0, "steps": 1},
+)
+
+
 def summary(diagnosis: Diagnosis, out: Path | None) -> Text:
     """The fullest telling that fits one screen. Warnings are never left out."""
-    for detail, asides in [(3, True), (2, True), (1, True), (1, False), (0, False)]:
+    room = _Room()
+    for cut in _CUTS:
+        room = replace(room, **cut)
         blocks = [
             _sides(diagnosis),
-            _outputs(diagnosis, most=(1, 2, 3, 6)[detail]),
-            _answer(diagnosis, detail),
-            _paragraphs(story.asides(diagnosis) if asides else [], "", "dim"),
+            _outputs(diagnosis, room.outputs),
+            _answer(diagnosis, room),
+            _paragraphs(story.asides(diagnosis) if room.asides else [], "", "dim"),
             _paragraphs(story.warnings(diagnosis), "Warning: ", "yellow"),
-            _next(diagnosis, out, most=(1, 2, 3, 5)[detail]),
+            _next(diagnosis, out, room),
         ]
         text = Text("\n\n").join(Text("\n").join(lines) for lines in map(list, blocks) if lines)
         if text.plain.count("\n") < _HEIGHT - 1:
@@ -48,7 +80,7 @@ def trace_table(diagnosis: Diagnosis) -> str:
 
 def history_table(history: History) -> str:
     rows = [[words.printable(cell) for cell in (each.version, each.status, each.note)] for each in history.releases]
-    told = [story.of_history(history), f"Reference: {history.reference}", *history.notes]
+    told = [advice.of_history(history), f"Reference: {history.reference}", *history.notes]
     table = tabulate(rows, ["release", "result", "note"], disable_numparse=True)
     return "\n".join([table, "", *map(words.printable, told)])
 
@@ -98,8 +130,10 @@ def _sides(diagnosis: Diagnosis) -> Iterator[Text]:
 
 
 def _outputs(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
-    if not diagnosis.outputs or (diagnosis.verdict == "fault" and most == 1):
+    if not diagnosis.outputs or not most:
         return
+    # One more output takes no more room than the line that would count it.
+    most += len(diagnosis.outputs) == most + 1
     several = len({each.run for each in diagnosis.outputs}) > 1
     outputs = list(diagnosis.outputs)
     if len(outputs) > most:
@@ -112,13 +146,14 @@ def _outputs(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
         answer = "yes" if each.difference.agrees else f"no: {words.gap(each.difference)}"
         yield from _wrapped(answer, label.ljust(width), " " * width, "" if each.difference.agrees else "red")
     if rest := outputs[most:]:
-        yield Text(f"and {len(rest)} more, with {sum(not each.difference.agrees for each in rest)} wrong", "dim")
+        wrong = sum(not each.difference.agrees for each in rest)
+        yield Text(f"and {len(rest)} more, " + (f"{wrong} of them wrong" if wrong else "which agree"), "dim")
 
 
-def _answer(diagnosis: Diagnosis, detail: int) -> Iterator[Text]:
+def _answer(diagnosis: Diagnosis, room: _Room) -> Iterator[Text]:
     verdict = story.of_verdict(diagnosis)
     yield from _wrapped(verdict.headline, f"{diagnosis.verdict.capitalize()}: ", style=_STYLES[diagnosis.verdict])
-    yield from _body(verdict, max(detail, 1))
+    yield from _body(verdict, room, "  ")
     if diagnosis.verdict == "fault" and len(diagnosis.findings) == 1:
         return
     shown = diagnosis.findings[:8]
@@ -126,28 +161,29 @@ def _answer(diagnosis: Diagnosis, detail: int) -> Iterator[Text]:
         told = story.of_finding(diagnosis, finding)
         unproven = "" if story.is_proven(finding) else " (not proven)"
         yield from _wrapped(told.headline + unproven, f"{position}. ", "   ", "bold")
-        yield from _body(told, detail - 1, "   ")
+        yield from _body(told, room, "   ") if room.each else ()
     if rest := len(diagnosis.findings) - len(shown):
         yield Text(f"and {rest} more in the report", "dim")
 
 
-def _body(told: story.Story, detail: int, indent: str = "  ") -> Iterator[Text]:
-    if told.failure and detail > 0:
+def _body(told: story.Story, room: _Room, indent: str) -> Iterator[Text]:
+    if told.failure:
         failure = told.failure.trimmed()
-        for message in (failure.message, *failure.logged[: detail - 1]):
-            yield from _wrapped(words.shortened(message, 70 * (detail + 1)), f"{indent}| ", f"{indent}| ", "dim")
-    for sentence in (*(told.evidence if detail > 0 else ()), *(told.background if detail > 1 else ())):
+        for message in (failure.message, *failure.logged[: min(room.background, 2)]):
+            yield from _wrapped(words.shortened(message, room.message), f"{indent}| ", f"{indent}| ", "dim")
+    for sentence in (*told.evidence, *told.background[: room.background]):
         yield from _wrapped(sentence, indent, indent)
 
 
-def _next(diagnosis: Diagnosis, out: Path | None, most: int) -> Iterator[Text]:
-    steps = story.best_workarounds(diagnosis)
+def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]:
+    most = room.steps
+    steps = advice.best_workarounds(diagnosis)
     for workaround in steps[:most]:
-        yield from _wrapped(story.of_workaround(diagnosis, workaround), "Try     ", " " * 8)
+        yield from _wrapped(advice.of_workaround(diagnosis, workaround), "Try     ", " " * 8)
     if not steps:
-        yield from _wrapped(story.advice(diagnosis), "Next    ", " " * 8)
+        yield from _wrapped(advice.without_workaround(diagnosis), "Next    ", " " * 8)
     if diagnosis.history:
-        yield from _wrapped(story.of_history(diagnosis.history), "History ", " " * 8)
+        yield from _wrapped(advice.of_history(diagnosis.history), "History ", " " * 8)
     if out is None:
         return
     repros = [finding for finding in diagnosis.findings if finding.repro]
@@ -159,7 +195,7 @@ def _next(diagnosis: Diagnosis, out: Path | None, most: int) -> Iterator[Text]:
     holds = list(dict.fromkeys(held for each in repros if each.repro_facts for held in each.repro_facts.holds))
     if holds:
         brief = "Before you share a repro, see the report for what of yours it holds."
-        yield from _wrapped(" ".join(holds) if most > 2 else brief, " " * 8, " " * 8, "dim")
+        yield from _wrapped(" ".join(holds) if room.holds else brief, " " * 8, " " * 8, "dim")
     yield _path("Report", out / "report.html")
 
 

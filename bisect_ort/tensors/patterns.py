@@ -23,7 +23,9 @@ def patterns(pair: Pair, survey: Survey) -> tuple[str, ...]:
 
 
 def _values(survey: Survey) -> Iterator[str]:
-    if survey.got.is_steady():
+    if survey.nan == survey.wrong:
+        yield "Every wrong value is NaN on the suspect."
+    elif survey.got.is_steady():
         yield f"Every wrong value is {survey.got.low:.6g} on the suspect."
     elif survey.factor.is_steady(_STEADY * min(1, abs(survey.factor.low - 1))):
         yield f"Every wrong value is {(survey.factor.low + survey.factor.high) / 2:.4g} times the reference's."

@@ -28,7 +28,7 @@ class Survey:
 
     def __init__(self, pair: Pair) -> None:
         self._pair = pair
-        self.wrong = 0
+        self.wrong = self.nan = 0
         self.indices = [Extent() for _ in pair.want.shape]
         self.depth, self.want, self.got, self.factor, self.offset = (Extent() for _ in range(5))
         self._worst: list[tuple[float, int]] = []
@@ -69,6 +69,7 @@ class Survey:
         self._slices = list(by_slice.values())[:_SLICES]
 
     def _note_values(self, want: Array, got: Array) -> None:
+        self.nan += int(np.isnan(got).sum())
         self.want.add(want)
         self.got.add(got)
         self.factor.add(got / want)

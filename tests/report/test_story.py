@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from bisect_ort.report import story
+from bisect_ort.report import advice, story
 from tests.report.examples import agree, bare, failure, fault, inconclusive, node, several, with_finding
 
 
@@ -40,11 +40,11 @@ def test_claims(diagnosis, said, unsaid):
 
 
 def test_no_workaround_is_said_only_after_looking_for_one():
-    assert "No workaround was found" in story.advice(failure())
-    assert "--quick" in story.advice(replace(failure(), quick=True))
+    assert "No workaround was found" in advice.without_workaround(failure())
+    assert "--quick" in advice.without_workaround(replace(failure(), quick=True))
     for unfinished in (replace(failure(), quick=True), replace(failure(), interrupted=True)):
-        assert "No workaround" not in story.advice(unfinished)
-    assert "disabled_optimizers=['GridFusion']" in story.advice(with_finding(fault(), workarounds=()))
+        assert "No workaround" not in advice.without_workaround(unfinished)
+    assert "disabled_optimizers=['GridFusion']" in advice.without_workaround(with_finding(fault(), workarounds=()))
 
 
 def test_a_workaround_for_every_fault_comes_first():
@@ -52,7 +52,7 @@ def test_a_workaround_for_every_fault_comes_first():
     first, second = replace(fault().findings[0], workarounds=(cheap,)), failure().findings[0]
 
     def best(*offered):
-        return story.best_workarounds(replace(fault(), findings=(first, replace(second, workarounds=offered))))
+        return advice.best_workarounds(replace(fault(), findings=(first, replace(second, workarounds=offered))))
 
     alone, both = replace(other, cures=(1,)), replace(other, cures=(0, 1))
     assert best(alone) == [cheap, alone]

@@ -19,11 +19,11 @@ Fault: GridSample_17 returns wrong values on DirectML.
   Given the same inputs, 2% of values differ, at worst by 0.99: a relative error
   of 1, where the limit is 1e-4.
   With this one node computed by the reference, every output agrees.
-  As a control, the suspect's own values fed in the same way leave it wrong.
-  Around the worst value, the suspect is the reference shifted by +2 along axis
-  3.
   Disabling GridFusion cures it.
   onnx.reference agrees with the reference here.
+  Around the worst value, the suspect is the reference shifted by +2 along axis
+  3.
+  As a control, the suspect's own values fed in the same way leave it wrong.
   Against float64, the suspect's error is 0.9 and the reference's 1e-7.
 
 Try     Disable GridFusion (1.04x the suspect's run time)."""

@@ -91,6 +91,7 @@ def _border(array):
         (lambda a: a * 2, ["Every wrong value is 2 times the reference's."]),
         (lambda a: a - 0.5, ["Every wrong value is off by -0.5."]),
         (np.zeros_like, ["Every wrong value is 0 on the suspect."]),
+        (lambda a: np.where(a > 1, np.nan, a), ["Every wrong value is NaN on the suspect."]),
         (_border, ["Wrong values lie only on the border, 1 deep."]),
         (lambda a: changed(a, np.s_[:, -2:], np.exp), ["Wrong values lie only in the last 2 rows of axis 1."]),
         (lambda a: changed(a, 1, np.exp), ["Wrong values lie only in index 1 of axis 0."]),
