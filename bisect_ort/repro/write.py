@@ -1,10 +1,99 @@
-"""A finding's repro folder."""
+"""From a culprit to a repro folder that has been run again from its files."""
 
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from onnx.checker import MAXIMUM_PROTOBUF
+
 from bisect_ort.diagnosis.leads import Culprit
-from bisect_ort.diagnosis.result import Finding
+from bisect_ort.diagnosis.oracle import Oracle
+from bisect_ort.diagnosis.problem import Observation, Symptom
+from bisect_ort.diagnosis.result import Finding, ReproFacts
+from bisect_ort.graph.protos import walk
+from bisect_ort.repro import folder as files
+from bisect_ort.repro.disclosure import holds, their_values
+from bisect_ort.repro.draft import Draft
+from bisect_ort.repro.issue import issue, title_of
+from bisect_ort.repro.keeper import BUDGET, Keeper
+from bisect_ort.repro.names import anonymous, without_remarks
+from bisect_ort.repro.script import script
+from bisect_ort.repro.shrink import replace_values, shrink
+from bisect_ort.repro.structure import tidy
+from bisect_ort.tensors.store import tensors_in
+
+_PRIVATE = "No repro was written: the fault did not show without {}, and --private keeps those out."
 
 
 def with_repro(culprit: Culprit, finding: Finding, number: int, out: Path, *, quick: bool, private: bool) -> Finding:
-    return finding
+    """Writes the folder and its archive into `out`. Where there can be none, a note of the finding says why."""
+    oracle, trial = culprit.scene.oracle, culprit.trial
+    oracle.step("Writing the repro" if quick else "Shrinking the repro", None if quick else BUDGET // 2)
+    cut = without_remarks(tidy(Draft(trial.problem, oracle.store), trial.seen.reference))
+    drafts, notes = [anonymous(cut), cut], []
+    if private or not quick:
+        keeper = Keeper(oracle, cut, trial.seen, trial.symptom, finding.optimizers)
+        if quick:
+            keeper.first([anonymous(cut)])
+            replace_values(keeper)
+        else:
+            notes = shrink(keeper)
+        drafts.insert(0, keeper.best)
+        # What a worker has loaded before must have no part in the result.
+        if not trial.symptom.failure:
+            trial.problem.suspect.runner.close()
+    if private:
+        left = ", ".join(their_values(drafts[0]))
+        reason = f"your values in {left}" if left else "your names"
+        if not (drafts := [draft for draft in drafts if draft.anonymous and not their_values(draft)]):
+            return replace(finding, notes=(*finding.notes, _PRIVATE.format(reason)))
+    operator = re.sub(r"\W", "_", _operators(drafts[0], finding)[0], flags=re.ASCII)[:40]
+    folder = out / f"repro-{number + 1}-{operator}"
+    for draft in drafts:
+        if sum(slot.tensor.nbytes for slot in draft.slots if slot.run is None) >= MAXIMUM_PROTOBUF:
+            return replace(finding, notes=(*finding.notes, "No repro was written: its weights take more than 2 GiB."))
+        try:
+            if seen := _written_and_run(oracle, draft, trial.symptom, folder):
+                facts = _finish(draft, seen, trial.symptom, finding, folder, notes if draft is drafts[0] else [])
+                return replace(finding, repro=folder.name, repro_facts=facts)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        shutil.rmtree(folder)
+    return replace(finding, notes=(*finding.notes, "No repro was kept: run from its files, it did not show the fault."))
+
+
+def _written_and_run(oracle: Oracle, draft: Draft, symptom: Symptom, folder: Path) -> Observation | None:
+    files.write_model_and_inputs(folder, draft.problem, oracle.store)
+    problem = files.as_written(folder, draft.problem, oracle.store)
+    # An attempt that no other step makes, so that the answer comes from a run and not from the cache.
+    seen = oracle.observe(problem, symptom, attempt=-1)
+    if seen.answer(symptom) != "same":
+        return None
+    files.write_outputs(folder, problem, seen.reference, oracle.store)
+    return seen
+
+
+def _finish(
+    draft: Draft, seen: Observation, symptom: Symptom, finding: Finding, folder: Path, notes: Sequence[str]
+) -> ReproFacts:
+    title = title_of(finding.kind, _operators(draft, finding), draft.problem.suspect.runtime)
+    code = script(draft, seen, symptom, title)
+    text = issue(draft, seen, symptom, finding, title, code, notes)
+    (folder / files.SCRIPT).write_bytes(code.encode())
+    (folder / files.ISSUE).write_bytes(text.encode(errors="replace"))
+    if not (archive := files.write_archive(folder)):
+        notes = [*notes, "There is no archive to attach: it would pass GitHub's limit of 25 MB."]
+    nodes = sum(node.op_type != "Constant" for node in walk(draft.problem.graph.proto.graph.node))
+    fed = sum(tensor.nbytes for feed in draft.problem.runs.values() for tensor in tensors_in(tuple(feed.values())))
+    size = (folder / files.MODEL).stat().st_size + fed
+    return ReproFacts(nodes, size, holds(draft), tuple(notes), archive and archive.name, text)
+
+
+def _operators(draft: Draft, finding: Finding) -> list[str]:
+    """A local function's name is the user's."""
+    own = {node.op_type for node in draft.problem.graph.nodes.values()}
+    own -= {function.name for function in draft.problem.graph.proto.functions}
+    return [node.op_type if node.op_type in own else "Function" for node in finding.nodes]

@@ -1,0 +1,107 @@
+"""A repro's files in the layout of ONNX's test data, and the archive that GitHub accepts."""
+
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, TypeProto, numpy_helper
+
+from bisect_ort.diagnosis.problem import Outcome, Problem
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.weights import self_contained
+from bisect_ort.tensors.store import Store, Tensor, Value
+
+MODEL, SCRIPT, ISSUE = "model.onnx", "repro.py", "issue.md"
+
+_LARGEST_ATTACHMENT = 25_000_000
+_LARGEST_SPARE = 1 << 20
+
+
+def data_file(number: int, kind: str, index: int) -> str:
+    return f"test_data_set_{number}/{kind}_{index}.pb"
+
+
+def write_model_and_inputs(folder: Path, problem: Problem, store: Store) -> None:
+    folder.mkdir(exist_ok=True)
+    (folder / MODEL).write_bytes(self_contained(problem.graph.proto, store).SerializeToString())
+    for number, feed in enumerate(problem.runs.values()):
+        (folder / data_file(number, "input", 0)).parent.mkdir(exist_ok=True)
+        for index, name in enumerate(problem.graph.inputs):
+            _write(folder / data_file(number, "input", index), problem.graph, name, feed.get(name), store)
+
+
+def write_outputs(folder: Path, problem: Problem, reference: Outcome, store: Store) -> None:
+    for number, run in enumerate(problem.runs):
+        for index, name in enumerate(problem.graph.outputs if run in reference.outputs else ()):
+            _write(
+                folder / data_file(number, "output", index), problem.graph, name, reference.outputs[run][name], store
+            )
+
+
+def as_written(folder: Path, problem: Problem, store: Store) -> Problem:
+    """The problem with its model and its tensors read back from the files."""
+
+    def read(number: int, index: int, value: Value) -> Value:
+        path = folder / data_file(number, "input", index)
+        return store.put(numpy_helper.to_array(onnx.load_tensor(path))) if isinstance(value, Tensor) else value
+
+    graph = Graph(onnx.load(folder / MODEL), folder / MODEL)
+    runs = {
+        run: {name: read(number, index, feed.get(name)) for index, name in enumerate(graph.inputs)}
+        for number, (run, feed) in enumerate(problem.runs.items())
+    }
+    return replace(problem, graph=graph, runs=runs)
+
+
+def write_archive(folder: Path) -> Path | None:
+    """Writes the zip beside a repro folder, in place of an earlier one. None if GitHub would refuse it for its size.
+
+    Large files that the script does not read stay out.
+    """
+    archive, script = folder.with_name(folder.name + ".zip"), (folder / SCRIPT).read_text("utf-8")
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as packed:
+        for name in _packed(folder, script):
+            packed.write(folder / name, f"{folder.name}/{name}")
+            if archive.stat().st_size > _LARGEST_ATTACHMENT:
+                break
+    if archive.stat().st_size > _LARGEST_ATTACHMENT:
+        archive.unlink()
+        return None
+    return archive
+
+
+def _packed(folder: Path, script: str) -> Iterator[str]:
+    data = {path.relative_to(folder).as_posix(): path.stat().st_size for path in folder.glob("test_data_set_*/*.pb")}
+    yield from (SCRIPT, ISSUE)
+    if f'"{MODEL}"' in script or (folder / MODEL).stat().st_size <= _LARGEST_SPARE:
+        yield MODEL
+    yield from (name for name in sorted(data) if f'"{name}"' in script or sum(data.values()) <= _LARGEST_SPARE)
+
+
+def _write(path: Path, graph: Graph, name: str, value: Value, store: Store) -> None:
+    proto = _proto(value, graph.declared[name].type, store)
+    proto.name = name
+    path.write_bytes(proto.SerializeToString())
+
+
+def _proto(value: Value, declared: TypeProto, store: Store) -> Any:
+    if declared.HasField("optional_type") or value is None:
+        inner = None if value is None else _proto(value, declared.optional_type.elem_type, store)
+        if isinstance(inner, TensorProto):
+            return OptionalProto(elem_type=OptionalProto.TENSOR, tensor_value=inner)
+        return OptionalProto(elem_type=OptionalProto.SEQUENCE, sequence_value=inner) if inner else OptionalProto()
+    if isinstance(value, Tensor):
+        return store.proto(value)
+    if declared.HasField("map_type"):
+        keys, values = (store.get(part) for part in value if isinstance(part, Tensor))
+        entries = SequenceProto(elem_type=SequenceProto.TENSOR)
+        entries.tensor_values.extend(numpy_helper.from_array(values[at, ...]) for at in range(len(values)))
+        listed = {"string_keys": [key.encode() for key in keys]} if keys.dtype == object else {"keys": keys.tolist()}
+        return MapProto(key_type=declared.map_type.key_type, values=entries, **listed)
+    items = [_proto(item, declared.sequence_type.elem_type, store) for item in value]
+    if declared.sequence_type.elem_type.HasField("map_type"):
+        return SequenceProto(elem_type=SequenceProto.MAP, map_values=items)
+    return SequenceProto(elem_type=SequenceProto.TENSOR, tensor_values=items)

@@ -1,0 +1,177 @@
+"""issue.md, in the fields of ONNX Runtime's bug form."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from tabulate import tabulate
+
+from bisect_ort.diagnosis.problem import Observation, Symptom
+from bisect_ort.diagnosis.result import Finding, History, Kind
+from bisect_ort.repro.disclosure import without_paths
+from bisect_ort.repro.draft import Draft
+from bisect_ort.repro.evidence import WrongOutput, wrong_outputs
+from bisect_ort.repro.session import libraries_of, shareable
+from bisect_ort.repro.text import graph_text, render
+from bisect_ort.targets.providers import CPU
+from bisect_ort.targets.target import Runtime, Target
+
+_OPEN, _CLOSE = "<!-- releases -->", "<!-- end of releases -->"
+_SHOWN_WHOLE, _SHOWN_PLACES, _MOST_OUTPUTS = 36, 6, 2
+# GitHub takes 65,536 characters in an issue.
+_LONGEST_SCRIPT, _LONGEST_GRAPH = 16_000, 24_000
+_MOST_OPERATORS = 4
+
+_SYMPTOMS = {
+    "wrong-result": "gives wrong results",
+    "stateful": "gives wrong results after an earlier run",
+    "load-error": "fails to load",
+    "run-error": "fails to run",
+    "crash": "crashes the process",
+    "hang": "hangs",
+}
+_REFEREE = {
+    "reference": "`onnx.reference` agrees with the expected values",
+    "suspect": "`onnx.reference` agrees with the actual values, so the expected ones may be the wrong side",
+    "neither": "`onnx.reference` agrees with neither side",
+}
+# The choices that the form offers.
+_PLATFORMS = {"Darwin": "Mac"}
+_ARCHITECTURES = {"x86_64": "X64", "amd64": "X64", "aarch64": "ARM64", "arm64": "ARM64", "x86": "X86", "i686": "X86"}
+
+
+def title_of(kind: Kind, operators: Sequence[str], suspect: Runtime) -> str:
+    operators = [re.sub(r"\W", "_", operator) for operator in operators]
+    if len(operators) > _MOST_OPERATORS:
+        operators = [f"A chain of {len(operators)} nodes from {operators[0]} to {operators[-1]}"]
+    return f"{' + '.join(operators)} {_SYMPTOMS[kind]} on {suspect.label} ({_release(suspect)})"
+
+
+def issue(
+    draft: Draft, seen: Observation, symptom: Symptom, finding: Finding, title: str, script: str, notes: Sequence[str]
+) -> str:
+    suspect, reference = draft.problem.suspect, draft.problem.reference
+    runs = len(draft.problem.runs)
+    when = f" It shows in the last of {runs} runs through one session." if runs > 1 else ""
+    text, _ = graph_text(draft)
+    is_pasteable = len(script) <= _LONGEST_SCRIPT and "os.path.dirname(__file__)" not in script
+    return render(
+        "issue.md.jinja",
+        title=title,
+        summary=f"This model {_SYMPTOMS[finding.kind]} on {_side(suspect)}.{when} "
+        f"What is expected comes from {_side(reference)}.",
+        graph=_block(text if len(text) <= _LONGEST_GRAPH else text[:_LONGEST_GRAPH] + "\n..."),
+        evidence=list(_evidence(draft, seen, symptom)),
+        facts=[*_facts(finding, suspect), *notes, "Found and reduced with bisect-ort."],
+        history=f"{_OPEN}\n{_CLOSE}",
+        script=_block(script, "python") if is_pasteable else "",
+        form=_form(suspect.runtime),
+    )
+
+
+def with_history(text: str, history: History) -> str:
+    """The text of an issue.md with the releases entered, in place of any that were entered before."""
+    edges = {"Last good": history.last_good, "First bad": history.first_bad, "Fixed in": history.fixed_in}
+    rows = [(release.version, release.status, _cell(release.note)) for release in history.releases]
+    paragraphs = [
+        f"Releases of {_span(history.package)}, each compared with {_span(without_paths(history.reference))}. "
+        + " ".join(f"{label}: **{version}**." for label, version in edges.items() if version),
+        tabulate(rows, ("Release", "Result", "Note"), "github", disable_numparse=True),
+        *(_escaped(without_paths(note)) for note in history.notes),
+    ]
+    section = "\n\n".join([_OPEN, *map(str.strip, paragraphs), _CLOSE])
+    before, opened, rest = text.partition(f"\n{_OPEN}\n")
+    _, closed, after = rest.partition(f"{_CLOSE}\n")
+    return f"{before}\n{section}\n{after}" if opened and closed else f"{text.rstrip()}\n\n{section}\n"
+
+
+def _evidence(draft: Draft, seen: Observation, symptom: Symptom) -> Iterator[str]:
+    failures = (found.failure for found in seen.symptoms if symptom.matches(found))
+    if failure := next(failures, None):
+        failure, runtime = failure.trimmed(), draft.problem.suspect.runtime
+        stage = "while the session is created" if failure.phase == "load" else "during the run"
+        refused = symptom.run is not None and symptom.run not in seen.reference.outputs
+        yield f"Expected: {'an error that can be caught' if refused else 'it runs'}. Actual, {stage}:"
+        message = "\n".join([failure.message, *failure.logged])
+        yield _block(without_paths(message, draft.store.folder, Path(runtime.library).parent))
+    for output in wrong_outputs(seen, symptom, draft.store)[:_MOST_OUTPUTS]:
+        yield from _wrong_values(output)
+
+
+def _wrong_values(output: WrongOutput) -> Iterator[str]:
+    difference, name = output.difference, _span(output.name)
+    if difference.mismatch == "shape":
+        yield f"{name} should be {_span(difference.reference)}, and is {_span(difference.suspect)}."
+        return
+    size = "" if difference.mismatch == "nonfinite" else f", by up to {difference.worst:.3g}"
+    yield f"{name} differs in {difference.wrong:,} of {difference.total:,} values{size}:"
+    if output.expected.size <= _SHOWN_WHOLE:
+        yield _block(f"expected\n{np.squeeze(output.expected)}\nactual\n{np.squeeze(output.actual)}")
+        return
+    places = [tuple(map(int, np.unravel_index(at, output.expected.shape))) for at in output.telling(_SHOWN_PLACES)]
+    rows = [(list(at), str(output.expected[at]), str(output.actual[at])) for at in places]
+    yield _block(tabulate(rows, ("index", "expected", "actual"), "plain", disable_numparse=True))
+
+
+def _facts(finding: Finding, suspect: Target) -> Iterator[str]:
+    """These were measured on the nodes as they stand in the original model."""
+    if finding.optimizers:
+        yield f"Disabling {' and '.join(map(_span, finding.optimizers))} cures the original model."
+    if finding.level == "disable":
+        yield "The original nodes show it with graph optimizations off."
+    elif finding.level:
+        yield f"The original nodes show it from optimization level `{finding.level}` on."
+    if finding.referee in _REFEREE:
+        yield f"For the original nodes, {_REFEREE[finding.referee]}."
+    for kind, entries in (("Provider option", suspect.settings.options), ("Session config", suspect.settings.config)):
+        yield from (f"{kind}: {_span(f'{key}={value}')}" for key, value in shareable(entries).items())
+    yield from (f"It needs the custom operator library {_span(name)}." for name in libraries_of(suspect.settings))
+
+
+def _form(runtime: Runtime) -> dict[str, str]:
+    details = ", ".join(_span(without_paths(f"{key}: {value}")) for key, value in runtime.details.items())
+    is_python = runtime.api == "Python"
+    return {
+        "Urgency": "",
+        "Platform": _PLATFORMS.get(runtime.system, runtime.system),
+        "OS Version": _escaped(runtime.system_version),
+        "ONNX Runtime Installation": "Released Package" if is_python else "A native library: say where it is from",
+        "ONNX Runtime Version or Commit ID": _release(runtime),
+        "ONNX Runtime API": f"Python {runtime.python}" if is_python else runtime.api,
+        "Architecture": _ARCHITECTURES.get(runtime.machine.lower(), "Other / Unknown"),
+        "Execution Provider": "Default CPU" if runtime.provider == CPU.name else _escaped(runtime.label),
+        "Execution Provider Library Version": details,
+    }
+
+
+def _side(target: Target) -> str:
+    return (
+        f"{_escaped(target.runtime.label)} ({_release(target.runtime)}, optimization level `{target.settings.level}`)"
+    )
+
+
+def _release(runtime: Runtime) -> str:
+    return _escaped(f"{runtime.package} {runtime.release}")
+
+
+def _block(text: str, language: str = "") -> str:
+    fence = _fence(text, 3)
+    return f"{fence}{language}\n{text.strip(chr(10))}\n{fence}"
+
+
+def _span(text: str) -> str:
+    fence, line = _fence(text, 1), " ".join(text.split())
+    return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+
+
+def _cell(text: str) -> str:
+    return text and _span(without_paths(text)).replace("|", "\\|")
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|#@]", r"\\\g<0>", " ".join(text.split()))

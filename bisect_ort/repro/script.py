@@ -1,0 +1,122 @@
+"""repro.py: the model, the data and the check. How the runtime starts is in `session`."""
+
+import inspect
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from bisect_ort.diagnosis.problem import Observation, Symptom
+from bisect_ort.repro import formula
+from bisect_ort.repro.draft import Draft
+from bisect_ort.repro.evidence import spread, wrong_outputs
+from bisect_ort.repro.folder import MODEL, data_file
+from bisect_ort.repro.session import session_code
+from bisect_ort.repro.text import code, dtype_code, graph_text, literal, render, weights_of
+from bisect_ort.tensors.compare import is_float, scale_of
+from bisect_ort.tensors.store import Tensor, Value, tensors_in
+
+# Up to this many values are spelt out; from the first figure on, a formula is preferred.
+_READABLE, _LONGEST_LITERAL = 64, 400
+_SAMPLED = 8
+_LONGEST_TEXT = 60_000
+_MODULES = ("contextlib", "json", "os", "subprocess", "sys", "tempfile")
+_PATIENCE = 300
+
+
+def script(draft: Draft, seen: Observation, symptom: Symptom, title: str) -> str:
+    problem, expected = draft.problem, seen.reference.outputs
+    data = "\n".join([*_model(draft), "", *_runs(draft, seen, symptom)])
+    rtol, atol = _tolerance(draft, seen, symptom)
+    values = {
+        "title": re.sub(r"[^\w ,.:+()-]", "_", title, flags=re.ASCII),
+        "data": data,
+        "session": session_code(problem, seen.suspect),
+        "pattern": re.sub(r" +# type:.*", "", inspect.getsource(formula.pattern)).strip(),
+        "failure": symptom.failure,
+        "compound": any(not isinstance(value, Tensor) for outputs in expected.values() for value in outputs.values()),
+        "sampled": any(t.size > _READABLE for feed in expected.values() for t in tensors_in(tuple(feed.values()))),
+        "refused": len(expected) < len(problem.runs),
+        "judged": max((number for number, run in enumerate(problem.runs) if run in expected), default=None),
+        "rtol": f"{rtol:.2g}",
+        "atol": f"{atol:.2g}",
+        "patience": _PATIENCE,
+    }
+    body = render("repro.py.jinja", modules=(), **values)
+    return render("repro.py.jinja", modules=[name for name in _MODULES if re.search(rf"\b{name}\.\w", body)], **values)
+
+
+def _model(draft: Draft) -> Iterator[str]:
+    text, parses = graph_text(draft)
+    weights = {slot.name: _spelt(draft, slot.tensor, len(slot.name) + 8) for slot in weights_of(draft)}
+    is_quotable = text.isascii() and "\\" not in text and '"""' not in text and len(text) <= _LONGEST_TEXT
+    if not (draft.anonymous and parses and is_quotable and all(weights.values())):
+        yield f'model = onnx.load(os.path.join(os.path.dirname(__file__), "{MODEL}"))'
+        return
+    yield f'model = onnx.parser.parse_model("""\n{text}\n""")'
+    if weights:
+        yield from ("weights = {", *(f"    {code(name)}: {values}," for name, values in weights.items()), "}")
+        yield "model.graph.initializer.extend(onnx.numpy_helper.from_array(w, name) for name, w in weights.items())"
+
+
+def _runs(draft: Draft, seen: Observation, symptom: Symptom) -> Iterator[str]:
+    graph = draft.problem.graph
+    telling = {output.name: output.telling(_SAMPLED) for output in wrong_outputs(seen, symptom, draft.store)}
+    yield "# The inputs and the expected outputs of each run. All runs go through one session."
+    yield "runs = ["
+    for number, (run, feed) in enumerate(draft.problem.runs.items()):
+        yield "    ({"
+        for index, name in enumerate(graph.inputs):
+            if (value := feed.get(name)) is not None:
+                is_map = graph.declared[name].type.HasField("map_type")
+                spelt = _input(draft, value, data_file(number, "input", index), len(name) + 12)
+                yield f"        {code(name)}: {f'dict(zip(*(a.tolist() for a in {spelt})))' if is_map else spelt},"
+        if run not in seen.reference.outputs:
+            yield "    }, None),"
+            continue
+        yield "    }, ["
+        for name in graph.outputs:
+            places = telling.get(name, []) if run == symptom.run else []
+            yield from (
+                f"        {_expected(draft, t, places)}," for t in tensors_in(seen.reference.outputs[run][name])
+            )
+        yield "    ]),"
+    yield "]"
+
+
+def _input(draft: Draft, value: Value, file: str, indent: int) -> str:
+    if isinstance(value, Tensor):
+        return _spelt(draft, value, indent) or f'load("{file}")'
+    return "[" + ", ".join(literal(draft.store.get(tensor), indent) for tensor in tensors_in(value)) + "]"
+
+
+def _spelt(draft: Draft, tensor: Tensor, indent: int) -> str | None:
+    origin, array = draft.origins.get(tensor), draft.store.get(tensor)
+    if isinstance(origin, formula.Formula) and tensor.size > _READABLE:
+        return f"pattern({tensor.shape}, {dtype_code(tensor.dtype)}, {', '.join(map(str, origin.arguments))})"
+    if tensor.size > _READABLE and array.dtype.kind in "biuf" and not array.any():
+        return f"np.zeros({tensor.shape}, {dtype_code(tensor.dtype)})"
+    return literal(array, indent) if tensor.size <= _LONGEST_LITERAL else None
+
+
+def _expected(draft: Draft, tensor: Tensor, wrong: list[int]) -> str:
+    """Of a large tensor, its shape and its values at some places: wrong ones, and others from all over it."""
+    array = draft.store.get(tensor)
+    if tensor.size <= _READABLE:
+        return literal(array, 8)
+    places = np.union1d(wrong, spread(tensor.size, _SAMPLED)).astype(int).tolist()
+    return f"({tensor.shape},\n         {places},\n         {literal(array.reshape(-1)[places], 9)})"
+
+
+def _tolerance(draft: Draft, seen: Observation, symptom: Symptom) -> tuple[float, float]:
+    """The diagnosis's limit in numpy's terms, tightened where it would let the wrong result pass."""
+    rtol, atol = 0.0, 0.0
+    for outputs in seen.reference.outputs.values():
+        for name, value in outputs.items():
+            for tensor in (tensor for tensor in tensors_in(value) if is_float(tensor.type)):
+                limit = draft.problem.limit(name).rtol
+                rtol, atol = max(rtol, limit), max(atol, limit * (scale_of(draft.store.get(tensor)) or 1))
+    for output in wrong_outputs(seen, symptom, draft.store)[:1]:
+        if not (difference := output.difference).mismatch:
+            return min(rtol, difference.error * 0.45), min(atol, difference.worst * 0.45)
+    return rtol, atol
