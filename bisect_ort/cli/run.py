@@ -67,6 +67,7 @@ def trace(job: "Job", as_json: Json = False, quiet: Quiet = False, verbose: Verb
     from bisect_ort.api import run as api
     from bisect_ort.cli.progress import say, show, watch
     from bisect_ort.report.terminal import trace_table
+    from bisect_ort.report.words import printable
 
     with watch(quiet, verbose) as progress:
         diagnosis = api.trace(replace(job, progress=progress))
@@ -74,5 +75,7 @@ def trace(job: "Job", as_json: Json = False, quiet: Quiet = False, verbose: Verb
         show(diagnosis, None, as_json)
     else:
         say(trace_table(diagnosis))
+        for warning in diagnosis.warnings:
+            say(f"Warning: {printable(warning)}")
     differs = diagnosis.first_divergence or not all(output.difference.agrees for output in diagnosis.outputs)
     raise typer.Exit(1 if differs else 2 if diagnosis.failure else 0)

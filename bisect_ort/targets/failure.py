@@ -11,12 +11,13 @@ Phase: TypeAlias = Literal["load", "run"]
 
 _LONGEST_MESSAGE = 600
 _RESEMBLING = 0.6
+_WORDS_OF_A_CAUSE = 4
 _SOURCE = re.compile(r"\S+\.(?:cc|h):\w+")
 _ENCLOSING = re.compile(r".*Non-zero status code returned while running (\S+) node\. Name:'.*?' Status Message: ", re.S)
 _STATUS = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Exception during initialization: "
 )
-_FOLDERS = re.compile(r"(?:[A-Za-z]:)?(?:[\\/][\w.+-]+)+[\\/](?=[\w.+-]+\.(?:cc|cpp|hpp|h|cu)\b)")
+_FOLDERS = re.compile(r"(?<![\w.+-])(?:[A-Za-z]:)?(?:[\w.+-]*[\\/])+(?=[\w.+-]+\.(?:cc|cpp|hpp|h|cu)\b)")
 _FUNCTION = re.compile(
     r"(?<=\d) (?:[\w:<>*&,]+ ){0,4}[\w:<>,]+::[\w~]+\([^\n]*?\)(?: const)?(?: \[with [^\n]*?\])?(?= )"
 )
@@ -47,7 +48,13 @@ class Failure:
         """The failure without the model's `names`, sizes, addresses or enclosing nodes, which all change in a cut."""
         if self.kind in ("crash", "hang"):
             return f"{self.kind} in {self.phase}: {self.message}"
-        text = _STATUS.sub("", _ENCLOSING.sub(r"\1: ", self.message))
+        enclosing = _ENCLOSING.match(self.message)
+        lines = _STATUS.sub("", self.message[enclosing.end() if enclosing else 0 :]).splitlines()
+        # Nested exceptions end with the cause. The lines before it tell of each node that it was passed on to.
+        text = ""
+        while lines and len(text.split()) < _WORDS_OF_A_CAUSE:
+            text = f"{lines.pop()} {text}"
+        text = f"{enclosing[1]}: {text}" if enclosing else text
         # A source line tells two checks with the same words apart, so it is spelt in letters to survive.
         text = re.sub(r"(?<=\.cc:)\d+|(?<=\.h:)\d+", lambda line: line[0].translate(_LETTERS), _FOLDERS.sub("", text))
         text = _WORD.sub(lambda word: "#" if word[0].rstrip(".:") in names else word[0], _QUOTED.sub("#", text))
@@ -55,8 +62,11 @@ class Failure:
 
     def resembles(self, other: "Failure", names: Collection[str]) -> bool:
         """The same failure as another release words it."""
-        ours, theirs = (_SOURCE.sub("", failure.trimmed().signature(names)).split() for failure in (self, other))
+        ours, theirs = (_SOURCE.sub("", failure._without_code().signature(names)).split() for failure in (self, other))
         return self.kind == other.kind and SequenceMatcher(None, ours, theirs).ratio() >= _RESEMBLING
+
+    def _without_code(self) -> "Failure":
+        return Failure(self.kind, self.phase, _FUNCTION.sub("", self.message))
 
     def mentioned(self, names: Collection[str]) -> list[str]:
         """The names in the message and the log, innermost first."""

@@ -6,7 +6,8 @@ from tests.planted import Fault, blamed, diagnose_with
 LOOP = """g (float[N, 3] x) => (float[?, 3] y) <int64 trips = {5}, int64 three = {3}, bool yes = {1}> {
     outer = Tanh(x)
     none = SequenceEmpty<dtype = 1>()
-    all = Loop(trips, yes, none) <body = b (int64 i, bool go, seq(float[N, 3]) so_far) => (bool go, seq(float[N, 3]) more) {
+    all = Loop(trips, yes, none) <
+        body = b (int64 i, bool go, seq(float[N, 3]) so_far) => (bool go, seq(float[N, 3]) more) {
         early = Less(i, three)
         picked = If(early) <
             then_branch = t () => (float[N, 3] first) { first = Neg(outer) },

@@ -160,12 +160,13 @@ def test_unsorted_nodes_keep_their_own_index(tmp_path):
 def test_empty_tensors_and_folded_shapes(tmp_path):
     text = """g (float[2, 3] x) => (float[?] y) <float many = {9}, int64[1] flat = {-1}> {
         size = Shape(x) again = Reshape(x, size) big = Greater(again, many) row = Reshape(big, flat)
-        values = Reshape(x, flat) none = Compress(values, row) wrong = Sin(values) y = Concat<axis = 0>(none, wrong) }"""
+        values = Reshape(x, flat) none = Compress(values, row)
+        wrong = Sin(values) y = Concat<axis = 0>(none, wrong) }"""
     assert blamed(diagnose_with(save(tmp_path, text), X, Fault(("wrong",)))) == [["wrong"]]
 
 
 def test_a_fault_in_a_node_that_folds(tmp_path):
-    text = "g (float[N, 3] x) => (float[N, 3] y) <float w = {2}> { a = Sin(w) b = Neg(a) c = Tanh(x) y = Mul(c, b) }"
+    text = "g (float[N,3] x) => (float[N,3] y) <float w={2}> { a = Sin(w) b = Neg(a) c = Tanh(x) y = Mul(c, b) }"
     assert blamed(diagnose_with(save(tmp_path, text), X, Fault(("a",)))) == [["a"]]
 
 

@@ -3,7 +3,8 @@ from bisect_ort.targets.failure import Failure
 NAMES = {"/head/Reduce", "outer", "rows", "other"}
 INNER = (
     "Non-zero status code returned while running ReduceMax node. Name:'{node}' Status Message: "
-    "/build/onnxruntime/core/reduce.cc:{line} void onnxruntime::Check(const Shape&) Can't reduce {value} of shape {shape} at {address}"
+    "/build/onnxruntime/core/reduce.cc:{line} void onnxruntime::Check(const Shape&) "
+    "Can't reduce {value} of shape {shape} at {address}"
 )
 OUTER = (
     "[ONNXRuntimeError] : 1 : FAIL : Non-zero status code returned while running If node. Name:'outer' Status Message: "
@@ -33,3 +34,12 @@ def test_names_come_innermost_first_and_from_the_log_too():
 
 def test_trimming_keeps_the_cause():
     assert failure().trimmed().message.endswith("reduce.cc:12 Can't reduce rows of shape {0,16} at 0x7f00aa")
+
+
+def test_a_signature_is_the_cause_and_not_the_nodes_that_it_reaches():
+    def nested(readers):
+        lines = [f"While validating node 'Conv_{index}': the rank must be known" for index in range(readers)]
+        return Failure("load-error", "load", "\n".join([*lines, "pads have the wrong length, expect 4, got 2", ""]))
+
+    assert nested(1).signature(NAMES) == nested(9).signature(NAMES)
+    assert "pads have the wrong length" in nested(1).signature(NAMES)
