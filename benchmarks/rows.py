@@ -1,0 +1,134 @@
+"""Each benchmark is a ratio of two measurements from this run. docs/benchmarks.md has the method."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+from statistics import median
+
+import built
+from measure import CORPUS, case_in, plain_pair, timed, tool, warm
+
+GB = 1e9
+ACCURACY = Path(__file__).with_name("polygraphy.json")
+
+
+def row(measure, value, target, met, evidence, right=True):
+    mark = "WRONG ANSWER" if not right else "met" if met else "MISSED"
+    print(f"{measure}: {value} (target {target}): {mark}\n    {evidence}", flush=True)
+
+
+def spent(measured):
+    """Where the suspect's time went, which is the reason if a target is missed."""
+    steps = {}
+    for probe in measured.report.get("probes", ()):
+        steps[probe["step"]] = steps.get(probe["step"], 0) + probe["seconds"]
+    probing = ", ".join(f"{step.lower()} {seconds:.1f}" for step, seconds in steps.items())
+    return f"{measured.seconds:.1f} s, of which the suspect's probes: {probing}"
+
+
+@cache
+def quick(folder):
+    warm(folder)
+    return tool(folder, "--quick")
+
+
+@cache
+def large(name):
+    home = Path(subprocess.check_output([CORPUS / "large", name], text=True).strip()) / name
+    warm(home)
+    return home
+
+
+def peer():
+    """On the cases that Polygraphy got right when its accuracy was last measured, and still does."""
+    pairs = {}
+    subprocess.run([CORPUS / "peer", "--help"], stdout=subprocess.DEVNULL, check=True)
+    for name, result in json.loads(ACCURACY.read_text()).items():
+        if result["answer"] == "exact":
+            ours, theirs = quick(CORPUS / "cases" / name), tool(CORPUS / "cases" / name, program=CORPUS / "peer")
+            if ours.right and theirs.right:
+                pairs[name] = (theirs.seconds, ours.seconds)
+    ratio = median(theirs / ours for theirs, ours in pairs.values())
+    each = ", ".join(f"{name} {theirs:.1f}/{ours:.1f}" for name, (theirs, ours) in pairs.items())
+    row("--quick against Polygraphy", f"{ratio:.1f}x faster", "10x", ratio >= 10, f"seconds, theirs/ours: {each}")
+
+
+def whole():
+    cases = [path for path in sorted(CORPUS.glob("cases/*")) if "directml" not in case_in(path)["tags"]]
+    pairs = [(quick(path), tool(path)) for path in cases if case_in(path)["culprits"]]
+    ratios = sorted(full.seconds / short.seconds for short, full in pairs)
+    probes = {several: [] for several in (False, True)}
+    for short, _ in pairs:
+        if len(findings := short.report["findings"]) == 1:
+            probes[len(findings[0]["nodes"]) > 1].append(short.report["cost"]["probes"])
+    evidence = (
+        f"{len(pairs)} cases with a fault, {ratios[0]:.1f}x to {ratios[-1]:.1f}x; --quick takes a median of "
+        f"{median(short.seconds for short, _ in pairs):.1f} s, with {median(probes[False]):g} probes for one node "
+        f"and {median(probes[True]):g} for a group"
+    )
+    right = all(each.right for pair in pairs for each in pair)
+    row("a whole diagnosis against --quick", f"{median(ratios):.1f}x", "3x", median(ratios) <= 3, evidence, right)
+
+
+def mask_rcnn():
+    for name in ("m02", "m01"):
+        pair, ours = plain_pair(large(name), watch=True), tool(large(name), "--quick", watch=True)
+        ratio, evidence = ours.seconds / pair.seconds, f"a plain pair {pair.seconds:.1f} s; ours {spent(ours)}"
+        row(f"{name}, --quick", f"{ratio:.1f} plain pairs", "8", ratio <= 8, evidence, ours.right)
+    over, evidence = (ours.peak - pair.peak) / GB, f"ours {ours.peak / GB:.2f} GB, the pair's {pair.peak / GB:.2f} GB"
+    row("peak memory on m01", f"the plain pair's {over:+.2f} GB", "+1 GB", over <= 1, evidence)
+
+
+def agreeing():
+    pair, ours = plain_pair(large("m05")), tool(large("m05"))
+    value, evidence = f"2 plain pairs {ours.seconds - 2 * pair.seconds:+.1f} s", f"a plain pair {pair.seconds:.1f} s"
+    met = ours.seconds <= 2 * pair.seconds + 1
+    row("m05, whose outputs agree", value, "2 plain pairs +1 s", met, f"{evidence}; ours {spent(ours)}", ours.right)
+
+
+def scaling():
+    for what, sizes in (("nodes", [(2000, 8), (20000, 8)]), ("tensor bytes", [(100, 324), (100, 1024)])):
+        runs = []
+        for nodes, side in sizes:
+            with tempfile.TemporaryDirectory() as folder:
+                warm(case := built.long_chain(Path(folder), nodes, side))
+                runs.append((tool(case, "--quick", watch=True), plain_pair(case), nodes * side * side * 32))
+        ratio = runs[1][0].seconds / runs[0][0].seconds
+        evidence = "; ".join(
+            f"a trace of {size / GB:.2f} GB a side: {ours.seconds:.1f} s and {ours.peak / GB:.2f} GB "
+            f"(a plain pair {pair.seconds:.1f} s)"
+            for ours, pair, size in runs
+        )
+        row(f"10x the {what}", f"{ratio:.1f}x the time", "12x", ratio <= 12, evidence, all(r[0].right for r in runs))
+
+
+def heavy():
+    with tempfile.TemporaryDirectory() as folder:
+        warm(case := built.heavy_weights(Path(folder)))
+        pair, ours = plain_pair(case), tool(case, watch=True)
+    repro = ours.right and bool(ours.report["findings"][0]["repro"])
+    evidence = f"a plain pair {pair.seconds:.1f} s; ours {ours.peak / GB:.1f} GB and {spent(ours)}"
+    row("2.4 GB of external weights", "a repro" if repro else "no repro", "a repro", repro, evidence, ours.right)
+
+
+def start():
+    commands = (["bisect-ort", "--help"], [sys.executable, "-c", "import typer, rich.console"])
+    ours, bare = map(median, zip(*([timed(each).seconds for each in commands] for _ in range(21)), strict=True))
+    evidence = f"{ours * 1000:.0f} ms and {bare * 1000:.0f} ms, medians of 21"
+    row("--help", f"{ours / bare:.1f}x Python with typer and rich", "2x", ours <= 2 * bare, evidence)
+
+
+ROWS = {each.__name__: each for each in (start, agreeing, mask_rcnn, scaling, heavy, whole, peer)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("benchmarks/run", description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"any of: {' '.join(ROWS)} (default: all)")
+    names = parser.parse_args().rows or list(ROWS)
+    if unknown := set(names) - set(ROWS):
+        parser.error(f"no such row: {' '.join(unknown)}")
+    for name in names:
+        ROWS[name]()
