@@ -13,14 +13,18 @@ from bisect_ort.tensors.store import Tensor, describe, tensors_in
 # Short lists of integers are axes, pads and shapes, whether a node has them as attributes or as constants.
 _LONGEST_SETTING = 16
 _COMMON_NUMBERS = (0, 1, -1, 2, 3, 6, 0.5)
+# The order of more values than this says too much about them.
+MOST_RANKED = 64
 _MOST_LISTED = 6
 _PATH = re.compile(r"(?<![\w.)\]>])(?:[A-Za-z]:|~|\\)?(?:[\\/]+[^\s\\/'\"`;,()]+)+[\\/]+(?=[^\s\\/'\"`;,()])")
 
 
 def is_theirs(draft: Draft, slot: Slot) -> bool:
     """Does it hold values of the user's? Synthetic ones, settings, and one common number throughout do not count."""
-    tensor = slot.tensor
-    if tensor in draft.origins or not tensor.size or is_setting(slot):
+    tensor, origin = slot.tensor, draft.origins.get(slot.tensor)
+    if origin:
+        return origin == "ranks" and tensor.size > MOST_RANKED
+    if not tensor.size or is_setting(slot):
         return False
     values = draft.store.get(tensor).reshape(-1)
     return tensor.type == TensorProto.STRING or not (values[0] in _COMMON_NUMBERS and np.all(values == values[0]))
@@ -29,7 +33,8 @@ def is_theirs(draft: Draft, slot: Slot) -> bool:
 def is_setting(slot: Slot) -> bool:
     tensor = slot.tensor
     is_short_list = tensor.type in (TensorProto.INT64, TensorProto.INT32) and tensor.size <= _LONGEST_SETTING
-    return is_short_list and (slot.role in ("sizes", "setting") or (slot.run is None and slot.role == "indices"))
+    picks_one = slot.run is None and slot.role == "indices" and tensor.size == 1
+    return is_short_list and (slot.role in ("sizes", "setting") or picks_one)
 
 
 def their_values(draft: Draft) -> list[str]:

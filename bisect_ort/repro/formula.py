@@ -17,7 +17,7 @@ def pattern(shape, dtype, first, step, count, stride, start):  # type: ignore[no
 
 @dataclass(frozen=True)
 class Formula:
-    """The arguments of `pattern`, which a repro's script holds a copy of. `count` is a prime."""
+    """The arguments of `pattern`, which a repro's script holds a copy of."""
 
     first: float
     step: float

@@ -107,7 +107,8 @@ def _wrong_values(output: WrongOutput) -> Iterator[str]:
     size = "" if difference.mismatch == "nonfinite" else f", by up to {difference.worst:.3g}"
     yield f"{name} differs in {difference.wrong:,} of {difference.total:,} values{size}:"
     if output.expected.size <= _SHOWN_WHOLE:
-        yield _block(f"expected\n{np.squeeze(output.expected)}\nactual\n{np.squeeze(output.actual)}")
+        shown = f"expected\n{np.squeeze(output.expected)}\nactual\n{np.squeeze(output.actual)}"
+        yield _block(re.sub("\n+", "\n", shown))
         return
     places = [tuple(map(int, np.unravel_index(at, output.expected.shape))) for at in output.telling(_SHOWN_PLACES)]
     rows = [(list(at), str(output.expected[at]), str(output.actual[at])) for at in places]
@@ -124,6 +125,8 @@ def _facts(finding: Finding, suspect: Target) -> Iterator[str]:
         yield f"The original nodes show it from optimization level `{finding.level}` on."
     if finding.referee in _REFEREE:
         yield f"For the original nodes, {_REFEREE[finding.referee]}."
+    if suspect.runtime.api != "Python":
+        yield f"It was seen through the {suspect.runtime.api} API of a native library. The script uses Python."
     for kind, entries in (("Provider option", suspect.settings.options), ("Session config", suspect.settings.config)):
         yield from (f"{kind}: {_span(f'{key}={value}')}" for key, value in shareable(entries).items())
     yield from (f"It needs the custom operator library {_span(name)}." for name in libraries_of(suspect.settings))

@@ -6,7 +6,7 @@ from bisect_ort.diagnosis.oracle import Oracle
 from bisect_ort.diagnosis.problem import Observation, Symptom
 from bisect_ort.repro.draft import Draft
 from bisect_ort.search.answer import Answer
-from bisect_ort.tensors.compare import Difference, has_nonfinite, worst_of
+from bisect_ort.tensors.compare import Difference, has_nonfinite, is_float, worst_of
 from bisect_ort.tensors.store import tensors_in
 
 # In probes of a small model that runs. A failure costs a new worker, a hang the whole timeout, and data its time.
@@ -68,8 +68,9 @@ class Keeper:
         if now.mismatch != before.mismatch:
             return False
         if now.mismatch:
-            # An integer that is off by one may come of rounding at a boundary.
-            return now.mismatch != "exact" or now.worst >= min(before.worst, 2)
+            # An integer that comes of floats may be off by one through rounding at a boundary.
+            rounds = now.mismatch == "exact" and any(is_float(slot.tensor.type) for slot in self.best.slots)
+            return not rounds or now.worst >= min(before.worst, 2)
         plain = min(max(_PLAIN_OVER_LIMIT * now.limit, _PLAIN_AT_LEAST), _PLAIN_AT_MOST)
         return now.error >= min(before.error, plain) and now.worst >= min(before.worst, _PLAIN_GAP)
 
@@ -81,9 +82,11 @@ class Keeper:
         return worst_of([difference for (run, _), difference in seen.differences.items() if run == self.symptom.run])
 
     def _oddities(self, seen: Observation) -> set[str]:
-        """Runtimes have bugs of their own with empty tensors and with NaN, so no pass may bring those in."""
+        """Runtimes have bugs of their own with empty tensors and with NaN, and zeros throughout prove little."""
         tensors = [t for outputs in seen.reference.outputs.values() for t in tensors_in(tuple(outputs.values()))]
         found = {"empty" for tensor in tensors if not tensor.size}
+        blank = (t for t in tensors if t.size > 1 and is_float(t.type) and not self._oracle.store.get(t).any())
+        found |= {"zeros" for _ in blank if not self.symptom.failure}
         return found | {"nonfinite" for tensor in tensors if has_nonfinite(self._oracle.store, tensor)}
 
 

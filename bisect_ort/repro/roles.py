@@ -6,9 +6,10 @@ from onnx import ModelProto, NodeProto, defs
 
 from bisect_ort.graph.protos import walk
 
-# `sizes` list dimensions and `setting` acts like an attribute. `indices` and `boxes` point into another tensor.
-# `points` are data whose last axis holds coordinates.
-Role: TypeAlias = Literal["data", "points", "boxes", "indices", "sizes", "setting"]
+# `sizes` list dimensions and `setting` acts like an attribute. `indices` and `boxes` point into another tensor,
+# and so do `targets`, which must not repeat. `points` are data whose last axis holds coordinates.
+Role: TypeAlias = Literal["data", "points", "boxes", "indices", "targets", "sizes", "setting"]
+POINTERS = ("boxes", "indices", "targets")
 
 # By the names that the operators' schemas give their inputs.
 _INPUTS: dict[Role, str] = {
@@ -30,6 +31,8 @@ def roles_in(model: ModelProto) -> dict[str, Role]:
         formal = formal_inputs(node, opsets.get(node.domain, 1))
         for value, name in zip(node.input, formal, strict=False):
             role = "sizes" if node.op_type == "ConstantOfShape" else _ROLES.get(name)
+            if role == "indices" and node.op_type.startswith(("Scatter", "MaxUnpool")):
+                role = "targets"
             if node.op_type in ("Identity", "Concat", "Cast"):
                 role = roles.get(node.output[0])
             if role:

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -24,14 +24,14 @@ _MODULES = ("contextlib", "json", "os", "subprocess", "sys", "tempfile")
 _PATIENCE = 300
 
 
-def script(draft: Draft, seen: Observation, symptom: Symptom, title: str) -> str:
+def script(draft: Draft, seen: Observation, symptom: Symptom, title: str, operators: Collection[str]) -> str:
     problem, expected = draft.problem, seen.reference.outputs
     data = "\n".join([*_model(draft), "", *_runs(draft, seen, symptom)])
     rtol, atol = _tolerance(draft, seen, symptom)
     values = {
         "title": re.sub(r"[^\w ,.:+()-]", "_", title, flags=re.ASCII),
         "data": data,
-        "session": session_code(problem, seen.suspect),
+        "session": session_code(problem, seen.suspect, operators),
         "pattern": re.sub(r" +# type:.*", "", inspect.getsource(formula.pattern)).strip(),
         "failure": symptom.failure,
         "compound": any(not isinstance(value, Tensor) for outputs in expected.values() for value in outputs.values()),

@@ -1,8 +1,8 @@
 """The part of a repro's script that knows the runtime: how to start it as the suspect was started."""
 
 import os
-from collections.abc import Mapping
-from pathlib import Path, PureWindowsPath
+from collections.abc import Collection, Mapping
+from pathlib import PureWindowsPath
 
 from bisect_ort.diagnosis.problem import Outcome, Problem
 from bisect_ort.repro.disclosure import without_paths
@@ -16,8 +16,12 @@ _LEVELS = {"disable": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABL
 _MODEL_BOUND = ("trt_profile_", "trt_engine_cache_", "trt_dump_ep_context_model")
 
 
-def session_code(problem: Problem, outcome: Outcome) -> dict[str, str]:
-    """Python that defines `start(model)`, which returns a function from a feed to the outputs, and `check_placement`."""
+def session_code(problem: Problem, outcome: Outcome, operators: Collection[str]) -> dict[str, str]:
+    """The `imports` and the `functions` of a script, for culprits with these `operators`.
+
+    They define `start(model)`, whose result has `run(None, feed)`. Where another provider could step in, they also
+    define `check_placement(model, feed)` and `check_provider()`, which may `give_up`.
+    """
     runtime, settings = problem.suspect.runtime, problem.suspect.settings
     known, plugin = find_provider(runtime.provider), runtime.plugin or ""
     options, placement = shareable(settings.options), outcome.placement or {}
@@ -46,7 +50,7 @@ def session_code(problem: Problem, outcome: Outcome) -> dict[str, str]:
         "device": device,
         "preload": known in (CUDA, TENSORRT),
         "openvino_on_windows": runtime.provider == OPENVINO and runtime.system == "Windows" and not plugin,
-        "operators": sorted({node.op_type for node in nodes} - elsewhere - {"Concat"}),
+        "operators": sorted(set(operators) - elsewhere),
     }
     return {part: render("onnxruntime.py.jinja", part=part, **values).strip() for part in ("imports", "functions")}
 
@@ -55,10 +59,8 @@ def shareable(entries: Mapping[str, str]) -> dict[str, str]:
     """A path is cut down to its last part, which the script then looks for in the working directory."""
 
     def short(value: str) -> str:
-        is_path = os.path.isabs(value) or PureWindowsPath(value).is_absolute() or Path(value).parent != Path()
-        return (
-            PureWindowsPath(without_paths(value)).name or "." if is_path and "{" not in value else without_paths(value)
-        )
+        is_path = PureWindowsPath(value).name != value and "{" not in value and bool(value)
+        return PureWindowsPath(without_paths(value)).name or "." if is_path else without_paths(value)
 
     return {
         key: short(value) for key, value in entries.items() if key != CUSTOM_OPS and not key.startswith(_MODEL_BOUND)

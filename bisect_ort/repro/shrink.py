@@ -10,13 +10,13 @@ from bisect_ort.repro.evidence import wrong_outputs
 from bisect_ort.repro.keeper import BUDGET, Keeper
 from bisect_ort.repro.names import anonymous
 from bisect_ort.repro.sizes import Resizer
-from bisect_ort.repro.values import alike, ranked, restyled, simple
+from bisect_ort.repro.values import alike, closer, ranked, restyled, simple
 from bisect_ort.tensors.store import describe
 
 # All sizes are first tried at each of these at once.
 _CAPS = (2, 3, 4, 8)
-# With no more values than this in a tensor there is nothing left to gain, and with more than that, size is the point.
-_READABLE, _LARGE = 16, 1024
+# Values in the largest tensor: few enough to stop, too few to be worth a search, and so many that size is the point.
+_READABLE, _FEW, _LARGE = 12, 64, 1000
 _MOST_TRIED = 24
 
 
@@ -27,7 +27,7 @@ def shrink(keeper: Keeper) -> list[str]:
     plain = next(structure.plainer_nodes(anonymous(keeper.best)))
     if not keeper.first([restyled(plain, simple)]):
         keeper.first([anonymous(keeper.best)])
-        keeper.first(restyled(keeper.best, style) for style in (simple, alike))
+        keeper.first(restyled(keeper.best, style) for style in (simple, alike, closer))
         keeper.first(structure.plainer_nodes(keeper.best))
     notes = _shrink_sizes(keeper)
     replace_values(keeper)
@@ -37,22 +37,20 @@ def shrink(keeper: Keeper) -> list[str]:
 def replace_values(keeper: Keeper) -> None:
     """All at once if that holds, else a tensor at a time. It has a budget of its own, since privacy depends on it."""
     keeper.budget = max(keeper.budget, BUDGET / 2)
-    keeper.first(restyled(keeper.best, style) for style in (simple, alike))
+    keeper.first(restyled(keeper.best, style) for style in (simple, alike, closer))
     theirs = sorted((slot for slot in keeper.best.slots if is_theirs(keeper.best, slot)), key=lambda s: -s.tensor.size)
     for name in dict.fromkeys(slot.name for slot in theirs):
         if keeper.budget > 0:
-            keeper.first(restyled(keeper.best, style, [name]) for style in (simple, alike, ranked))
+            keeper.first(restyled(keeper.best, style, [name]) for style in (simple, alike, closer, ranked))
 
 
 def _drop_padding(keeper: Keeper) -> None:
     """A provider that wants a neighbour usually takes any one."""
     padding = structure.padding_of(keeper.best)
-    kept = [[], padding[:1], padding[-1:]] if padding else []
-    if not keeper.first(
-        structure.without_copies(keeper.best, set(padding) - set(some)) for some in kept[1:] + kept[:1]
-    ):
-        for name in padding:
-            keeper.first([structure.without_copies(keeper.best, [name])])
+    kept = [padding[:1], padding[-1:]] if len(padding) > 1 else []
+    keeper.first(structure.without_copies(keeper.best, set(padding) - set(some)) for some in kept)
+    for name in structure.padding_of(keeper.best):
+        keeper.first([structure.without_copies(keeper.best, [name])])
 
 
 def _shrink_sizes(keeper: Keeper) -> list[str]:
@@ -62,7 +60,7 @@ def _shrink_sizes(keeper: Keeper) -> list[str]:
     settled: set[int] = set()
     # First every size that may go at a stroke, and then a search among those that are left.
     for searching in (False, True):
-        while keeper.budget > 0 and _largest(keeper.best) > _READABLE:
+        while keeper.budget > 0 and _largest(keeper.best) > (_FEW if searching else _READABLE):
             resizer = _resizer(keeper)
             if not (size := next((size for size in resizer.sizes if size not in settled), 0)):
                 break
@@ -135,4 +133,4 @@ def _resizer(keeper: Keeper) -> Resizer:
 
 
 def _largest(draft: Draft) -> int:
-    return max((slot.tensor.size for slot in draft.slots), default=0)
+    return max((math.prod(filter(None, slot.tensor.shape)) for slot in draft.slots), default=0)

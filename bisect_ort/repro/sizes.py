@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +14,7 @@ from bisect_ort.graph.protos import attribute, walk
 from bisect_ort.graph.shapes import declare, infer_types, static_shape
 from bisect_ort.repro.draft import Draft, Made, Slot, open_sizes, scopes_in
 from bisect_ort.repro.formula import Formula
+from bisect_ort.repro.roles import POINTERS
 from bisect_ort.repro.values import ranked
 from bisect_ort.tensors.store import Array
 
@@ -42,6 +44,9 @@ class Resizer:
 
     def fits(self, wanted: Mapping[int, int]) -> bool:
         """As far as shape inference can tell, which costs no probe and no large tensor."""
+        new = self._closed(wanted)
+        if any(new.get(size, size) < window for size, window in self._windows()):
+            return False
         return not self._checkable or _is_consistent(self.resized(wanted, values=False), self._new_shapes(wanted))
 
     def resized(self, wanted: Mapping[int, int], values: bool = True) -> Draft:
@@ -62,7 +67,7 @@ class Resizer:
     @cached_property
     def _products(self) -> dict[int, list[int]]:
         """Sizes that a Reshape splits or merges, or that a convolution divides into groups."""
-        products = {}
+        products: dict[int, list[int]] = {}
         for node in self._nodes:
             source, target = (self._shapes.get(names[0], ()) if names else () for names in (node.input, node.output))
             if node.op_type in ("Reshape", "Flatten"):
@@ -71,6 +76,15 @@ class Resizer:
                 channels = (shape[1] for shape in (source, target) if len(shape) > 1)
                 products |= {size: [group, size // group] for size in channels if size > group}
         return products
+
+    def _windows(self) -> Iterator[tuple[int, int]]:
+        """Sizes with the window that slides over them. One that outgrows its axis is a corner with bugs of its own."""
+        for node in self._nodes:
+            kernel = attribute(node, "kernel_shape") or ()
+            if node.op_type in _CONVOLUTIONS:
+                kernel = self._shapes.get(node.input[_CONVOLUTIONS[node.op_type]], ())[2:]
+            sizes = self._shapes.get(node.input[0], ())[2:] if kernel else ()
+            yield from ((size, min(size, window)) for size, window in zip(sizes, kernel, strict=False))
 
     def _closed(self, wanted: Mapping[int, int]) -> dict[int, int]:
         new = dict(wanted)
@@ -85,7 +99,7 @@ class Resizer:
             node.input[_CONVOLUTIONS[node.op_type]] == slot.name for node in readers if node.op_type in _CONVOLUTIONS
         ):
             return range(2)
-        holds_tuples = slot.role == "indices" and any(node.op_type.endswith("ND") for node in readers)
+        holds_tuples = slot.role in POINTERS and any(node.op_type.endswith("ND") for node in readers)
         if slot.role in ("boxes", "points") or holds_tuples:
             return range(rank - 1)
         return range(0 if slot.role in ("sizes", "setting") else rank)
@@ -107,9 +121,11 @@ class Resizer:
 
     def _cropped(self, slot: Slot, shape: tuple[int, ...], new: Mapping[int, int]) -> Made | None:
         old, origin = slot.tensor, self._draft.origins.get(slot.tensor)
-        if shape == old.shape and slot.role not in ("indices", "boxes"):
+        if shape == old.shape and slot.role not in POINTERS:
             return None
         if isinstance(origin, Formula):
+            if slot.role == "indices":
+                origin = replace(origin, count=min([origin.count, *new.values()]))
             return origin.values(shape, old.dtype), origin
         starts = (max(self._focus.get(was, 0) + 1 - size, 0) for was, size in zip(old.shape, shape, strict=True))
         window = tuple(slice(start, start + size) for start, size in zip(starts, shape, strict=True))
@@ -117,7 +133,7 @@ class Resizer:
         # What points into a tensor must still point into it once it is smaller.
         beyond = (
             values.size
-            and slot.role in ("indices", "boxes")
+            and slot.role in POINTERS
             and any(size <= np.abs(values).max() and size < was for was, size in new.items())
         )
         return (ranked(slot, values) if beyond and old.shape else None) or (values, origin)

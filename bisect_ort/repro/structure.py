@@ -1,9 +1,11 @@
 """Passes over the nodes of a draft. Each only proposes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, helper, numpy_helper
+from google.protobuf.message import Message
+from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
 from bisect_ort.diagnosis.problem import Outcome
 from bisect_ort.graph.cut import PADDING
@@ -39,6 +41,34 @@ def tidy(draft: Draft, reference: Outcome) -> Draft:
     return draft.with_model(model)
 
 
+def beyond_numpy(draft: Draft) -> list[str]:
+    """The inputs and outputs of a type that the runtime's Python API can't take or give, such as bfloat16."""
+    graph = draft.problem.graph
+    types = {name: graph.declared[name].type.tensor_type.elem_type for name in (*graph.inputs, *graph.outputs)}
+    return [name for name, known in types.items() if known and helper.tensor_dtype_to_np_dtype(known).isbuiltin != 1]
+
+
+def with_float_edges(draft: Draft) -> Draft:
+    """Those values cross as float32, which holds each of them exactly."""
+    graph, model, store = draft.problem.graph, draft.model(), draft.store
+    inner = {name: f"{name}_narrow_0" for name in beyond_numpy(draft)}
+
+    def cast(source: str, target: str, to: int) -> NodeProto:
+        return helper.make_node("Cast", [source], [target], f"{target}_cast_0", to=to)
+
+    fed = (name for name in graph.inputs if name in inner)
+    nodes = [cast(name, inner[name], graph.declared[name].type.tensor_type.elem_type) for name in fed]
+    nodes += [renamed(node, inner, inner) for node in model.graph.node]
+    nodes += [cast(inner[name], name, TensorProto.FLOAT) for name in graph.outputs if name in inner]
+    _keep(model.graph.node, nodes)
+    for value in (*model.graph.input, *model.graph.output):
+        if value.name in inner:
+            value.type.tensor_type.elem_type = TensorProto.FLOAT
+    return draft.with_model(model).with_tensors(
+        lambda slot: (store.get(slot.tensor).astype(np.float32), None) if slot.name in inner else None
+    )
+
+
 def padding_of(draft: Draft) -> list[str]:
     return [name for name in draft.problem.graph.nodes if name.startswith(PADDING)]
 
@@ -54,7 +84,7 @@ def without_copies(draft: Draft, copies: Collection[str]) -> Draft:
 
 
 def plainer_nodes(draft: Draft) -> Iterator[Draft]:
-    """Without attributes that say what goes without saying, and without declared inner shapes; then without biases.
+    """Without default attributes and declared inner shapes: first without biases too, and then with them.
 
     Any other attribute stays: a node without it computes something else, and may meet another bug.
     """
@@ -62,18 +92,27 @@ def plainer_nodes(draft: Draft) -> Iterator[Draft]:
     opsets = {entry.domain: entry.version for entry in model.opset_import}
     del model.graph.value_info[:]
     for node in walk(model.graph.node):
-        _keep(node.attribute, [found for found in node.attribute if not _is_default(node, found, opsets[node.domain])])
-    plain = Graph(model)
-    unbiased = draft.with_model(model).model()
-    for node in unbiased.graph.node:
-        formal = formal_inputs(node, opsets[node.domain])
+        _keep(
+            node.attribute,
+            [found for found in node.attribute if not _is_default(node, found, opsets.get(node.domain, 1))],
+        )
+    plain = draft.with_model(model)
+    yield _without_biases(plain)
+    yield plain
+
+
+def _without_biases(draft: Draft) -> Draft:
+    model = draft.model()
+    opsets = {entry.domain: entry.version for entry in model.opset_import}
+    for node in model.graph.node:
+        formal = formal_inputs(node, opsets.get(node.domain, 1))
         if len(formal) == len(node.input) > 2 and formal[-1] == _BIASES.get(node.op_type):
             del node.input[-1]
-    inputs = [plain.declared[name] for name in plain.inputs]
-    yield draft.with_model(
-        Graph(unbiased).rebuilt(list(Graph(unbiased).nodes.values()), inputs, list(model.graph.output)).proto
-    )
-    yield draft.with_model(model)
+    graph = Graph(model)
+    inputs = [graph.declared[name] for name in graph.inputs]
+    used = graph.rebuilt(list(graph.nodes.values()), inputs, list(model.graph.output)).proto
+    used.graph.name = model.graph.name
+    return draft.with_model(used)
 
 
 def _is_default(node: NodeProto, found: AttributeProto, opset: int) -> bool:
@@ -86,6 +125,6 @@ def _is_default(node: NodeProto, found: AttributeProto, opset: int) -> bool:
     return bool(default.type and helper.get_attribute_value(default) == helper.get_attribute_value(found))
 
 
-def _keep(field, kept) -> None:  # type: ignore[no-untyped-def]
+def _keep(field: Any, kept: Sequence[Message]) -> None:
     del field[:]
     field.extend(kept)

@@ -1,5 +1,6 @@
 """A model as ONNX text, and arrays as Python."""
 
+import re
 import sys
 from typing import Any
 
@@ -57,7 +58,7 @@ def graph_text(draft: Draft) -> tuple[str, bool]:
         node.ClearField("name")
     model = self_contained(model, draft.store)
     try:
-        text = onnx.printer.to_text(model).strip()
+        text = re.sub(r" +\n", "\n", onnx.printer.to_text(model).strip())
         return text, _content(onnx.parser.parse_model(text)) == _content(model)
     except (onnx.parser.ParseError, RuntimeError, ValueError, IndexError):
         return helper.printable_graph(model.graph), False
@@ -73,7 +74,7 @@ def literal(array: Array, indent: int) -> str:
     rows = np.array2string(array, 116, separator=", ", prefix=prefix, formatter=formatter, threshold=sys.maxsize)
     one_line = " ".join(rows.split()) if array.dtype != object else rows
     compact = rows.replace("\n\n\n", "\n").replace("\n\n", "\n")
-    return f"np.array({one_line if len(one_line) + indent <= 80 else compact}, {dtype})"
+    return f"np.array({one_line if len(one_line) + indent <= 96 else compact}, {dtype})"
 
 
 def dtype_code(dtype: np.dtype[Any]) -> str:

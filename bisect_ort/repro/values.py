@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bisect_ort.repro.disclosure import is_theirs
+from bisect_ort.repro.disclosure import MOST_RANKED, is_theirs
 from bisect_ort.repro.draft import Draft, Made, Slot
 from bisect_ort.repro.evidence import widened
 from bisect_ort.repro.formula import Formula
@@ -16,7 +16,6 @@ from bisect_ort.tensors.store import Array
 # Given a slot, its values, and a number that only equal tensors share.
 Style: TypeAlias = Callable[[Slot, Array, int], Made | None]
 
-_MOST_RANKED = 64
 _SAMPLE = 1 << 16
 
 
@@ -34,24 +33,28 @@ def restyled(draft: Draft, style: Style, names: Collection[str] | None = None) -
 
 def simple(slot: Slot, values: Array, number: int) -> Made | None:
     """Small whole numbers or tenths, with the signs that the tensor had."""
-    if values.dtype.kind == "O" or slot.role in ("boxes", "indices"):
+    if values.dtype.kind == "O" or slot.role in ("boxes", "targets"):
         return ranked(slot, values, number)
     if values.dtype.kind == "b":
         return _by(Formula(0, 1, 2, number % 2), values)
     if not (bounds := _bounds(slot, values)):
         return None
     low, high = bounds
-    step = 0.1 if is_float(slot.tensor.type) and max(-low, high) <= 2 else 1
+    if slot.role == "indices":
+        return _by(Formula(0, 1, min(max(int(high), 0) + 1, 7)), values)
+    step = 0.1 if is_float(slot.tensor.type) and (max(-low, high) <= 2 or slot.role == "points") else 1
     first, count = (-8, 17) if low < 0 < high else (-7, 7) if low < 0 else (1, 7)
     return _by(Formula(round(first * step, 1), step, count, (3 * number + 1) % count), values)
 
 
-def alike(slot: Slot, values: Array, number: int) -> Made | None:
+def alike(slot: Slot, values: Array, number: int, share: float = 1) -> Made | None:
     """Round numbers over about the same range, for a fault that takes large values or a small spread."""
     bounds = _bounds(slot, values) if values.dtype.kind not in "Ob" and slot.role in ("data", "points") else None
     if not bounds:
         return simple(slot, values, number)
     low, high = bounds
+    if low * high > 0:
+        low, high = (middle := (low + high) / 2) - (reach := share * (high - low) / 2), middle + reach
     digits = -math.floor(math.log10((high - low) or abs(high) or 1))
     if low == high:
         rounded = round(low, digits) or low
@@ -66,9 +69,14 @@ def alike(slot: Slot, values: Array, number: int) -> Made | None:
     return _by(Formula(first, step, count, (3 * number + 1) % count), values)
 
 
+def closer(slot: Slot, values: Array, number: int) -> Made | None:
+    """As `alike`, without the outliers' reach, which makes a loss of precision easier to see."""
+    return alike(slot, values, number, 0.1)
+
+
 def ranked(slot: Slot, values: Array, number: int = 0) -> Made | None:
     """Whole numbers in the same order, with the same signs and the same ties. Boxes stay boxes, and indices apart."""
-    if values.size > _MOST_RANKED and values.dtype.kind != "O" and slot.role == "data":
+    if values.size > MOST_RANKED and values.dtype.kind != "O" and slot.role == "data":
         return None
     distinct, places = np.unique(values, return_inverse=True)
     if values.dtype.kind == "O":
@@ -79,11 +87,10 @@ def ranked(slot: Slot, values: Array, number: int = 0) -> Made | None:
     distinct = distinct.astype(np.float64)
     finite = np.isfinite(distinct)
     ranks = np.cumsum(finite) - 1 - np.count_nonzero(finite & (distinct < 0))
-    if slot.role != "indices" and 0 not in distinct:
+    if slot.role not in ("indices", "targets") and 0 not in distinct:
         ranks += distinct > 0
     new = np.where(finite, ranks, distinct)[places.reshape(-1)].astype(values.dtype).reshape(values.shape)
-    # Many indices that are their own ranks are still the user's data.
-    return None if values.size > _MOST_RANKED and np.array_equal(new, values) else (new, "ranks")
+    return new, "ranks"
 
 
 def _by(formula: Formula, like: Array) -> Made:

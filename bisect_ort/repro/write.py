@@ -12,6 +12,7 @@ from bisect_ort.diagnosis.leads import Culprit
 from bisect_ort.diagnosis.oracle import Oracle
 from bisect_ort.diagnosis.problem import Observation, Symptom
 from bisect_ort.diagnosis.result import Finding, ReproFacts
+from bisect_ort.diagnosis.scene import Trial
 from bisect_ort.graph.protos import walk
 from bisect_ort.repro import folder as files
 from bisect_ort.repro.disclosure import holds, their_values
@@ -21,34 +22,31 @@ from bisect_ort.repro.keeper import BUDGET, Keeper
 from bisect_ort.repro.names import anonymous, without_remarks
 from bisect_ort.repro.script import script
 from bisect_ort.repro.shrink import replace_values, shrink
-from bisect_ort.repro.structure import tidy
+from bisect_ort.repro.structure import beyond_numpy, tidy, with_float_edges
 from bisect_ort.tensors.store import tensors_in
 
-_PRIVATE = "No repro was written: the fault did not show without {}, and --private keeps those out."
+_PRIVATE = "No repro was written: the fault did not show without values or names of yours, which --private keeps out."
 
 
 def with_repro(culprit: Culprit, finding: Finding, number: int, out: Path, *, quick: bool, private: bool) -> Finding:
     """Writes the folder and its archive into `out`. Where there can be none, a note of the finding says why."""
     oracle, trial = culprit.scene.oracle, culprit.trial
     oracle.step("Writing the repro" if quick else "Shrinking the repro", None if quick else BUDGET // 2)
-    cut = without_remarks(tidy(Draft(trial.problem, oracle.store), trial.seen.reference))
+    cut, first = _starting_point(oracle, trial)
     drafts, notes = [anonymous(cut), cut], []
     if private or not quick:
-        keeper = Keeper(oracle, cut, trial.seen, trial.symptom, finding.optimizers)
+        keeper = Keeper(oracle, cut, first, trial.symptom, finding.optimizers)
         if quick:
             keeper.first([anonymous(cut)])
             replace_values(keeper)
         else:
             notes = shrink(keeper)
         drafts.insert(0, keeper.best)
-        # What a worker has loaded before must have no part in the result.
+        # What a worker has loaded before must have no part in the result. A failure has replaced it already.
         if not trial.symptom.failure:
             trial.problem.suspect.runner.close()
-    if private:
-        left = ", ".join(their_values(drafts[0]))
-        reason = f"your values in {left}" if left else "your names"
-        if not (drafts := [draft for draft in drafts if draft.anonymous and not their_values(draft)]):
-            return replace(finding, notes=(*finding.notes, _PRIVATE.format(reason)))
+    if private and not (drafts := [draft for draft in drafts if draft.anonymous and not their_values(draft)]):
+        return replace(finding, notes=(*finding.notes, _PRIVATE))
     operator = re.sub(r"\W", "_", _operators(drafts[0], finding)[0], flags=re.ASCII)[:40]
     folder = out / f"repro-{number + 1}-{operator}"
     for draft in drafts:
@@ -65,6 +63,15 @@ def with_repro(culprit: Culprit, finding: Finding, number: int, out: Path, *, qu
     return replace(finding, notes=(*finding.notes, "No repro was kept: run from its files, it did not show the fault."))
 
 
+def _starting_point(oracle: Oracle, trial: Trial) -> tuple[Draft, Observation]:
+    cut = without_remarks(tidy(Draft(trial.problem, oracle.store), trial.seen.reference))
+    if beyond_numpy(cut):
+        edged = with_float_edges(cut)
+        if (seen := oracle.observe(edged.problem, trial.symptom)).answer(trial.symptom) == "same":
+            return edged, seen
+    return cut, trial.seen
+
+
 def _written_and_run(oracle: Oracle, draft: Draft, symptom: Symptom, folder: Path) -> Observation | None:
     files.write_model_and_inputs(folder, draft.problem, oracle.store)
     problem = files.as_written(folder, draft.problem, oracle.store)
@@ -79,8 +86,14 @@ def _written_and_run(oracle: Oracle, draft: Draft, symptom: Symptom, folder: Pat
 def _finish(
     draft: Draft, seen: Observation, symptom: Symptom, finding: Finding, folder: Path, notes: Sequence[str]
 ) -> ReproFacts:
-    title = title_of(finding.kind, _operators(draft, finding), draft.problem.suspect.runtime)
-    code = script(draft, seen, symptom, title)
+    if names := beyond_numpy(draft):
+        notes = [
+            *notes,
+            f"The Python API can't pass the type of {', '.join(names)}: use onnx_test_runner, not repro.py.",
+        ]
+    operators = _operators(draft, finding)
+    title = title_of(finding.kind, operators, draft.problem.suspect.runtime)
+    code = script(draft, seen, symptom, title, operators)
     text = issue(draft, seen, symptom, finding, title, code, notes)
     (folder / files.SCRIPT).write_bytes(code.encode())
     (folder / files.ISSUE).write_bytes(text.encode(errors="replace"))
@@ -89,7 +102,7 @@ def _finish(
     nodes = sum(node.op_type != "Constant" for node in walk(draft.problem.graph.proto.graph.node))
     fed = sum(tensor.nbytes for feed in draft.problem.runs.values() for tensor in tensors_in(tuple(feed.values())))
     size = (folder / files.MODEL).stat().st_size + fed
-    return ReproFacts(nodes, size, holds(draft), tuple(notes), archive and archive.name, text)
+    return ReproFacts(nodes, size, holds(draft), tuple(notes), archive.name if archive else None, text)
 
 
 def _operators(draft: Draft, finding: Finding) -> list[str]:
