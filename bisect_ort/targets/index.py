@@ -40,15 +40,11 @@ def uv_environ() -> dict[str, str]:
         return dict(os.environ)
     index, pip = _for_pip(), _pip_settings()
     # pip passes over a folder that is missing, and uv runs in another working directory.
-    links = [
-        link if "://" in link else os.path.abspath(link)
-        for link in index.links
-        if "://" in link or os.path.exists(link)
-    ]
+    links = [link if "://" in link else os.path.abspath(link) for link in index.links]
     translated = {
         "UV_DEFAULT_INDEX": index.default,
         "UV_EXTRA_INDEX_URL": " ".join(index.extra),
-        "UV_FIND_LINKS": ",".join(links),
+        "UV_FIND_LINKS": ",".join(link for link in links if "://" in link or os.path.exists(link)),
         "UV_INDEX_STRATEGY": "unsafe-best-match",  # pip's rule: all indexes count alike.
         "UV_INSECURE_HOST": " ".join(pip.get("trusted-host", "").split()),
         "SSL_CERT_FILE": pip.get("cert"),
