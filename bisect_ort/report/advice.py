@@ -39,7 +39,7 @@ def of_workaround(diagnosis: Diagnosis, workaround: Workaround) -> str:
     facts = [words.cost(workaround)]
     if (total := len(diagnosis.findings)) > 1:
         cured = words.listed([str(position + 1) for position in workaround.cures], 8)
-        facts.insert(0, "cures every fault" if len(workaround.cures) == total else f"cures fault {cured} of {total}")
+        facts.insert(0, "cures every fault" if len(workaround.cures) == total else f"cures only fault {cured}")
     remark = "; ".join(filter(None, facts))
     return workaround.summary.rstrip(".") + (f" ({remark})." if remark else ".")
 

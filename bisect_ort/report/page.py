@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from bisect_ort.diagnosis.result import Comparison, Diagnosis, Side
@@ -95,6 +95,7 @@ def _static(name: str) -> str:
 def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader(__package__),
+        bytecode_cache=FileSystemBytecodeCache(pattern="bisect-ort-%s.cache"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

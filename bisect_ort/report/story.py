@@ -107,9 +107,11 @@ def asides(diagnosis: Diagnosis) -> list[str]:
     if nonfinite := diagnosis.first_nonfinite:
         cause = f", where {nonfinite.overflow} overflows" if nonfinite.overflow else ""
         told.append(f"The first NaN or Inf that only the suspect has is at {words.name(nonfinite.node)}{cause}.")
-    if diagnosis.amplifiers and diagnosis.verdict != "noise":
-        told.append(f"Rounding is amplified, without a fault, by {words.names(diagnosis.amplifiers)}.")
-    if harmless := [node for node in diagnosis.harmless if not (note and node == first)]:
+    # The note has said what the first node is.
+    noted = first if note else None
+    if diagnosis.verdict != "noise" and (amplifiers := [node for node in diagnosis.amplifiers if node != noted]):
+        told.append(f"Rounding is amplified, without a fault, by {words.names(amplifiers)}.")
+    if harmless := [node for node in diagnosis.harmless if node != noted]:
         told.append(f"Also wrong, but harmless to the outputs here: {words.names(harmless)}.")
     return told
 

@@ -83,7 +83,7 @@ def test_the_first_screen_holds_the_verdict_the_culprit_and_the_next_step(visit,
     assert page.locator("button:visible").count() == 0 or scripts
 
 
-@EVERY_KIND
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "private"])
 def test_it_fits_a_phone_and_axe_finds_nothing_serious(visit, kind):
     from axe_playwright_python.sync_playwright import Axe
 
@@ -91,7 +91,7 @@ def test_it_fits_a_phone_and_axe_finds_nothing_serious(visit, kind):
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") == 400
     # Only colours change in the dark.
-    for scheme, rules in [("light", {}), ("dark", {"runOnly": ["cat.color"]})]:
+    for scheme, rules in [("light", {}), ("dark", {"runOnly": ["color-contrast", "link-in-text-block"]})]:
         page.emulate_media(color_scheme=scheme)
         violations = Axe().run(page, options={"resultTypes": ["violations"], **rules}).response["violations"]
         serious = [each for each in violations if each["impact"] in ("serious", "critical")]

@@ -57,6 +57,7 @@ def test_a_workaround_for_every_fault_comes_first():
     alone, both = replace(other, cures=(1,)), replace(other, cures=(0, 1))
     assert best(alone) == [cheap, alone]
     assert best(alone, both) == [both]
+    assert "cures only fault 2;" in advice.of_workaround(several(), alone)
 
 
 def test_one_provider_on_both_sides_is_told_apart():
