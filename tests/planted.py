@@ -30,6 +30,7 @@ class Fault:
     message: str = "planted"
     op: str = "Add"
     operand: object = np.float32(0.5)
+    output: int = 0
     chance: float = 1.0
     # Given the model, and the feeds of the session so far, this run's last.
     when: Callable = lambda model, feeds: True
@@ -93,7 +94,7 @@ class Planted(Runner):
 
 
 def corrupted(node, fault):
-    output = node.output[0]
+    output = node.output[fault.output]
     return [
         renamed(node, {}, {output: f"{output}_sound"}),
         helper.make_node("Constant", [], [f"{output}_by"], value=numpy_helper.from_array(np.array(fault.operand))),

@@ -7,13 +7,15 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
+from filelock import FileLock
 
 from bisect_ort.errors import BisectError
 
-_MANIFEST = ".bisect-ort-files.json"
+_MANIFEST, _READY, _LOCK = ".bisect-ort-files.json", ".bisect-ort-new", ".bisect-ort-lock"
 
 
 def check_writable(out: Path) -> None:
@@ -41,27 +43,46 @@ def publish(staged: Path, out: Path, notify: Callable[[str], None], replace_all:
     """Move the files under `staged` into `out`. With `replace_all`, the rest of an earlier result goes."""
     try:
         out.mkdir(parents=True, exist_ok=True)
-        earlier = {name: digest for name, digest in _manifest(out).items() if _digest(out / name) == digest}
-        new = {path.relative_to(staged).as_posix(): _digest(path) for path in staged.rglob("*") if path.is_file()}
-        # All is copied before anything is replaced, so that a full disk leaves the earlier result whole.
-        with tempfile.TemporaryDirectory(prefix=".bisect-ort-", dir=out) as beside:
-            ready = Path(shutil.copytree(staged, Path(beside, "files"), copy_function=shutil.move))
-            (ready / _MANIFEST).write_bytes(msgspec.json.encode(new if replace_all else earlier | new))
-            for name in new:
-                if name not in earlier and os.path.lexists(out / name) and _digest(out / name) != new[name]:
-                    notify(f"{out / name} was not written by bisect-ort, and is now {_move_aside(out / name).name}.")
-                (out / name).parent.mkdir(parents=True, exist_ok=True)
-                os.replace(ready / name, out / name)
-            os.replace(ready / _MANIFEST, out / _MANIFEST)
-        for name in earlier.keys() - new.keys() if replace_all else ():
-            (out / name).unlink()
-            for folder in Path(name).parents[:-1]:
-                with contextlib.suppress(OSError):
-                    (out / folder).rmdir()
+        # Ctrl-C reaches only the main thread, which waits here until the new result is whole.
+        with FileLock(out / _LOCK), ThreadPoolExecutor(1) as undisturbed:
+            moved_aside = undisturbed.submit(_move_in, staged, out, replace_all).result()
     except OSError as error:
         raise BisectError(
             f"Can't write to {out}: {error.strerror or error}. Name another folder with --out."
         ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            (out / _LOCK).unlink()
+    for path, kept in moved_aside.items():
+        notify(f"{path} was not written by bisect-ort, and is now {kept.name}.")
+
+
+def _move_in(staged: Path, out: Path, replace_all: bool) -> dict[Path, Path]:
+    """Returns the files of others that were in the way, and where they are now."""
+    earlier = {name: digest for name, digest in _manifest(out).items() if _digest(out / name) == digest}
+    new = {path.relative_to(staged).as_posix(): _digest(path) for path in staged.rglob("*") if path.is_file()}
+    ready, moved_aside = out / _READY, {}
+    try:
+        # All is copied before anything is replaced, so that a full disk leaves the earlier result whole.
+        ready.mkdir(exist_ok=True)
+        for name in new:
+            (ready / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(staged / name, ready / name)
+        (ready / _MANIFEST).write_bytes(msgspec.json.encode(new if replace_all else earlier | new))
+        for name in new:
+            if name not in earlier and os.path.lexists(out / name) and _digest(out / name) != new[name]:
+                moved_aside[out / name] = _move_aside(out / name)
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
+        for name in (*new, _MANIFEST):
+            os.replace(ready / name, out / name)
+    finally:
+        shutil.rmtree(ready, ignore_errors=True)
+    for name in earlier.keys() - new.keys() if replace_all else ():
+        (out / name).unlink()
+        for folder in Path(name).parents[:-1]:
+            with contextlib.suppress(OSError):
+                (out / folder).rmdir()
+    return moved_aside
 
 
 def _manifest(out: Path) -> dict[str, str | None]:

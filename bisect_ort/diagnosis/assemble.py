@@ -22,14 +22,14 @@ def culprits_of(examination: Examination) -> list[Culprit]:
     """In the order of the graph."""
     labels = examination.subject.labels
     found = examination.proof.culprits if examination.proof else []
-    return sorted(found, key=lambda culprit: min(labels[node].id for node in culprit.trial.plan.nodes))
+    return sorted(found, key=lambda culprit: _nodes(culprit.trial.plan.nodes, labels)[0].id)
 
 
 def finding_of(culprit: Culprit, labels: Labels, private: bool) -> Finding:
     scene, trial, outer = culprit.scene, culprit.trial, culprit.outer
     failure, (*earlier, run) = trial.symptom.failure, outer.plan.runs
     kind: Kind = failure.kind if failure else "stateful" if earlier else "wrong-result"
-    nodes = scene.graph.ordered(trial.plan.nodes)
+    nodes = scene.graph.ordered(node for node in trial.plan.nodes if node in labels)
     notes = list(culprit.notes)
     if trial.plan.padded:
         notes.append("By itself it needs a neighbour to show this, so its cut is padded with a plain copy (Concat).")
@@ -105,7 +105,8 @@ def assemble(examination: Examination, findings: Iterable[Finding], seconds: flo
 
 
 def _nodes(names: Iterable[str], labels: Labels) -> tuple[Node, ...]:
-    return tuple(sorted((labels[name] for name in set(names)), key=lambda node: node.id))
+    """Padding has no label."""
+    return tuple(sorted((labels[name] for name in set(names) if name in labels), key=lambda node: node.id))
 
 
 def _harmless(examination: Examination) -> Collection[str]:

@@ -12,10 +12,12 @@ from bisect_ort.search.answer import Answer
 from bisect_ort.search.minimal import minimal
 
 _MOST_HINTS = 2
+# A symptom that takes more is a matter of size, such as memory or time, and these nodes are not to blame for it.
+_MOST_CULPRITS = 64
 
 
-def bisect(scene: Scene, plan: Plan, symptom: Symptom, guesses: list[list[str]], notebook: Notebook) -> Trial:
-    """`plan` shows the symptom. The trial returned is that of the smallest set; check its answer."""
+def bisect(scene: Scene, plan: Plan, symptom: Symptom, guesses: list[list[str]], notebook: Notebook) -> Trial | None:
+    """`plan` shows the symptom. Returns the trial of the smallest set, or None if no few nodes show it."""
     nodes = scene.graph.ordered(plan.nodes)
     scene.oracle.step("Bisecting", len(nodes).bit_length() + 3)
     notebook.window = nodes
@@ -27,8 +29,10 @@ def bisect(scene: Scene, plan: Plan, symptom: Symptom, guesses: list[list[str]],
             scene.oracle.progress(Narrowed(len(kept), len(nodes)))
         return answer
 
-    trial = scene.attempt(plan.of(minimal(nodes, ask, guesses)), symptom)
-    while trial.answer == "same" and (smaller := _without_bystander(scene, trial)):
+    found = minimal(nodes, ask, guesses, _MOST_CULPRITS)
+    if len(found) > _MOST_CULPRITS or (trial := scene.attempt(plan.of(found), symptom)).answer != "same":
+        return None
+    while smaller := _without_bystander(scene, trial):
         trial = smaller
     return trial
 

@@ -8,7 +8,7 @@ from onnx import ModelProto, TensorProto, helper
 
 from bisect_ort.diagnosis.notebook import Notebook
 from bisect_ort.diagnosis.oracle import Oracle
-from bisect_ort.diagnosis.problem import Observation, Problem
+from bisect_ort.diagnosis.problem import Observation, Outcome, Problem
 from bisect_ort.diagnosis.scene import Scene
 from bisect_ort.diagnosis.subject import Subject
 from bisect_ort.errors import BisectError
@@ -65,15 +65,22 @@ def confirm(
 
 def _observe(oracle: Oracle, problem: Problem, notebook: Notebook) -> Observation:
     seen = oracle.observe(problem)
-    while (failure := seen.reference.load_failure) and (missing := _NO_KERNEL.search(failure.message)):
-        if missing[1] in oracle.widened:
-            break
-        oracle.widened |= {missing[1]}
+    while (missing := _missing_kernel(seen.reference)) and missing not in oracle.widened:
+        oracle.widened |= {missing}
         seen = oracle.observe(problem)
+    if _missing_kernel(seen.suspect) in oracle.widened:
+        # What both sides lack is no fault of the suspect.
+        oracle.widened = frozenset()
+        return oracle.observe(problem)
     if oracle.widened and not seen.reference.load_failure:
         operators = ", ".join(sorted(oracle.widened))
         notebook.warn(f"The reference has no kernel for {operators} in the model's type, so it used a wider type.")
     return seen
+
+
+def _missing_kernel(outcome: Outcome) -> str | None:
+    found = outcome.load_failure and _NO_KERNEL.search(outcome.load_failure.message)
+    return found[1] if found else None
 
 
 def _reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:

@@ -10,6 +10,7 @@ from bisect_ort.diagnosis.notebook import Notebook
 from bisect_ort.diagnosis.problem import Symptom
 from bisect_ort.diagnosis.rounding import amplifiers_in, amplifiers_of, is_sound, stepping_nodes
 from bisect_ort.diagnosis.scene import Plan, Scene, Trial
+from bisect_ort.graph.cut import PADDING
 from bisect_ort.graph.patterns import kind_of, twins
 from bisect_ort.search.minimal import each_that_shows
 
@@ -48,7 +49,7 @@ class Hunt:
         trial = bisect(
             self.scene, self.plan, self.symptom, named_by(self.scene, self.plan, self.symptom), self.notebook
         )
-        if trial.answer != "same":
+        if trial is None:
             return []
         # A sound node fails too when an earlier one hands it a wrong shape or index.
         if self.symptom.run is not None and (before := self.scene.graph.ordered(trial.plan.nodes)[:-1]):
@@ -76,7 +77,7 @@ class Hunt:
         upstream = list(graph.ancestors(wrong, plan.nodes))
         guesses = [upstream] if len(upstream) <= (1 - _WORTH_LEAVING_OUT) * len(plan.nodes) else []
         trial = bisect(scene, plan, self.symptom, guesses, self.notebook)
-        if trial.answer != "same" or trial.plan.nodes <= set(self.cleared):
+        if trial is None:
             return []
         return list(filter(None, [self._lead(trial, bisected=True)]))
 
@@ -104,6 +105,8 @@ class Hunt:
 
     def _lead(self, trial: Trial, bisected: bool) -> Lead | None:
         graph, nodes = self.scene.graph, trial.plan.nodes
+        if all(node.startswith(PADDING) for node in nodes):
+            return None
         values = {} if trial.symptom.failure else trial.seen.suspect.outputs
         if not trial.symptom.failure and (amplifiers := amplifiers_of(self.scene, trial)):
             made = {value for node in amplifiers for value in graph.writes[node]}

@@ -2,18 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-from bisect_ort.diagnosis.descend import MOST_ITERATIONS, bodies_of
+from bisect_ort.diagnosis.descend import descend
 from bisect_ort.diagnosis.heal import heal
-from bisect_ort.diagnosis.history import focus, runs_needed
+from bisect_ort.diagnosis.history import runs_needed
 from bisect_ort.diagnosis.hunt import Hunt
-from bisect_ort.diagnosis.leads import Culprit, Lead, nodes_of
+from bisect_ort.diagnosis.leads import Lead, nodes_of
 from bisect_ort.diagnosis.notebook import Notebook
 from bisect_ort.diagnosis.problem import Observation, Symptom
 from bisect_ort.diagnosis.prove import Proof, prove
 from bisect_ort.diagnosis.randomness import random_nodes
 from bisect_ort.diagnosis.scene import Plan, Scene
-from bisect_ort.graph.lift import can_lift
-from bisect_ort.graph.protos import bodies
 
 _MOST_ROUNDS = 100
 
@@ -39,6 +37,8 @@ class Inquiry:
             proof = prove(self.scene, self._leads)
             self._harmless += proof.harmless
             if not proof.refuted:
+                if proof.healed.seen.symptoms:
+                    self.notebook.window = self.notebook.window or list(self._cleared)
                 return replace(proof, harmless=list(dict.fromkeys(self._harmless)))
             self._cleared |= nodes_of(proof.refuted)
             self._leads = [lead for lead in proof.kept if lead not in proof.refuted]
@@ -77,6 +77,7 @@ class Inquiry:
         hunt = Hunt(scene, plan, symptom, self.notebook, self._cleared, self._descend)
         leads = hunt.more_of(self._leads)
         leads = leads or (hunt.failure() if symptom.failure else hunt.wrong_result(self._wrong(symptom, seen, rest)))
+        leads = [lead for lead in leads if not lead.nodes <= self._cleared]
         return [replace(lead, role="surgery") if self._is_surgery(lead, aside) else lead for lead in leads]
 
     def _wrong(self, symptom: Symptom, seen: Observation, rest: frozenset[str]) -> list[str]:
@@ -102,40 +103,7 @@ class Inquiry:
         return scene.attempt(replace(trial.plan, padded=padded), trial.symptom).answer == "gone"
 
     def _descend(self, lead: Lead) -> Lead | None:
-        """The lead with the culprits inside it. None if a body shows the symptom and nothing in it explains that."""
-        scene, trial = self.scene, lead.trial
-        assert trial
-        enclosing = [node for node in lead.nodes if bodies(scene.graph.nodes[node])]
-        if not enclosing:
-            return lead
-        if len(lead.nodes) > 1 or not can_lift(scene.graph.nodes[enclosing[0]], scene.graph.opset):
-            return replace(lead, notes=("The cause may lie inside the body, which was not searched.",))
-        scene.oracle.step("Looking inside")
-        culprits: list[Culprit] = []
-        amplifiers: list[str] = []
-        shown = False
-        for body in bodies_of(scene, trial):
-            if not body.problem.graph.nodes or not (body.taken or trial.symptom.run is None):
-                continue
-            seen = scene.oracle.observe(body.problem)
-            if not any(_alike(trial.symptom, symptom) for symptom in seen.symptoms):
-                shown |= len(body.iterations) >= MOST_ITERATIONS
-                continue
-            shown = True
-            inside = Scene(scene.oracle, focus(scene.oracle, body.problem, seen))
-            proof = Inquiry(inside, self.notebook, self.only_loading or not body.taken).settle()
-            amplifiers += proof.amplifiers
-            for culprit in proof.culprits:
-                run = culprit.outer.symptom.run
-                here = (body.iterations[run],) if body.iterations and run is not None else ()
-                culprits.append(replace(culprit, iterations=here + culprit.iterations))
-        if culprits:
-            return replace(lead, inner=tuple(culprits))
-        if amplifiers:
-            return replace(lead, role="amplifier", story="noise", inner_amplifiers=tuple(amplifiers))
-        return None if shown else replace(lead, notes=("Its body, run as a model of its own, does not show this.",))
+        def settle(inside: Scene, only_loading: bool) -> Proof:
+            return Inquiry(inside, self.notebook, self.only_loading or only_loading).settle()
 
-
-def _alike(outer: Symptom, inner: Symptom) -> bool:
-    """A runtime words the same failure differently inside a body and at the top."""
-    return (outer.failure and outer.failure.kind) == (inner.failure and inner.failure.kind)
+        return descend(self.scene, lead, settle)

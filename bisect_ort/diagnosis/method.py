@@ -1,7 +1,7 @@
 """The method from the first run to the verdict."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from bisect_ort.diagnosis.audit import Audit
 from bisect_ort.diagnosis.confirm import Confirmed, confirm
@@ -11,6 +11,7 @@ from bisect_ort.diagnosis.inquiry import Inquiry
 from bisect_ort.diagnosis.leads import nodes_of
 from bisect_ort.diagnosis.notebook import Notebook
 from bisect_ort.diagnosis.oracle import Oracle
+from bisect_ort.diagnosis.precision import at_full_precision
 from bisect_ort.diagnosis.problem import Problem
 from bisect_ort.diagnosis.prove import Proof, Unsteady
 from bisect_ort.diagnosis.result import Rate, Verdict
@@ -50,6 +51,8 @@ class Examination:
         else:
             self.verdict = "agree"
         self.probes = len(self.oracle.log)
+        if sentence := at_full_precision(self.oracle, confirmed.problem, confirmed.seen):
+            self.notebook.warn(sentence)
         if self.verdict == "agree":
             self._qualify(confirmed)
 
@@ -117,7 +120,6 @@ class Examination:
             self.reason = "No node stands out, and disturbing the inputs by rounding moves the reference as far."
         else:
             self.reason = "No set of nodes that shows the symptom by itself could be shown to cause it in the model."
-        self._try_full_precision(scene.problem)
 
     def _rounding_explains(self, scene: Scene) -> bool:
         seen = self.oracle.observe(scene.problem)
@@ -127,14 +129,6 @@ class Examination:
             and rounding_moves_as_far(self.oracle, scene.problem, seen, symptom.run)
             for symptom in seen.symptoms
         )
-
-    def _try_full_precision(self, problem: Problem) -> None:
-        suspect = problem.suspect
-        for variant in suspect.runner.variants(suspect.settings, {}) if suspect.precision != "float32" else ():
-            precise = replace(suspect, settings=variant.settings)
-            if precise.precision == "float32" and not self.oracle.observe(replace(problem, suspect=precise)).symptoms:
-                self.notebook.warn(f"The precision is the whole difference ({variant.summary}: every output agrees).")
-                return
 
     def _qualify(self, confirmed: Confirmed) -> None:
         for sentence in hollow_outputs(self.oracle.store, confirmed.problem, confirmed.seen):

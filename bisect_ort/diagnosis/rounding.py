@@ -3,23 +3,21 @@
 from collections.abc import Collection
 
 import numpy as np
-from onnx import NodeProto
 
 from bisect_ort.diagnosis.audit import Audit
+from bisect_ort.diagnosis.choices import is_free_choice
 from bisect_ort.diagnosis.limits import NARROW
 from bisect_ort.diagnosis.oracle import Oracle
 from bisect_ort.diagnosis.problem import Observation, Problem
 from bisect_ort.diagnosis.scene import Scene, Trial
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.operators import QUANTIZING, STEPPING, SUMMING
-from bisect_ort.graph.protos import attribute, bodies
+from bisect_ort.graph.operators import ILL_CONDITIONED, STEPPING
+from bisect_ort.graph.protos import bodies
 from bisect_ort.tensors.compare import has_nonfinite, is_float
-from bisect_ort.tensors.store import Array, Feed, Store, Tensor, Value, tensors_in
+from bisect_ort.tensors.store import Store, Tensor, Value, tensors_in
 
 # An amplifier multiplies the error by this much at least, and brings it within this factor of the limit.
 _GAIN = 8
-# Cutting off where one should round moves half of all values by a step; rounding moves a few.
-_STEPPED_SHARE = 0.05
 _JITTER, _NARROW_JITTER = 1e-6, 2e-3
 _JITTER_TRIALS = 3
 _JITTER_MARGIN = 2
@@ -32,8 +30,8 @@ def stepping_nodes(graph: Graph, nodes: Collection[str]) -> list[str]:
 def is_sound(audit: Audit, node: str) -> bool:
     """On its own inputs, the node did what the reference does, or what its operator allows."""
     own = audit.own.get(node)
-    proto, store = audit.graph.nodes[node], audit.scene.store
-    return own is not None and (own.agrees or is_free_choice(store, proto, audit.replayed, audit.actual))
+    store, values = audit.scene.store, audit.actual
+    return own is not None and (own.agrees or is_free_choice(store, audit.graph, node, values, audit.replayed, values))
 
 
 def amplifiers_in(audit: Audit, wrong: Collection[str]) -> list[str]:
@@ -52,34 +50,16 @@ def amplifiers_of(scene: Scene, trial: Trial) -> list[str]:
     wrong = trial.seen.wrong(run)
     last = graph.ordered({graph.producer[value] for value in wrong})
     expected, actual = trial.seen.reference.outputs[run], trial.seen.suspect.outputs[run]
-    if all(is_free_choice(scene.store, graph.nodes[node], expected, actual) for node in last):
+    if all(is_free_choice(scene.store, graph, node, scene.trace.values[run], expected, actual) for node in last):
         return last
     if len(nodes) > 1:
         audit = Audit(scene, nodes, trial.plan.runs, {value for node in last for value in graph.reads[node]})
         if set(last) <= set(amplifiers_in(audit, wrong)) and all(_amplifies(audit, node) for node in last):
             return last
     # Any other single node is held to the limit: disturbed inputs would excuse a weak algorithm too.
-    elif not (graph.nodes[last[0]].op_type in SUMMING or bodies(graph.nodes[last[0]])):
+    elif not (graph.nodes[last[0]].op_type in ILL_CONDITIONED or bodies(graph.nodes[last[0]])):
         return []
     return last if rounding_moves_as_far(scene.oracle, trial.problem, trial.seen, run) else []
-
-
-def is_free_choice(store: Store, node: NodeProto, expected: Feed, actual: Feed) -> bool:
-    """The results differ only where the operator leaves a choice: at a rounding step, or among equal values."""
-    pairs = [(expected.get(name), actual.get(name)) for name in node.output]
-    if not all(isinstance(a, Tensor) and isinstance(b, Tensor) and a.shape == b.shape for a, b in pairs[:1]):
-        return False
-    want, got = (store.get(value) for value in pairs[0] if isinstance(value, Tensor))
-    if node.op_type in QUANTIZING and want.dtype.kind in "iu":
-        steps = np.abs(want.astype(np.int64) - got)
-        return bool(steps.max(initial=0) == 1 and steps.sum() <= max(1, _STEPPED_SHARE * steps.size))
-    if node.op_type == "TopK":
-        axis = attribute(node, "axis", -1)
-        ordered = np.sort(want, axis)
-        if not attribute(node, "sorted", 1):
-            return np.array_equal(ordered, np.sort(got, axis))
-        return np.array_equal(want, got) and _differs_only_at_ties(store, want, axis, *pairs[1])
-    return False
 
 
 def rounding_moves_as_far(oracle: Oracle, problem: Problem, seen: Observation, run: int) -> bool:
@@ -114,17 +94,6 @@ def _amplifies(audit: Audit, node: str) -> bool:
     if not (inherited and inherited.error) and any(has_nonfinite(audit.scene.store, tensor) for tensor in inputs):
         return False
     return made.severity >= _GAIN * (inherited.error if inherited else 0)
-
-
-def _differs_only_at_ties(store: Store, values: Array, axis: int, expected: Value, actual: Value) -> bool:
-    if not (isinstance(expected, Tensor) and isinstance(actual, Tensor) and expected.shape == actual.shape):
-        return False
-    values, differs = (np.moveaxis(a, axis, -1) for a in (values, store.get(expected) != store.get(actual)))
-    equal = values[..., 1:] == values[..., :-1]
-    # The last place may be tied with a value that was left out.
-    tied = np.concatenate([equal, np.ones_like(values[..., :1], bool)], -1)
-    tied[..., 1:] |= equal
-    return bool(tied[differs].all())
 
 
 def _distance(store: Store, expected: Value, actual: Value) -> float:

@@ -6,12 +6,16 @@ from bisect_ort.diagnosis.oracle import Oracle
 from bisect_ort.diagnosis.problem import Observation, Problem
 from bisect_ort.diagnosis.result import Rate
 
+_SLOW_SECONDS = 0.1
 _SESSIONS = 12
 _CONFIDENCE = 0.999
 _MOST_REPEATS = 60
 
 
 def repeats_itself(oracle: Oracle, problem: Problem, seen: Observation) -> bool:
+    """A slow model is not loaded again for a wrong result, since its trace and the proof repeat that anyway."""
+    if seen.suspect.seconds > _SLOW_SECONDS and not seen.suspect.failure:
+        return True
     return _pattern(oracle.observe(problem, attempt=1)) == _pattern(seen)
 
 

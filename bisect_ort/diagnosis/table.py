@@ -49,7 +49,7 @@ def first_divergence(table: Iterable[Row]) -> Row | None:
 
 def first_nonfinite(audits: list[Audit], labels: Labels) -> Nonfinite | None:
     for audit in audits:
-        for node in audit.nodes:
+        for node in filter(labels.__contains__, audit.nodes):
             for value in audit.graph.writes[node]:
                 if (found := audit.differences.get(value)) and found.mismatch == "nonfinite":
                     expected, actual = audit.expected[value], audit.actual[value]

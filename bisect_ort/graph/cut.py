@@ -43,12 +43,15 @@ def pad(graph: Graph, values: Collection[str]) -> Graph:
 
     A provider may leave a lone node to the CPU, and a fusion may behave differently at the edge of a graph.
     """
-    inner = {value: f"{value}_padded_0" for value in (*graph.inputs, *graph.outputs) if value in values}
+    # A graph that is padded again must get new names.
+    numbers = (int(name.removeprefix(PADDING)) for name in graph.nodes if name.startswith(PADDING))
+    first = max(numbers, default=-1) + 1
+    inner = {value: f"{value}_padded_{first}" for value in (*graph.inputs, *graph.outputs) if value in values}
     if not inner:
         return graph
 
     def copy(source: str, target: str, value: str) -> NodeProto:
-        return helper.make_node("Concat", [source], [target], f"{PADDING}{list(inner).index(value)}", axis=0)
+        return helper.make_node("Concat", [source], [target], f"{PADDING}{first + list(inner).index(value)}", axis=0)
 
     nodes = [copy(value, inner[value], value) for value in graph.inputs if value in inner]
     nodes += [renamed(node, inner, inner) for node in graph.nodes.values()]

@@ -21,10 +21,11 @@ STEPPING = QUANTIZING | (
     | {"Less", "LessOrEqual", "NonMaxSuppression", "Round", "Sign", "TopK"}
 )
 
-# They add terms in an order of their choice, so a result in which the terms cancel is mostly rounding.
-SUMMING = frozenset(
+# Rounding inside them can decide their result: they add terms that may cancel, feed a state back, or take a step.
+ILL_CONDITIONED = frozenset(
     {"AveragePool", "Conv", "ConvTranspose", "CumSum", "DFT", "Det", "Einsum", "Gemm", "GlobalAveragePool", "MatMul"}
     | {"Mean", "ReduceMean", "ReduceSum", "STFT", "Sum"}
+    | {"GRU", "LSTM", "RNN", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "NonMaxSuppression"}
 )
 
 # The size of their result depends on the data.

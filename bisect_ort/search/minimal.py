@@ -6,10 +6,11 @@ from functools import cache
 from bisect_ort.search.answer import Ask, T
 
 
-def minimal(items: Sequence[T], ask: Ask[T], guesses: Iterable[Sequence[T]] = ()) -> list[T]:
+def minimal(items: Sequence[T], ask: Ask[T], guesses: Iterable[Sequence[T]] = (), most: int | None = None) -> list[T]:
     """A part of `items`, in order, that shows the symptom and loses it if any one item is left out.
 
     All of `items` must show it, and none of them must not. A guess that shows it becomes the starting point.
+    Once more than `most` items seem to be needed, it gives up and returns more than that.
     """
     position = {item: index for index, item in enumerate(items)}
 
@@ -22,7 +23,7 @@ def minimal(items: Sequence[T], ask: Ask[T], guesses: Iterable[Sequence[T]] = ()
     # The front goes first: what remains still ends at the real outputs, where the symptom was seen.
     tail = start[-first_true(0, len(start), lambda count: shows(start[-count:])) :]
     span = tail[: _gallop(len(tail), lambda count: shows(tail[:count]))]
-    return list(_thin(span, shows))
+    return list(_thin(span, shows, most or len(span)))
 
 
 def first_true(low: int, high: int, holds: Callable[[int], bool]) -> int:
@@ -51,16 +52,16 @@ def _gallop(high: int, holds: Callable[[int], bool]) -> int:
     return first_true(low, min(step, high), holds)
 
 
-def _thin(kept: tuple[T, ...], shows: Callable[[tuple[T, ...]], bool]) -> tuple[T, ...]:
+def _thin(kept: tuple[T, ...], shows: Callable[[tuple[T, ...]], bool], most: int) -> tuple[T, ...]:
     width = len(kept) - 2
-    while width > 2:
+    while width > 2 and len(kept) <= most * width:
         start = 1
         while start + 1 < len(kept) - 1:
             rest = kept[:start] + kept[min(start + width, len(kept) - 1) :]
             kept, start = (rest, start) if shows(rest) else (kept, start + width)
         width = min(width, len(kept) - 2) // 2
     index, unchanged = len(kept) - 2, 0
-    while unchanged < len(kept):
+    while unchanged < min(len(kept), most + 1):
         index %= len(kept)
         rest = kept[:index] + kept[index + 1 :]
         kept, unchanged = (rest, 0) if shows(rest) else (kept, unchanged + 1)

@@ -1,5 +1,6 @@
 """Tensors on disk: files of ONNX raw bytes in one flat folder, named by their content."""
 
+import contextlib
 import hashlib
 import json
 import math
@@ -75,7 +76,9 @@ class Store:
             # A worker may be reading a file of this name at any moment, so it appears whole.
             partial = self.folder / f"{name}.{threading.get_ident()}.part"
             partial.write_bytes(data)
-            os.replace(partial, path)
+            # Another thread may have written the same content meanwhile, and Windows won't replace it.
+            with contextlib.suppress(FileExistsError):
+                os.rename(partial, path)
         return name
 
     def put(self, array: Array) -> Tensor:

@@ -72,3 +72,18 @@ def test_across_the_edge_of_nested_local_functions(tmp_path):
         ("Inner", "q"),
     ]
     assert diagnosis.findings[0].details[1].attributes == {"alpha": "0.3"}
+
+
+def test_a_lone_node_of_a_body_that_the_provider_would_leave_to_the_cpu(tmp_path):
+    def lone(model):
+        return [node.name for node in model.graph.node if len(model.graph.node) == 1 and node.op_type != "If"]
+
+    diagnosis = diagnose_with(save(tmp_path, BRANCHES), X, Fault(("taken",)), leaves_to_cpu=lone)
+    assert blamed(diagnosis) == [["taken"]]
+
+
+def test_another_failure_of_a_lifted_body_is_not_taken_for_the_one_sought(tmp_path):
+    lifted = Fault(("b",), "load-error", "an input has no static shape", when=lambda m, _: m.graph.node[0].name == "b")
+    refused = Fault(("picked",), "load-error", "the branches must be of equal rank")
+    (finding,) = diagnose_with(save(tmp_path, BRANCHES), X, refused, lifted).findings
+    assert ([node.name for node in finding.nodes], "could not be searched" in finding.notes[0]) == (["picked"], True)

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from bisect_ort import BisectError, diagnose
+from bisect_ort.targets.target import Settings, Variant
 from tests.models import X, chain, parse, save
-from tests.planted import Fault, blamed, diagnose_with
+from tests.planted import Fault, Planted, blamed, diagnose_with
 
 ROUNDING = {"op": "Mul", "operand": np.float32(1 + 2e-6)}
 
@@ -99,3 +100,47 @@ def test_a_release_that_loads_no_such_model_blames_no_node(tmp_path):
 def test_a_provider_that_takes_no_node_is_an_error(tmp_path):
     with pytest.raises(BisectError, match="took no node"):
         diagnose_with(save(tmp_path, chain(4)), X, leaves_to_cpu=lambda model: [n.name for n in model.graph.node])
+
+
+def test_a_symptom_of_size_blames_no_node(tmp_path):
+    too_big = Fault((), "run-error", "no room", when=lambda model, feeds: len(model.graph.node) > 90)
+    diagnosis = diagnose_with(save(tmp_path, chain(120)), X, too_big)
+    assert (diagnosis.verdict, diagnosis.findings, len(diagnosis.narrowed)) == ("inconclusive", (), 91)
+
+
+@pytest.mark.parametrize(("order", "verdict"), [([1, 0, 2], "noise"), ([2, 1, 0], "fault")])
+def test_the_order_of_ties_is_the_runtimes_choice(tmp_path, order, verdict):
+    text = (
+        """g (float[3] x) => (int64[3] y) <int64[1] k = {3}> { a = Abs(x) top, places = TopK(a, k) y = Neg(places) }"""
+    )
+    reordered = Fault(("top",), output=1, op="Gather", operand=np.array(order))
+    assert diagnose_with(save(tmp_path, text), {"x": np.float32([2, -2, 1])}, reordered).verdict == verdict
+
+
+@pytest.mark.parametrize(("change", "verdict"), [([0, 1, 0], "noise"), ([1, 0, 0], "fault")])
+def test_the_winner_of_two_writes_is_the_runtimes_choice(tmp_path, change, verdict):
+    text = """g (float[3] x) => (float[3] y) <int64[2, 1] at = {1, 1}, float[2] new = {6, 5}> {
+        a = Abs(x) written = ScatterND(a, at, new) y = Neg(written) }"""
+    fault = Fault(("written",), operand=np.float32(change))
+    assert diagnose_with(save(tmp_path, text), {"x": np.float32([2, -2, 1])}, fault).verdict == verdict
+
+
+@pytest.mark.parametrize(("share", "verdict"), [(0.02, "noise"), (0.5, "fault")])
+def test_a_few_single_steps_of_a_quantizer_are_rounding(tmp_path, share, verdict):
+    text = """g (float[100] x) => (float[100] y) <float scale = {0.01}> {
+        steps = QuantizeLinear(x, scale) y = DequantizeLinear(steps, scale) }"""
+    fault = Fault(("steps",), operand=(np.arange(100) < 100 * share).astype(np.uint8))
+    assert diagnose_with(save(tmp_path, text), {"x": np.linspace(0, 1, 100, dtype="f")}, fault).verdict == verdict
+
+
+@pytest.mark.parametrize(("always", "told"), [(False, "tf32 is the whole difference"), (True, "still differ")])
+def test_a_narrow_format_is_switched_off_to_see_if_it_is_the_difference(tmp_path, monkeypatch, always, told):
+    off, loaded, load = Settings("disable", {"use_tf32": "0"}), [], Planted.load
+    monkeypatch.setattr(
+        Planted, "precision", lambda self, settings: "tf32" if self.faults and settings != off else "float32"
+    )
+    monkeypatch.setattr(Planted, "variants", lambda self, settings, nodes: (Variant("TF32 off", off),))
+    monkeypatch.setattr(Planted, "load", lambda self, *given: loaded.append(given[1]) or load(self, *given))
+    coarse = Fault(("n3",), op="Mul", operand=np.float32(1.003), when=lambda model, feeds: always or off not in loaded)
+    diagnosis = diagnose_with(save(tmp_path, chain(9)), X, coarse)
+    assert (diagnosis.verdict, told in " ".join(diagnosis.warnings)) == ("agree", True)

@@ -40,6 +40,13 @@ def test_one_item_takes_a_binary_search(guilty):
     assert len(asked) <= 11
 
 
+def test_gives_up_where_most_items_are_needed():
+    asked = []
+    found = minimal(range(1000), lambda kept: asked.append(kept) or ("same" if len(kept) > 700 else "gone"), most=16)
+    assert len(found) > 700
+    assert len(asked) < 120
+
+
 def test_a_guess_is_tried_first_and_never_trusted():
     asked = []
 
