@@ -1,0 +1,156 @@
+"""Each kind of repro.py, from its archive, on the release that has the bug and on one that does not."""
+
+import functools
+import os
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import onnx
+import pytest
+from uv import find_uv_bin
+
+from bisect_ort import diagnose
+from bisect_ort.targets.spec import TargetSpec
+from tests.models import parse, save
+from tests.planted import Fault
+from tests.repro.faults import repro_of
+from tests.samples import sample
+from tests.targets.runtimes import interpreter, linux_only
+
+SOUND = "cpu@1.32.0"
+RANDOM = np.random.RandomState(0)
+
+
+@pytest.fixture(scope="module")
+def run_script(tmp_path_factory):
+    """The environments of targets have no onnx, so a copy for their Python goes on the path."""
+
+    @functools.cache
+    def onnx_for(version):
+        folder = tmp_path_factory.mktemp("onnx")
+        packages = ["onnx", "protobuf", "ml_dtypes", "typing_extensions"]
+        options = ["-q", "--no-deps", "--python", sys.executable, "--python-version", version, "--target", folder]
+        subprocess.run([find_uv_bin(), "pip", "install", *options, *packages], check=True)
+        return folder
+
+    def run(script, target):
+        python = interpreter(target)
+        asked = [python, "-c", "import platform; print(platform.python_version())"]
+        environ = dict(os.environ, PYTHONPATH=str(onnx_for(subprocess.check_output(asked, text=True).strip())))
+        done = subprocess.run([python, script], env=environ, capture_output=True, text=True, cwd=script.parents[1])
+        return done.returncode, done.stdout + done.stderr
+
+    return run
+
+
+def unpacked(folder, model, inputs, suspect, **options):
+    interpreter(SOUND), interpreter(getattr(suspect, "name", suspect))
+    (finding,) = diagnose(model, inputs, reference=SOUND, suspect=suspect, out=folder / "out", **options).findings
+    with zipfile.ZipFile(folder / "out" / finding.repro_facts.archive) as archive:
+        archive.extractall(folder / "unpacked")
+    return finding, folder / "unpacked" / finding.repro / "repro.py"
+
+
+def gives_both_answers(run_script, script, faulty, told):
+    code, output = run_script(script, faulty)
+    assert code == 1 and told in output, output
+    code, output = run_script(script, SOUND)
+    assert code == 0 and "RIGHT" in output, output
+
+
+def pooling(folder, size=24):
+    """Up to release 1.22, the padding at the end is left out of the divisor."""
+    text = f"""g (float[1, 8, {size}, {size}] x) => (float[1, 8, {size}, {size}] y)
+    {{y = AveragePool <auto_pad = "SAME_LOWER", count_include_pad = 1, kernel_shape = [5, 1]> (x)}}"""
+    return save(folder, text, opset=19), {"x": RANDOM.rand(1, 8, size, size).astype(np.float32)}
+
+
+@pytest.mark.parametrize(
+    ("options", "holds"),
+    [({}, "np.array("), ({"quick": True}, 'load("'), ({"quick": True, "private": True}, "pattern((")],
+)
+def test_a_wrong_result_from_literals_files_and_a_formula(tmp_path, run_script, options, holds):
+    _, script = unpacked(tmp_path, *pooling(tmp_path), "cpu@1.22.1", **options)
+    assert f'"x0": {holds}' in script.read_text()
+    if "load" not in holds:
+        script = script.rename(tmp_path / "unpacked" / "pasted.py")
+    gives_both_answers(run_script, script, "cpu@1.22.1", "WRONG")
+
+
+def test_a_repro_folder_runs_again(tmp_path):
+    finding, _ = unpacked(tmp_path, *pooling(tmp_path), "cpu@1.22.1")
+    again = functools.partial(diagnose, tmp_path / "out" / finding.repro, reference=SOUND, quick=True)
+    assert (again(suspect="cpu@1.22.1").verdict, again(suspect=SOUND).verdict) == ("fault", "agree")
+
+
+def test_an_earlier_run(tmp_path, run_script):
+    model, _, targets = sample("run_history", tmp_path)
+    finding, script = unpacked(tmp_path, model, [tmp_path / "first.npy", tmp_path / "second.npy"], targets["suspect"])
+    assert finding.kind == "stateful" and (script.parent / "test_data_set_1").is_dir()
+    gives_both_answers(run_script, script, targets["suspect"], "WRONG")
+
+
+def test_a_run_error(tmp_path, run_script):
+    model, inputs, targets = sample("failure_in_if", tmp_path)
+    finding, script = unpacked(tmp_path, model, inputs, targets["suspect"])
+    assert finding.kind == "run-error"
+    gives_both_answers(run_script, script, targets["suspect"], "ReduceMax")
+
+
+def test_a_load_error(tmp_path, run_script):
+    model = save(tmp_path, "g (double[40] x) => (double[40] y) {y = Cos(x)}")
+    finding, script = unpacked(tmp_path, model, {"x": RANDOM.rand(40)}, "cpu@1.22.1")
+    assert finding.kind == "load-error"
+    gives_both_answers(run_script, script, "cpu@1.22.1", "NOT_IMPLEMENTED")
+
+
+@linux_only
+def test_a_crash(tmp_path, run_script):
+    model = parse("""g (float16[N, 1, 16] x) => (float[1, N, 16] y)
+    {t = Transpose <perm = [1, 0, 2]> (x) wide = Cast <to = 1> (t) y = MatMul(wide, w)}""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(RANDOM.rand(16, 16).astype(np.float32), "w"))
+    inputs = {"x": RANDOM.rand(5, 1, 16).astype(np.float16)}
+    finding, script = unpacked(tmp_path, save(tmp_path, model), inputs, "cpu@1.25.1", quick=True)
+    assert finding.kind == "crash"
+    gives_both_answers(run_script, script, "cpu@1.25.1", "CRASH")
+
+
+@linux_only
+def test_a_provider_that_is_absent_or_leaves_the_node_never_passes(tmp_path, run_script):
+    """OpenVINO reads mode=max in another way than the CPU, and takes a RoiAlign only with a neighbour."""
+    text = """g (float[1, 4, 16, 16] x) => (float[1, 4, 3, 3] y)
+    <float[1, 4] box = {1, 2, 9, 12}, int64[1] batch = {0}> {
+        features = Tanh(x)
+        y = RoiAlign <mode = "max", output_height = 3, output_width = 3, sampling_ratio = 2> (features, box, batch)
+    }"""
+    name, inputs = "openvino@1.24.1", {"x": RANDOM.randn(1, 4, 16, 16).astype(np.float32)}
+    suspect = TargetSpec(name, "disable", options={"device_type": "CPU"})
+    _, script = unpacked(tmp_path, save(tmp_path, text, opset=16), inputs, suspect)
+    assert run_script(script, name)[0] == 1
+    assert run_script(script, SOUND) == (2, "This build has no OpenVINOExecutionProvider.\n")
+    script.write_text(script.read_text().replace("t0 = Concat <axis: int = 0> (x0)", "").replace("(t0,", "(x0,"))
+    code, output = run_script(script, name)
+    assert code == 2 and "left ['RoiAlign'] to another provider" in output, output
+
+
+def test_a_sequence(tmp_path, run_script):
+    """No release has such a bug, so a planted one yields the script, which then runs on the CPU."""
+    text = "g (float[4, 3] x) => (seq(float[?, 3]) y) {y = SplitToSequence(x)}"
+    inputs = {"x": RANDOM.rand(4, 3).astype(np.float32)}
+    _, repro = repro_of(tmp_path, text, inputs, Fault(("SplitToSequence",), "crash"))
+    script = repro / "repro.py"
+    script.write_text(script.read_text().replace('"Planted"', '"CPUExecutionProvider"'))
+    code, output = run_script(script, SOUND)
+    assert code == 0 and output.count("expected") > 1, output
+    script.write_text(script.read_text().replace("SplitToSequence (x0)", "SplitToSequence <axis = 1> (x0)"))
+    assert run_script(script, SOUND)[0] == 1
+
+
+def test_a_type_that_numpy_lacks_crosses_as_float32(tmp_path, run_script):
+    text = """g (float[8] x) => (float[8] y)
+    {narrow = Cast <to = 16> (x) missing = IsNaN(narrow) y = Cast <to = 1> (missing)}"""
+    finding, script = unpacked(tmp_path, save(tmp_path, text, opset=13), {"x": np.ones(8, np.float32)}, "cpu@1.19.2")
+    assert [node.op_type for node in finding.nodes] == ["IsNaN"]
+    gives_both_answers(run_script, script, "cpu@1.19.2", "NOT_IMPLEMENTED")
