@@ -126,7 +126,7 @@ def _unpacked(job: Job) -> tuple[Job, Sequence[str]]:
 
 def _end_unclaimed(waiting: Iterable[Callable[[], Target]]) -> None:
     for ready in waiting:
-        with contextlib.suppress(BisectError):
+        with contextlib.suppress(BisectError, OSError):
             ready().runner.close()
 
 

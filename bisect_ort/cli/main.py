@@ -1,5 +1,7 @@
 """The commands, and what becomes of an error."""
 
+import contextlib
+import errno
 import os
 import signal
 import sys
@@ -28,20 +30,35 @@ class _Commands(TyperGroup):
         try:
             return super().invoke(context)
         except BisectError as error:
-            lines = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in str(error).splitlines())
-            typer.echo("Error: " + "\n".join(lines), err=True)
-            raise typer.Exit(_BAD_INPUT) from None
+            raise _refusal(str(error)) from None
+        except MemoryError:
+            raise _refusal("bisect-ort ran out of memory. Lower --max-memory, or use a smaller input.") from None
         except KeyboardInterrupt:
             raise typer.Exit(INTERRUPTED) from None
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _drop_stdout()
             raise typer.Exit(_INCONCLUSIVE) from None
         except Exception as error:
             if isinstance(error, typer.Exit | typer.Abort) or hasattr(error, "exit_code"):
                 raise
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                _drop_stdout()
+                raise _refusal(f"Can't write {error.filename or 'the output'}: {error.strerror}. Free some.") from None
             traceback.print_exc()
             typer.echo("This is a bug in bisect-ort. Please report it with the lines above.", err=True)
             raise typer.Exit(_BAD_INPUT if context.invoked_subcommand == "trace" else _INCONCLUSIVE) from None
+
+
+def _refusal(message: str) -> typer.Exit:
+    lines = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in message.splitlines())
+    with contextlib.suppress(OSError):
+        typer.echo("Error: " + "\n".join(lines), err=True)
+    return typer.Exit(_BAD_INPUT)
+
+
+def _drop_stdout() -> None:
+    """Python would try once more to write what is left, and exit with a code of its own."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 app = typer.Typer(cls=_Commands, no_args_is_help=True, pretty_exceptions_enable=False)

@@ -41,10 +41,12 @@ def fold(graph: Graph, fixed_value: Callable[[str], TensorProto | None]) -> Know
     types = infer_types(graph)
     folded: dict[str, TensorProto] = {}
     rest = dict(graph.nodes)
+    # From IR 4 on, an initializer that is also an input may be overridden, so nothing folds it.
+    fixed = graph.constants.difference(value.name for value in graph.proto.graph.input if graph.proto.ir_version >= 4)
     for _ in range(_MOST_ROUNDS):
         before = len(rest)
         for name, node in list(rest.items()):
-            given = all(value in graph.constants or value in folded for value in graph.reads[name])
+            given = all(value in fixed or value in folded for value in graph.reads[name])
             measured = node.op_type in ("Shape", "Size") and static_shape(types.get(node.input[0])) is not None
             # Runtimes keep the DequantizeLinear of a weight, to fuse it with its reader.
             if (given or measured) and not (bodies(node) or may_be_random(node) or node.op_type == "DequantizeLinear"):

@@ -44,11 +44,7 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], host: Host)
 
     def ready() -> Target:
         facts = describe(worker, plugins=find_provider(word) is not CPU)
-        try:
-            provider = _choose(word, facts, side)
-        except BisectError:
-            worker.close()
-            raise
+        provider = _choose(word, facts, side)
         known = {field.name: facts[field.name] for field in fields(Runtime) if field.name in facts}
         plugin = facts["plugins"].get(provider.name)
         runtime = Runtime(provider=provider.name, label=provider.label, plugin=plugin, **known)
@@ -62,7 +58,14 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], host: Host)
             host.notify(overwritten(facts))
         return Target(runner, settings)
 
-    return ready
+    def ready_or_ended() -> Target:
+        try:
+            return ready()
+        except BaseException:
+            worker.close()
+            raise
+
+    return ready_or_ended
 
 
 def starter(spec: TargetSpec, side: str, host: Host) -> Callable[[Mapping[str, str]], Worker]:

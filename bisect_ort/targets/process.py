@@ -95,7 +95,7 @@ class Worker:
             raise WorkerDied(_describe_exit(self._process.wait()))
         reply = json.loads(line)
         if reply.get("type") == "ScratchError":
-            raise BisectError(f"Can't write to {self.folder}: {reply['error']}. Free space there, or set TMPDIR.")
+            raise BisectError(f"Can't write to {self.folder.parent}: {reply['error']}. Name another with --scratch.")
         if "error" in reply:
             raise CallError(reply["error"], reply["type"])
         return reply["result"]

@@ -1,0 +1,83 @@
+"""Diagnose real models on OpenVINO and WebGPU, and check each verdict with the runtimes alone.
+
+Exits 1 on a verdict that the check does not bear out. See docs/sweeps.md.
+"""
+
+import argparse
+import json
+import runpy
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from sweeps import CPU, HOME, SUSPECTS, Results, runtimes
+
+MODELS = ("minilm", "piper", "piper-without-noise", "resnet18", "distilgpt2", "whisper-tiny")
+PROVIDERS = ("openvino", "webgpu")
+EXPORTERS = ("timm==1.0.32", "transformers==5.27.1")
+
+
+def export(names):
+    if missing := [name for name in names if not (HOME / name / "run0.npz").exists()]:
+        python = runpy.run_path(str(runtimes.HERE / "large"))["torch_python"]()
+        subprocess.run([runtimes.tools() / "uv", "pip", "install", "-q", "--python", python, *EXPORTERS], check=True)
+        subprocess.run(
+            [python, "-W", "ignore", Path(__file__).with_name("sweep_exports.py"), HOME, *missing], check=True
+        )
+
+
+def diagnose(folder, suspect, out):
+    command = [sys.executable, "-m", "bisect_ort", "run", folder / "model.onnx", "--input", folder / "run0.npz"]
+    for side, target in (("reference", CPU), ("suspect", suspect)):
+        command += [f"--{side}", target["provider"], f"--{side}-python", runtimes.python_for(target)]
+        command += [f"--{side}-option={key}={value}" for key, value in target["provider_options"].items()]
+    command += ["--quick", "--quiet", "--json", "--out", out]
+    done = subprocess.run(command, env=runtimes.environ_for(suspect), capture_output=True, text=True)
+    if not done.stdout:
+        return {"verdict": f"exit {done.returncode}", "detail": done.stderr, "borne out": False}
+    report = json.loads(done.stdout)
+    return {
+        "verdict": report["verdict"],
+        "nodes": f"{report['suspect']['nodes_run']} of {report['model']['nodes']}",
+        "error": max((output["difference"]["error"] for output in report["outputs"]), default=None),
+        "probes": report["cost"]["probes"],
+        "findings": [[found["kind"], *(node["name"] for node in found["nodes"])] for found in report["findings"]],
+        "warnings": report["warnings"],
+    } | check(folder, suspect, out, report)
+
+
+def check(folder, suspect, out, report):
+    """The whole model and each repro, by the corpus's runner and comparison, which share no code with the product."""
+    whole, repros = runtimes.difference(folder, CPU, suspect), []
+    for finding in report["findings"]:
+        with tempfile.TemporaryDirectory() as unpacked:
+            if finding["repro"]:
+                runtimes.unpack_repro(out / finding["repro"], Path(unpacked))
+            repros.append(finding["repro"] and runtimes.difference(Path(unpacked), CPU, suspect))
+    if report["verdict"] == "agree":
+        # Of a model that is random by design, two plain runs of the reference differ too.
+        borne_out = not whole or bool(runtimes.difference(folder, CPU, CPU))
+    else:
+        borne_out = report["verdict"] == "fault" and bool(whole) and all(repros)
+    return {"whole model": whole, "repros": repros, "borne out": borne_out}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", action="append", choices=MODELS)
+    parser.add_argument("--suspect", action="append", choices=PROVIDERS)
+    parser.add_argument("--again", action="store_true", help="repeat those that have a stored result")
+    asked, results, sound = parser.parse_args(), Results("models"), True
+    export(asked.model or MODELS)
+    for model in asked.model or MODELS:
+        for suspect in asked.suspect or PROVIDERS:
+            if (case := f"{model} on {suspect}") not in results or asked.again:
+                results.add(case, diagnose(HOME / model, SUSPECTS[suspect], HOME / model / suspect))
+            print(case, *(f"{key}: {value}" for key, value in results[case].items() if value), sep="\n  ", flush=True)
+            sound &= results[case]["borne out"]
+    return 0 if sound else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
