@@ -34,7 +34,13 @@ def repro_of(folder, model, inputs, fault, settings=None, leaves_to_cpu=lambda m
             ByOperator(host.folder, [fault], leaves_to_cpu=leaves_to_cpu), settings or Settings("disable")
         )
 
-    with mock.patch("bisect_ort.api.job.connect", connect):
+    # The steps beside the repro start processes, and have tests of their own.
+    beside = {
+        "Referee": mock.MagicMock(),
+        "explain": lambda scene, proof, culprit, finding, referee: finding,
+        "with_workarounds": lambda scene, proof, culprits, findings, *rest: findings,
+    }
+    with mock.patch("bisect_ort.api.job.connect", connect), mock.patch.multiple("bisect_ort.api.run", **beside):
         (finding,) = diagnose(save(folder, model), inputs, out=folder / "out", **options).findings
     return finding, finding.repro and folder / "out" / finding.repro
 

@@ -53,10 +53,10 @@ def unpacked(folder, model, inputs, suspect, **options):
     return finding, folder / "unpacked" / finding.repro / "repro.py"
 
 
-def gives_both_answers(run_script, script, faulty, told):
+def gives_both_answers(run_script, script, faulty, told, sound=SOUND):
     code, output = run_script(script, faulty)
     assert code == 1 and told in output, output
-    code, output = run_script(script, SOUND)
+    code, output = run_script(script, sound)
     assert code == 0 and "RIGHT" in output, output
 
 
@@ -89,7 +89,7 @@ def test_an_earlier_run(tmp_path, run_script):
     model, _, targets = sample("run_history", tmp_path)
     finding, script = unpacked(tmp_path, model, [tmp_path / "first.npy", tmp_path / "second.npy"], targets["suspect"])
     assert finding.kind == "stateful" and (script.parent / "test_data_set_1").is_dir()
-    gives_both_answers(run_script, script, targets["suspect"], "WRONG")
+    gives_both_answers(run_script, script, targets["suspect"], "WRONG", sound="cpu@1.12.1")
 
 
 def test_a_run_error(tmp_path, run_script):
