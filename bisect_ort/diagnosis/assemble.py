@@ -1,6 +1,6 @@
 """An examination as the immutable result that outlives the scratch folder. Runs nothing."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 
 from bisect_ort.diagnosis import table
@@ -57,7 +57,7 @@ def assemble(examination: Examination, findings: Iterable[Finding], seconds: flo
     labels, suspect, confirmed = subject.labels, examination.blank.suspect, examination.confirmed
     findings = tuple(findings)
     provider = suspect.runtime.provider
-    left = sum(notebook.placement.get(node, provider) != provider for node in labels)
+    left = _left_to_others(suspect, notebook.placement, labels)
     placed = bool(notebook.placement) or (confirmed is not None and confirmed.seen.suspect.placement is not None)
     rows = table.rows(
         subject, notebook.audits, notebook.placement, provider if placed and not notebook.placement else None
@@ -80,8 +80,8 @@ def assemble(examination: Examination, findings: Iterable[Finding], seconds: flo
         verdict=examination.verdict,
         reason=examination.reason,
         model=subject.summary(),
-        reference=_side(examination.blank.reference, None),
-        suspect=_side(suspect, len(labels) - left if placed else None),
+        reference=_side(examination.blank.reference, confirmed.seen.reference.placement if confirmed else None, labels),
+        suspect=_side(suspect, notebook.placement if placed else None, labels),
         runs=tuple(_runs(examination)),
         warnings=tuple(warnings),
         failure=failure.trimmed()
@@ -114,7 +114,12 @@ def _harmless(examination: Examination) -> Collection[str]:
     return set(proof.harmless).difference(*(culprit.aside for culprit in proof.culprits)) if proof else ()
 
 
-def _side(target: Target, nodes_run: int | None) -> Side:
+def _left_to_others(target: Target, placement: Mapping[str, str], labels: Labels) -> int:
+    return sum(node in labels and provider != target.runtime.provider for node, provider in placement.items())
+
+
+def _side(target: Target, placement: Mapping[str, str] | None, labels: Labels) -> Side:
+    nodes_run = None if placement is None else len(labels) - _left_to_others(target, placement, labels)
     return Side(target.runtime, target.settings, target.precision, nodes_run)
 
 

@@ -10,7 +10,7 @@ from bisect_ort.graph.protos import bodies, renamed, writes
 
 # Their result depends on the type itself, not only on the values.
 _TYPE_BOUND = ("BitCast", "BitShift", "Cast", "CastLike", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear")
-_SEQUENCES_SINCE = 11
+_SEQUENCES_SINCE, _OPTIONALS_SINCE = 11, 15
 
 
 def patched(graph: Graph, replacements: Mapping[str, Sequence[NodeProto]]) -> Graph:
@@ -47,20 +47,28 @@ def retyped(node: NodeProto, types: Mapping[str, TypeProto], wider: Mapping[int,
 
 
 def fenced(node: NodeProto, values: Collection[str], opset: int) -> list[NodeProto] | None:
-    """These inputs and outputs of the node pass through a sequence, which no fusion crosses and few providers take."""
+    """These inputs and outputs of the node are wrapped and unwrapped, which no fusion crosses and few providers take.
+
+    The wrapping is an optional, or before there were any, a sequence.
+    """
     inputs, outputs = ({v: _own_name(node, v) for v in side if v in values} for side in (node.input, writes(node)))
     if opset < _SEQUENCES_SINCE or not (inputs or outputs):
         return None
-    zero = _own_name(node, "first")
 
     def fence(source: str, target: str, name: str) -> list[NodeProto]:
+        wrapped, zero = f"{name}_in", f"{name}_first"
+        if opset >= _OPTIONALS_SINCE:
+            return [
+                helper.make_node("Optional", [source], [wrapped], wrapped),
+                helper.make_node("OptionalGetElement", [wrapped], [target], f"{name}_out"),
+            ]
         return [
-            helper.make_node("SequenceConstruct", [source], [f"{name}_in"], f"{name}_in"),
-            helper.make_node("SequenceAt", [f"{name}_in", zero], [target], f"{name}_out"),
+            helper.make_node("Constant", [], [zero], value=helper.make_tensor(zero, TensorProto.INT64, [], [0])),
+            helper.make_node("SequenceConstruct", [source], [wrapped], wrapped),
+            helper.make_node("SequenceAt", [wrapped, zero], [target], f"{name}_out"),
         ]
 
     return [
-        helper.make_node("Constant", [], [zero], value=helper.make_tensor(zero, TensorProto.INT64, [], [0])),
         *(added for old, new in inputs.items() for added in fence(old, new, new)),
         renamed(node, inputs, outputs),
         *(added for old, new in outputs.items() for added in fence(new, old, new)),

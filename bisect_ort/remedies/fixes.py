@@ -72,18 +72,21 @@ def patches_for(cases: Sequence[Case]) -> Iterator[Fix]:
     first = cases[0][1]
     several = len(cases) > 1 or len(first.nodes) > 1 or first.repeats
     what = "the culprits" if several else first.nodes[0].title
+    fence_off = partial(_fence, inner=False)
     ways: list[tuple[str, Callable[[Culprit, NodeProto], list[NodeProto] | None]]] = [
         (f"blocks the fusion of {what}", partial(_fence, inner=True)),
         (f"computes {what} in float32", lambda culprit, node: retyped(node, _types(culprit, node), _TO_FLOAT32)),
         (f"replaces {what} by the ONNX function body", lambda c, n: expanded(n, _types(c, n), c.scene.graph.opset)),
-        (f"fences {what} off from fusions and from the provider's partitions", partial(_fence, inner=False)),
+        (f"fences {what} off from fusions and from the provider's partitions", fence_off),
         (f"computes {what} in float64", lambda culprit, node: retyped(node, _types(culprit, node), _TO_FLOAT64)),
     ]
     for number, (summary, way) in enumerate(ways):
         rewritten = {name: way(c, c.scene.graph.nodes[name]) for c, _ in cases for name in _all_nodes(c)}
         if replacements := {name: nodes for name, nodes in rewritten.items() if nodes}:
             patch = partial(patched, replacements=replacements)
-            yield Fix(number, f"Use a copy of the model that {summary}", problem.suspect.settings, (patch,))
+            # A provider partitions a cut differently from the whole model.
+            local = way is not fence_off
+            yield Fix(number, f"Use a copy of the model that {summary}", problem.suspect.settings, (patch,), local)
     if any(finding.kind == "load-error" for _, finding in cases):
         for summary, tool in shape_tools(problem, cases[0][0].scene.oracle):
             yield Fix(summary, f"Use a copy of the model after {summary}", problem.suspect.settings, (tool,), False)
@@ -102,7 +105,8 @@ def combined(fixes: Sequence[Fix], base: Settings) -> Fix:
     level = min((fix.settings.level for fix in fixes), key=LEVELS.index)
     names = tuple(dict.fromkeys(name for fix in fixes for name in fix.settings.disabled_optimizers))
     summary = "; ".join([fixes[0].summary, *(fix.summary[0].lower() + fix.summary[1:] for fix in fixes[1:])])
-    patches = tuple(patch for fix in sorted(fixes, key=lambda fix: not fix.local) for patch in fix.patches)
+    # The patches of single nodes come before those that rewrite the whole model and its names.
+    patches = tuple(patch for fix in sorted(fixes, key=lambda fix: isinstance(fix.kind, str)) for patch in fix.patches)
     return Fix("combined", summary, Settings(level, disabled_optimizers=names, **parts), patches, local=False)
 
 

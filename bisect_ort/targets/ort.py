@@ -22,6 +22,7 @@ from bisect_ort.tensors.store import Feed
 START_SECONDS = 300
 
 _LOGGED_ERROR = re.compile(r"\[[EF]:onnxruntime[^\]]*\] *(.*)")
+_TOKEN = re.compile(r"(_token_\d+)+$")
 _MOST_LOGGED = 5
 _DISABLED_KEY = "optimization.disable_specified_optimizers"
 _DISABLED_KEY_SINCE = 18
@@ -78,7 +79,8 @@ class OrtRunner(Runner):
         # An error can be sticky, as CUDA's are.
         if self._spoiled:
             self._replace()
-        return placement
+        # A node that was rewritten for another layout has its old name and a token.
+        return placement and {_TOKEN.sub("", name): provider for name, provider in placement.items()} | placement
 
     def close(self) -> None:
         worker, self._worker, self._loaded, self._spoiled = self._worker, None, False, False

@@ -61,7 +61,7 @@ def test_workarounds_combine(tmp_path):
     patched = onnx.load(tmp_path / "out" / both.model)
     onnx.checker.check_model(patched, full_check=True)
     assert "Softmax" not in operators(patched)
-    assert "SequenceAt" in operators(patched)
+    assert "OptionalGetElement" in operators(patched)
 
 
 def test_a_missing_shape_is_cured_by_shape_inference(tmp_path, monkeypatch):
