@@ -28,17 +28,17 @@ def run_script(tmp_path_factory):
     """The environments of targets have no onnx, so a copy for their Python goes on the path."""
 
     @functools.cache
-    def onnx_for(version):
+    def onnx_for(version, numpy):
         folder = tmp_path_factory.mktemp("onnx")
-        packages = ["onnx", "protobuf", "ml_dtypes", "typing_extensions"]
-        options = ["-q", "--no-deps", "--python", sys.executable, "--python-version", version, "--target", folder]
+        packages = ["onnx", f"numpy=={numpy}"]
+        options = ["-q", "--python", sys.executable, "--python-version", version, "--target", folder]
         subprocess.run([find_uv_bin(), "pip", "install", *options, *packages], check=True)
         return folder
 
     def run(script, target):
         python = interpreter(target)
-        asked = [python, "-c", "import platform; print(platform.python_version())"]
-        environ = dict(os.environ, PYTHONPATH=str(onnx_for(subprocess.check_output(asked, text=True).strip())))
+        asked = [python, "-c", "import numpy, platform; print(platform.python_version(), numpy.__version__)"]
+        environ = dict(os.environ, PYTHONPATH=str(onnx_for(*subprocess.check_output(asked, text=True).split())))
         done = subprocess.run([python, script], env=environ, capture_output=True, text=True, cwd=script.parents[1])
         return done.returncode, done.stdout + done.stderr
 
