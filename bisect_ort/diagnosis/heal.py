@@ -31,8 +31,7 @@ def heal(scene: Scene, aside: Collection[str], forced: Runs | None = None, chang
     """
     graph, oracle, whole = scene.graph, scene.oracle, scene.problem
     if not aside:
-        untouched = oracle.execute(whole.reference, graph, whole.runs)
-        return Healed(oracle.observe(change(whole), expected=untouched, limit=whole.limit))
+        return Healed(oracle.observe(change(whole), expected=oracle.expected(whole), limit=whole.limit))
     forced, trace = forced or {}, scene.trace.values
     rest = frozenset(graph.nodes).difference(aside)
     judged = [run for run in scene.runs if all(v in trace[run] for v in graph.outputs if v in graph.producer)]

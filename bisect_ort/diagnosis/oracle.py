@@ -74,7 +74,7 @@ class Oracle:
         limit: Callable[[str], Limit] | None = None,
     ) -> Observation:
         """Run both sides and compare. Another `attempt` is another session; `expected` stands in for the reference."""
-        beside = expected or self._beside.submit(self.execute, problem.reference, problem.graph, problem.runs)
+        beside = expected or self._beside.submit(self.expected, problem)
         for repeat in range(self.repeats):
             probes = len(self.log)
             suspect = self._execute(problem.suspect, problem.graph, problem.runs, attempt * self.repeats + repeat)
@@ -84,6 +84,14 @@ class Oracle:
             if seen.symptoms:
                 break
         return seen
+
+    def expected(self, problem: Problem) -> Outcome:
+        """The reference is trusted to repeat itself, so a single input that runs twice goes through it once."""
+        feeds = list(problem.runs.values())
+        if len(feeds) != 2 or feeds[0] != feeds[1]:
+            return self.execute(problem.reference, problem.graph, problem.runs)
+        outcome = self.execute(problem.reference, problem.graph, problem.only([min(problem.runs)]).runs)
+        return replace(outcome, results={run: result for result in outcome.results.values() for run in problem.runs})
 
     def execute(self, target: Target, graph: Graph, runs: Runs, attempt: int = 0) -> Outcome:
         probes = len(self.log)

@@ -12,8 +12,8 @@ from bisect_ort.tensors.store import Array, Store, Tensor, Value, describe, type
 # What differs where a size of error says too little: shape or type, the places of NaN and Inf, or exact values.
 Mismatch: TypeAlias = Literal["shape", "nonfinite", "exact"]
 
-_CHUNK = 1 << 18
-_MEDIAN_SAMPLE = 1 << 16
+_CHUNK = 1 << 16
+_MEDIAN_SAMPLE = 1 << 14
 _LARGEST = 1e300
 
 
@@ -68,13 +68,24 @@ def worst_of(differences: list[Difference]) -> Difference:
 def scale_of(reference: Array) -> float:
     """S: the largest magnitude, capped so that a few huge values (an attention mask) don't hide the rest."""
     flat = reference.reshape(-1)
-    largest = max((float(magnitudes.max(initial=0)) for magnitudes in map(_magnitudes, _chunks(flat))), default=0.0)
     sample = _magnitudes(flat[:: flat.size // _MEDIAN_SAMPLE | 1])
-    return min(largest, 30 * float(np.median(sample))) if sample.size else largest
+    cap = 30 * float(np.median(sample)) if sample.size else np.inf
+    largest = 0.0
+    for chunk in _chunks(flat):
+        peak = _peak(_widen(chunk))
+        largest = max(largest, peak if peak < np.inf else float(_magnitudes(chunk).max(initial=0)))
+        if largest >= cap:
+            return cap
+    return largest
 
 
 def has_nonfinite(store: Store, tensor: Tensor) -> bool:
     return is_float(tensor.type) and not all(np.isfinite(part).all() for part in _chunks(store.get(tensor).reshape(-1)))
+
+
+def _peak(values: Array) -> float:
+    """The largest magnitude, or NaN."""
+    return float(np.maximum(values.max(), -values.min()))
 
 
 def _magnitudes(values: Array) -> Array:
@@ -99,6 +110,11 @@ def _compare_arrays(reference: Array, suspect: Array, floats: bool, limit: Limit
     for number, (want, got) in enumerate(
         zip(_chunks(reference.reshape(-1)), _chunks(suspect.reshape(-1)), strict=True)
     ):
+        # Most chunks of a large tensor can hold neither a wrong value nor a worse one, and three passes show that.
+        if floats and number and limit.atol is None:
+            with np.errstate(all="ignore"):
+                if _peak(_widen(got) - _widen(want)) <= scale * min(error, limit.rtol):
+                    continue
         gaps, errors, unequal, failed = _float_gaps(want, got, scale, limit) if floats else _exact_gaps(want, got)
         wrong += int(np.count_nonzero(failed))
         error = max(error, float(errors.max()))

@@ -30,7 +30,7 @@ def run_script(tmp_path_factory):
     @functools.cache
     def onnx_for(version, numpy):
         folder = tmp_path_factory.mktemp("onnx")
-        packages = ["onnx", f"numpy=={numpy}"]
+        packages = ["onnx", f"numpy=={numpy}", "ml_dtypes!=0.7.0"]
         options = ["-q", "--python", sys.executable, "--python-version", version, "--target", folder]
         subprocess.run([find_uv_bin(), "pip", "install", *options, *packages], check=True)
         return folder

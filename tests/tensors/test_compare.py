@@ -20,6 +20,18 @@ def test_one_wrong_value_in_a_million_is_found(between):
     assert (found.agrees, found.wrong, found.index, found.worst, found.error) == (False, 1, (900, 3), 0.5, 0.5)
 
 
+def test_the_error_of_a_large_tensor_is_that_of_the_formula(between):
+    random = np.random.default_rng(0)
+    reference = random.standard_normal(500_000, np.float32)
+    suspect = reference + random.standard_normal(500_000, np.float32) * np.float32(1e-4)
+    errors = np.abs(suspect - reference) / np.abs(reference).max()
+    found = between(reference, suspect, Limit(6e-5))
+    assert (found.index, found.wrong) == ((errors.argmax(),), np.count_nonzero(errors > 6e-5))
+    assert found.error == pytest.approx(errors.max())
+    suspect[-1] = np.nan
+    assert between(reference, suspect).index == (499_999,)
+
+
 def test_a_mask_value_hides_nothing_and_a_value_near_zero_alarms_nobody(between):
     assert not between([-1e9, 1.0, 1.0], [-1e9, 1.1, 1.0]).agrees
     assert between([1e-9, 1.0, 2.0], [1e-6, 1.0, 2.0]).agrees
