@@ -17,7 +17,8 @@ from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Target
 from bisect_ort.tensors.inputs import Inputs
 
-_NO_KERNEL = re.compile(r"Could not find an implementation for (\w+)")
+# The second wording is that of a session whose provider has memory of its own.
+_NO_KERNEL = re.compile(r"(?:Could not find an implementation|Provider type) for (\w+)")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.process import feed_from_wire
 from bisect_ort.targets.target import Runner, Runtime, Settings, Target
 from bisect_ort.targets.worker.ort_python import Backend
-from tests.user_files import cli, save, write
+from tests.models import save
+from tests.planted import Fault, planted
+from tests.user_files import cli, write
 
 CPU = "CPUExecutionProvider"
 MODEL, OUT = "мои модели/模型 1.onnx", Path("結果 é")
@@ -249,8 +251,17 @@ def test_a_fault_is_found_and_its_repro_shows_it(odd, kind, monkeypatch):
         assert ended.value.code == 0
 
 
-def test_a_kernel_that_both_sides_lack_is_no_fault(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("message", "code", "told"),
+    [
+        ("Could not find an implementation for Min(13) node with name 'y'", 2, "The reference fails too at"),
+        ("Provider type for Min node with name 'y' is not set.", 2, "The reference fails too at"),
+        ("The compiler gave up.", 1, "used a wider type"),
+    ],
+)
+def test_a_kernel_that_both_sides_lack_is_no_fault(tmp_path, monkeypatch, message, code, told):
     monkeypatch.chdir(tmp_path)
-    with suspect_with(None, None):
-        code, output = cli("run", save("g (bfloat16[2] x) => (bfloat16[2] y) { y = Mul (x, x) }"))
-    assert (code, "The reference fails too at Mul" in output) == (2, True), output
+    model = save(tmp_path, "g (uint16[2] x) => (uint16[2] y) { y = Min (x, x) }")
+    with planted(Fault(("y",), "load-error", message)):
+        found, output = cli("run", str(model), "--quick")
+    assert (found, told in output) == (code, True), output
