@@ -16,6 +16,7 @@ from bisect_ort.search.minimal import each_that_shows
 
 # Searching only the ancestors of the wrong outputs costs a probe, which pays if it leaves out this share.
 _WORTH_LEAVING_OUT = 0.3
+_REWORDED = "The whole model fails with another message, which takes the nodes that follow as well."
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Hunt:
         graph, found = self.scene.graph, []
         for lead in {lead.story: lead for lead in leads if lead.bisected}.values():
             assert lead.trial
-            if lead.trial.symptom.signature == self.symptom.signature:
+            if lead.signature == self.symptom.signature:
                 others = twins(graph, graph.ordered(lead.trial.plan.nodes), self.plan.nodes)
                 shown = each_that_shows(others, lambda groups: self._attempt(frozenset().union(*groups)).answer)
                 found += [twin for nodes in shown if (twin := self._lead(self._attempt(nodes), bisected=True))]
@@ -58,7 +59,20 @@ class Hunt:
                 leads = earlier.wrong_result(self.scene.graph.results(before))
                 if any(lead.role == "fault" for lead in leads):
                     return leads
-        return list(filter(None, [self._lead(trial, bisected=True)]))
+        core = self._without_reporters(trial)
+        lead = self._lead(core, bisected=True)
+        return [lead if core is trial else replace(lead, notes=(*lead.notes, _REWORDED))] if lead else []
+
+    def _without_reporters(self, trial: Trial) -> Trial:
+        """Where the first nodes of a set fail by themselves, the later ones only change how the error is told."""
+        nodes, sought = self.scene.graph.ordered(trial.plan.nodes), self.symptom.failure
+        assert sought
+        if len(nodes) == 1 or sought.kind in ("crash", "hang"):
+            return trial
+        front = self.scene.attempt(trial.plan.of(nodes[:-1]), trial.symptom)
+        own = next((s for s in front.seen.symptoms if s.failure and s.failure.kind == sought.kind), None)
+        core = own and bisect(self.scene, front.plan, own, [], self.notebook)
+        return self._without_reporters(core) if core else trial
 
     def wrong_result(self, wrong: Collection[str]) -> list[Lead]:
         scene, graph, plan = self.scene, self.scene.graph, self.plan
@@ -112,5 +126,5 @@ class Hunt:
             made = {value for node in amplifiers for value in graph.writes[node]}
             values = {run: {name: feed[name] for name in made.intersection(feed)} for run, feed in values.items()}
             return Lead(frozenset(amplifiers), "amplifier", "noise", values, trial, bisected)
-        story = (trial.symptom.signature, *(kind_of(graph.nodes[node]) for node in graph.ordered(nodes)))
-        return self.descend(Lead(nodes, "fault", story, values, trial, bisected))
+        story = (self.symptom.signature, *(kind_of(graph.nodes[node]) for node in graph.ordered(nodes)))
+        return self.descend(Lead(nodes, "fault", story, values, trial, bisected, signature=self.symptom.signature))

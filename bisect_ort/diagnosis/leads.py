@@ -13,6 +13,7 @@ class Lead:
     """Leads with the same `story` are proven and told together. `values` are the suspect's results of the nodes.
 
     A `fault` has the `trial` of its cut. `inner` are the culprits inside it, if it encloses a body.
+    `signature` is that of the model's failure which it should explain, and which its own cut may word differently.
     `surgery` marks nodes that fail only because a neighbour was cut away.
     """
 
@@ -25,6 +26,7 @@ class Lead:
     inner: tuple["Culprit", ...] = ()
     inner_amplifiers: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    signature: str | None = None
 
 
 @dataclass(frozen=True)

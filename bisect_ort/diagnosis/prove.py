@@ -1,6 +1,6 @@
 """From leads to culprits: keep those that matter to the outputs, and run the control of each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -83,9 +83,8 @@ def _control(scene: Scene, story: list[Lead], proof: Proof) -> None:
     heals = symptoms_in(left_in(story)) - symptoms_in(healed) != set()
     kind: Literal["substitution", "separation"] = "substitution" if control == "same" else "separation"
     repeats = tuple(other.nodes for other in story if other is not lead)
-    own = Culprit(
-        scene, lead.trial, lead.trial, nodes_of(story), heals, kind if heals else None, repeats, (), lead.notes
-    )
+    notes = (*lead.notes, *_doubts(scene, lead.trial))
+    own = Culprit(scene, lead.trial, lead.trial, nodes_of(story), heals, kind if heals else None, repeats, (), notes)
     inner = [replace(c, outer=own.outer, aside=own.aside, heals=heals and c.heals) for c in lead.inner]
     proof.culprits += inner or [own]
 
@@ -93,8 +92,8 @@ def _control(scene: Scene, story: list[Lead], proof: Proof) -> None:
 def _effect(scene: Scene, seen: Observation, healed: Observation, lead: Lead) -> Answer:
     """Does `seen` show a symptom of the lead's kind that the healed model is free of?"""
     failures = _signatures(seen) - _signatures(healed)
-    if lead.trial and lead.trial.symptom.signature:
-        return "same" if lead.trial.symptom.signature in failures else "other" if failures else "gone"
+    if lead.signature:
+        return "same" if lead.signature in failures else "other" if failures else "gone"
     before, limit = healed.suspect.outputs, scene.problem.limit
     for (run, name), difference in seen.differences.items():
         if not difference.agrees and run in before:
@@ -103,6 +102,14 @@ def _effect(scene: Scene, seen: Observation, healed: Observation, lead: Lead) ->
             if not compare(scene.store, before[run][name], seen.suspect.outputs[run][name], limit(name)).agrees:
                 return "same"
     return "other" if failures or not before else "gone"
+
+
+def _doubts(scene: Scene, trial: Trial) -> Iterator[str]:
+    """A node also stays in a set if the cut without it goes wrong in another way, which shows nothing about it."""
+    plan = trial.plan
+    for node in scene.graph.ordered(plan.nodes) if len(plan.nodes) > 1 else ():
+        if scene.attempt(plan.of(plan.nodes - {node}), trial.symptom).answer == "other":
+            yield f"{node} was not shown to be needed: without it, the other nodes go wrong in another way."
 
 
 def _repeat_afresh(scene: Scene, trial: Trial) -> None:

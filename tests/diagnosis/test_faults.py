@@ -66,6 +66,28 @@ def test_the_node_that_a_message_names_is_only_a_hint(tmp_path):
     assert blamed(diagnose_with(save(tmp_path, chain(30)), X, fault)) == [["n5"]]
 
 
+def test_the_search_does_not_slide_to_a_failure_that_only_a_cut_has(tmp_path):
+    sought = Fault(("n5", "n7"), "load-error", "the kernel is missing")
+    of_cuts = Fault(("n7",), "load-error", "its input has no shape", when=lambda m, _: m.graph.node[0].name == "n7")
+    finding = diagnose_with(save(tmp_path, chain(30)), X, of_cuts, sought).findings[0]
+    assert (finding.failure.message, [node.name for node in finding.nodes]) == (sought.message, ["n5", "n7"])
+
+
+def test_a_node_that_only_reports_an_earlier_failure_is_not_blamed(tmp_path):
+    reported = Fault(("n5", "n6", "n7"), "load-error", "the rank of the input must be known")
+    own = Fault(("n5",), "load-error", "an output has a dynamic rank")
+    diagnosis = diagnose_with(save(tmp_path, chain(30)), X, reported, own)
+    assert (blamed(diagnosis), diagnosis.failure.message) == ([["n5"]], reported.message)
+    assert (diagnosis.findings[0].failure.message, diagnosis.findings[0].heals) == (own.message, True)
+
+
+def test_a_node_that_could_not_be_left_out_is_marked(tmp_path):
+    sought = Fault(("n5", "n7"), "load-error", "the kernel is missing")
+    of_cuts = Fault(("n7",), "load-error", "no good", when=lambda m, _: all(n.name != "n6" for n in m.graph.node))
+    (finding,) = diagnose_with(save(tmp_path, chain(30)), X, of_cuts, sought).findings
+    assert any(note.startswith("n6 was not shown to be needed") for note in finding.notes)
+
+
 def test_every_blocker_in_one_run(tmp_path):
     faults = [Fault(("n25",), "load-error", "no kernel"), Fault(("n2",), "load-error", "no shape")]
     faults += [Fault(("n19",), "crash"), Fault(("n8",), "hang"), Fault(("n13",), "run-error"), Fault(("n28",))]
