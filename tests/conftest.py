@@ -17,3 +17,12 @@ def own_scratch(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("scratch")
     monkeypatch.setattr("bisect_ort.api.scratch.default_parent", lambda: folder)
     return folder
+
+
+@pytest.fixture
+def no_workers():
+    """For tests of what comes before a model runs, where starting two processes would take most of the time."""
+    from tests.planted import planted
+
+    with planted():
+        yield

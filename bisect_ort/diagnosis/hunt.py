@@ -65,12 +65,11 @@ class Hunt:
 
     def _without_reporters(self, trial: Trial) -> Trial:
         """Where the first nodes of a set fail by themselves, the later ones only change how the error is told."""
-        nodes, sought = self.scene.graph.ordered(trial.plan.nodes), self.symptom.failure
-        assert sought
-        if len(nodes) == 1 or sought.kind in ("crash", "hang"):
+        nodes = self.scene.graph.ordered(trial.plan.nodes)
+        if len(nodes) == 1 or not _is_error(trial.symptom):
             return trial
         front = self.scene.attempt(trial.plan.of(nodes[:-1]), trial.symptom)
-        own = next((s for s in front.seen.symptoms if s.failure and s.failure.kind == sought.kind), None)
+        own = next(filter(_is_error, front.seen.symptoms), None)
         core = own and bisect(self.scene, front.plan, own, [], self.notebook)
         return self._without_reporters(core) if core else trial
 
@@ -128,3 +127,7 @@ class Hunt:
             return Lead(frozenset(amplifiers), "amplifier", "noise", values, trial, bisected)
         story = (self.symptom.signature, *(kind_of(graph.nodes[node]) for node in graph.ordered(nodes)))
         return self.descend(Lead(nodes, "fault", story, values, trial, bisected, signature=self.symptom.signature))
+
+
+def _is_error(symptom: Symptom) -> bool:
+    return symptom.failure is not None and symptom.failure.kind in ("load-error", "run-error")

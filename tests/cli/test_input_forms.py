@@ -119,6 +119,7 @@ MISTAKES = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.usefixtures("no_workers")
 def test_each_form_gives_the_runtime_the_same_values(form):
     make, note = FORMS[form]
     np.savez("expected.npz", y=-X, n=-K)
@@ -129,6 +130,7 @@ def test_each_form_gives_the_runtime_the_same_values(form):
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)
+@pytest.mark.usefixtures("no_workers")
 def test_each_mistake_is_named(mistake):
     make, message = MISTAKES[mistake]
     code, output = cli("run", "model.onnx", *make(), "--suspect", "cpu")
@@ -136,12 +138,14 @@ def test_each_mistake_is_named(mistake):
     assert message in output
 
 
+@pytest.mark.usefixtures("no_workers")
 def test_the_check_of_values_can_fail():
     np.savez("expected.npz", y=X, n=-K)
     _, output = cli("run", "model.onnx", *npz(x=X, k=K), "--expected", "expected.npz", "--suspect", "cpu", "--quick")
     assert "the reference differs in y and the suspect differs in y" in output
 
 
+@pytest.mark.usefixtures("no_workers")
 def test_generated_inputs_take_shape_and_range_and_say_so():
     np.savez("expected.npz", y=np.full((1, 3, 2, 4), -0.5), n=[-7, -7])
     flags = "--shape", "x=1x3x2x4", "--range", "x=0.5", "--range", "k=7:7", "--seed", "3"

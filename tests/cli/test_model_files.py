@@ -129,6 +129,7 @@ BAD = {
 
 
 @pytest.mark.parametrize("form", GOOD)
+@pytest.mark.usefixtures("no_workers")
 def test_each_form_is_the_same_model(form):
     given, expected = write("x.json", "[1, 10]"), write("y.json", "[2, 30]")
     code, output = cli("run", GOOD[form](), "--input", given, "--expected", expected, "--suspect", "cpu", "--quick")
@@ -137,6 +138,7 @@ def test_each_form_is_the_same_model(form):
 
 
 @pytest.mark.parametrize("form", BAD)
+@pytest.mark.usefixtures("no_workers")
 def test_each_bad_file_is_named_for_what_it_is(form):
     make, message = BAD[form]
     code, output = cli("run", make(), "--suspect", "cpu")
