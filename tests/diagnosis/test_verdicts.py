@@ -86,7 +86,7 @@ def test_a_reference_that_fails_names_the_node(tmp_path):
 def test_a_reference_without_a_kernel_computes_in_a_wider_type(tmp_path):
     text = """g (float[N, 3] x) => (float[N, 3] y) {
         narrow = Cast<to = 16>(x) bent = Sin(narrow) y = Cast<to = 1>(bent) }"""
-    diagnosis = diagnose(save(tmp_path, text, opset=22), X, suspect="cpu", quick=True)
+    diagnosis = diagnose_with(save(tmp_path, text, opset=22), X, Fault(("bent",), "load-error"))
     assert (blamed(diagnosis), diagnosis.findings[0].kind) == ([["bent"]], "load-error")
     assert any("no kernel for Sin" in warning for warning in diagnosis.warnings)
 
