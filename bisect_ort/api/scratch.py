@@ -5,6 +5,7 @@ import gc
 import hashlib
 import itertools
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -65,8 +66,9 @@ def _claim(folder: Path) -> tuple[Path, FileLock] | None:
 
 
 def _remove(folder: Path, lock: FileLock) -> None:
-    # Windows deletes no file that is still mapped or locked.
-    gc.collect()
+    if sys.platform == "win32":
+        # It deletes no file that is still mapped or locked.
+        gc.collect()
     shutil.rmtree(folder, ignore_errors=True)
     lock.release()
     with contextlib.suppress(OSError):

@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -84,4 +86,7 @@ def _root(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Looking for cycles among all that is imported, meanwhile and again at exit, slows a small diagnosis.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     app(prog_name="bisect-ort")

@@ -73,6 +73,7 @@ class Examination:
 
     def _search(self, confirmed: Confirmed) -> None:
         oracle, problem, seen = self.oracle, confirmed.problem, confirmed.seen
+        problem.suspect.runner.stand_by()
         if not repeats_itself(oracle, problem, seen):
             self.rate = measure_rate(oracle, problem, seen)
         focused = focus(oracle, problem, seen)

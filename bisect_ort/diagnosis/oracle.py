@@ -160,7 +160,7 @@ class Oracle:
             if not is_reference:
                 self.log.append(LogEntry(self._step, tuple(graph.nodes), time.monotonic() - started))
                 if self.fresh_workers:
-                    target.runner.close()
+                    target.runner.restart()
         return self._outcomes[key]
 
     def _session(self, target: Target, graph: Graph, runs: Iterable[tuple[int, Feed]]) -> Outcome:

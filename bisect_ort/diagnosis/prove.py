@@ -113,7 +113,7 @@ def _doubts(scene: Scene, trial: Trial) -> Iterator[str]:
 
 
 def _repeat_afresh(scene: Scene, trial: Trial) -> None:
-    scene.problem.suspect.runner.close()
+    scene.problem.suspect.runner.restart()
     alone = len(trial.plan.nodes) == len(trial.plan.runs) == 1
     for attempt in range(_REPEATS_OF_ONE if alone else _REPEATS_OF_SEVERAL):
         if scene.oracle.ask(trial.problem, trial.symptom, attempt + 1) != "same":

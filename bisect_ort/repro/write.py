@@ -44,7 +44,7 @@ def with_repro(culprit: Culprit, finding: Finding, number: int, out: Path, *, qu
         drafts.insert(0, keeper.best)
         # What a worker has loaded before must have no part in the result. A failure has replaced it already.
         if not trial.symptom.failure:
-            trial.problem.suspect.runner.close()
+            trial.problem.suspect.runner.restart()
     if private and not (drafts := [draft for draft in drafts if draft.anonymous and not their_values(draft)]):
         return replace(finding, notes=(*finding.notes, _PRIVATE))
     operator = re.sub(r"\W", "_", _operators(drafts[0], finding)[0], flags=re.ASCII)[:40]

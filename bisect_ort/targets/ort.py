@@ -42,6 +42,7 @@ class OrtRunner(Runner):
     ) -> None:
         self.runtime, self._provider, self._start, self._timeout = runtime, provider, start, timeout
         self._worker: Worker | None = worker
+        self._spare: Worker | None = None
         self._environ: Mapping[str, str] = {}
         self._folder = worker.folder
         self._minor = int(runtime.release.split(".")[1])
@@ -78,14 +79,25 @@ class OrtRunner(Runner):
         self._loaded = False
         # An error can be sticky, as CUDA's are.
         if self._spoiled:
-            self._replace()
+            self.restart()
         # A node that was rewritten for another layout has its old name and a token.
         return placement and {_TOKEN.sub("", name): provider for name, provider in placement.items()} | placement
 
     def close(self) -> None:
         worker, self._worker, self._loaded, self._spoiled = self._worker, None, False, False
-        if worker:
-            worker.close()
+        spare, self._spare = self._spare, None
+        for each in filter(None, (worker, spare)):
+            each.close()
+
+    def restart(self) -> None:
+        spare, self._spare = self._spare, None
+        self.close()
+        self._worker = spare or self._start(self._environ)
+        self.stand_by()
+
+    def stand_by(self) -> None:
+        """The next worker imports its runtime while the tool does other work."""
+        self._spare = self._spare or self._start(self._environ)
 
     def precision(self, settings: Settings) -> Precision:
         precision = self._provider.tuning.precision(settings)
@@ -103,15 +115,12 @@ class OrtRunner(Runner):
         self.unload()
         return optimizers.names(log)
 
-    def _replace(self) -> None:
-        """The new worker imports its runtime while the tool does other work."""
-        self.close()
-        self._worker = self._start(self._environ)
-
     def _load(self, model: Path, settings: Settings, attributes: Mapping[str, Any]) -> Failure | None:
-        if self._worker is None or self._spoiled or settings.environ != self._environ:
+        if settings.environ != self._environ:
             self._environ = settings.environ
-            self._replace()
+            self.close()
+        if self._worker is None or self._spoiled:
+            self.restart()
         assert self._worker
         if not self._worker.called:
             describe(self._worker, plugins=False)
@@ -163,7 +172,7 @@ class OrtRunner(Runner):
                 self.close()
                 raise _out_of_memory(f"The {label} worker was killed from outside, most likely for memory") from None
             logged = _logged_errors(worker)
-            self._replace()
+            self.restart()
             return Failure("crash" if isinstance(error, WorkerDied) else "hang", phase, str(error), logged)
 
     def _add_devices(self, settings: Settings) -> None:

@@ -80,6 +80,13 @@ class Runner(ABC):
     def close(self) -> None:
         """End every process. The next load starts afresh."""
 
+    def restart(self) -> None:
+        """The next load gets a process in which nothing has run."""
+        self.close()
+
+    def stand_by(self) -> None:  # noqa: B027
+        """A restart is likely to come."""
+
     def precision(self, settings: Settings) -> Precision:
         """The narrowest format that float32 tensors may be computed in."""
         return "float32"

@@ -18,6 +18,7 @@ from onnx import TensorProto, helper, numpy_helper
 Array: TypeAlias = NDArray[Any]
 
 _MAP_FROM_BYTES = 1 << 20
+_WRITING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -72,13 +73,14 @@ class Store:
     def put_bytes(self, data: bytes, suffix: str = "") -> str:
         name = hashlib.sha1(data, usedforsecurity=False).hexdigest() + suffix
         path = self.folder / name
-        if not path.exists():
-            # A worker may be reading a file of this name at any moment, so it appears whole.
-            partial = self.folder / f"{name}.{threading.get_ident()}.part"
-            partial.write_bytes(data)
-            # Another thread may have written the same content meanwhile, and Windows won't replace it.
-            with contextlib.suppress(FileExistsError):
-                os.rename(partial, path)
+        # Both sides ask for the same model at once, and Windows opens no file while it is being renamed.
+        with _WRITING:
+            if not path.exists():
+                # It appears whole, so that a job that was killed can go on with it.
+                partial = self.folder / f"{name}.part"
+                partial.write_bytes(data)
+                with contextlib.suppress(FileExistsError):
+                    os.rename(partial, path)
         return name
 
     def put(self, array: Array) -> Tensor:

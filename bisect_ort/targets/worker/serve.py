@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import faulthandler
+import gc
 import importlib
 import json
 import os
@@ -24,6 +25,7 @@ def main(backend_module: str, *arguments: str) -> None:
     _die_quietly()
     lines: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_read, args=(requests, lines), daemon=True).start()
+    gc.set_threshold(50_000)
     # Before the first request, so that the import overlaps whatever the tool does meanwhile.
     try:
         backend = importlib.import_module("." + backend_module, __package__).Backend(*arguments)
