@@ -1,8 +1,8 @@
 """The commands, and what becomes of an error."""
 
+import atexit
 import contextlib
 import errno
-import atexit
 import gc
 import os
 import signal

@@ -12,6 +12,7 @@ from bisect_ort.diagnosis.problem import Observation, Symptom
 from bisect_ort.diagnosis.prove import Proof, prove
 from bisect_ort.diagnosis.randomness import random_nodes
 from bisect_ort.diagnosis.scene import Plan, Scene
+from bisect_ort.diagnosis.surgery import is_from_surgery
 
 _MOST_ROUNDS = 100
 
@@ -78,7 +79,10 @@ class Inquiry:
         leads = hunt.more_of(self._leads)
         leads = leads or (hunt.failure() if symptom.failure else hunt.wrong_result(self._wrong(symptom, seen, rest)))
         leads = [lead for lead in leads if not lead.nodes <= self._cleared]
-        return [replace(lead, role="surgery") if self._is_surgery(lead, aside) else lead for lead in leads]
+        return [
+            replace(lead, role="surgery") if is_from_surgery(scene, lead, aside, self._passed) else lead
+            for lead in leads
+        ]
 
     def _wrong(self, symptom: Symptom, seen: Observation, rest: frozenset[str]) -> list[str]:
         """The results of `rest` that the wrong outputs come from."""
@@ -87,20 +91,6 @@ class Inquiry:
         return [
             v for v in graph.results(rest) if v in wrong or not (upstream - rest).isdisjoint(graph.readers.get(v, ()))
         ]
-
-    def _is_surgery(self, lead: Lead, aside: frozenset[str]) -> bool:
-        """Cutting can make a fault of its own, in the nodes that it leaves at the edge of the graph."""
-        scene, trial = self.scene, lead.trial
-        if not (trial and lead.role == "fault" and lead.bisected):
-            return False
-        touching = [n for n in lead.nodes if not aside.isdisjoint(scene.graph.sources(n) + scene.graph.sinks(n))]
-        if not touching:
-            return False
-        if trial.symptom.failure and trial.symptom.run in self._passed:
-            return True
-        cut_edge = {value for node in aside for value in scene.graph.reads[node] + scene.graph.writes[node]}
-        padded = trial.plan.padded | (scene.edges(lead.nodes, touching) & cut_edge)
-        return scene.attempt(replace(trial.plan, padded=padded), trial.symptom).answer == "gone"
 
     def _descend(self, lead: Lead) -> Lead | None:
         def settle(inside: Scene, only_loading: bool) -> Proof:

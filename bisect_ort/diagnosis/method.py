@@ -101,7 +101,10 @@ class Examination:
         complete = not proof.healed.seen.symptoms
         if complete:
             self.notebook.window = []
-        for role, why in (("random", "are random by design"), ("surgery", "fail once a neighbour is cut away")):
+        for role, why in (
+            ("random", "are random by design"),
+            ("surgery", "fail, perhaps only because others are cut away,"),
+        ):
             if nodes := scene.graph.ordered(nodes_of(lead for lead in proof.kept if lead.role == role)):
                 titles = ", ".join(self.subject.labels[node].title for node in nodes[:5])
                 self.notebook.warn(f"Nodes that {why} were computed by the reference, and not examined: {titles}.")

@@ -21,14 +21,14 @@ class Plan:
     """Run `nodes` as one model. What they read comes from `given`, or else from the reference's trace.
 
     A cut is the plan of a few nodes, a heal that of all the others, and its control the heal with the cut's
-    results given. `exposed` values become outputs too, and `padded` ones are kept from the edge of the graph.
+    results given. `padded` values are kept from the edge of the graph, and `constant` ones are no inputs.
     """
 
     nodes: frozenset[str]
     runs: tuple[int, ...]
     given: Runs = field(default_factory=dict)
-    exposed: frozenset[str] = frozenset()
     padded: frozenset[str] = frozenset()
+    constant: frozenset[str] = frozenset()
     shapes: Shapes = "known"
 
     def of(self, nodes: Iterable[str]) -> "Plan":
@@ -86,7 +86,8 @@ class Scene:
         """Without the runs for which the reference could not compute what the nodes read."""
         traces = {run: {**self.trace.values[run], **plan.given.get(run, {})} for run in plan.runs}
         outputs = [self._declare_output(value, traces) for value in self._outputs(plan)]
-        model = cut(self.graph, plan.nodes, outputs, self.known, traces.values(), self.store, plan.shapes)
+        known = replace(self.known, folded=self.known.folded | plan.constant)
+        model = cut(self.graph, plan.nodes, outputs, known, traces.values(), self.store, plan.shapes)
         model = pad(model, plan.padded)
         able = {run: values for run, values in traces.items() if all(name in values for name in model.inputs)}
         runs = {run: {name: values[name] for name in model.inputs} for run, values in able.items()}
@@ -128,10 +129,9 @@ class Scene:
     def _outputs(self, plan: Plan) -> list[str]:
         graph = self.graph
         results = graph.results(plan.nodes)
-        exposed = [value for value in sorted(plan.exposed) if graph.producer.get(value) in plan.nodes]
-        live = [value for value in results + exposed if value not in self.known.folded or value in graph.outputs]
+        live = [value for value in results if value not in self.known.folded or value in graph.outputs]
         # Nodes that fold, or that nothing reads, must still show something when they are all there is.
-        return list(dict.fromkeys(live or results or graph.writes[graph.ordered(plan.nodes)[-1]]))
+        return list(live or results or graph.writes[graph.ordered(plan.nodes)[-1]])
 
     def _declare_output(self, value: str, traces: Runs) -> ValueInfoProto:
         if value in self.graph.outputs:

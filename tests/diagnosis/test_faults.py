@@ -113,6 +113,18 @@ def test_a_failure_that_only_the_surgery_makes_is_no_finding(tmp_path):
     assert any("n6" in warning for warning in diagnosis.warnings)
 
 
+def test_a_failure_on_a_size_that_healing_hides_is_no_finding(tmp_path):
+    text = """g (float[N, 3] x) => (float[N, 3] y) {
+        size = Shape(x) kept = Abs(size) a = Sin(x) b = Reshape(a, kept) y = Neg(b) }"""
+
+    def size_is_an_input(model, feeds):
+        return any(value.type.tensor_type.elem_type == onnx.TensorProto.INT64 for value in model.graph.input)
+
+    faults = Fault(("size",), "load-error", "no kernel"), Fault(("b",), "load-error", "rank", when=size_is_an_input)
+    diagnosis = diagnose_with(save(tmp_path, text), X, *faults)
+    assert (blamed(diagnosis), "cut away" in " ".join(diagnosis.warnings)) == ([["size"]], True)
+
+
 def test_the_fewest_earlier_runs(tmp_path):
     def after_white(model, feeds):
         return any(np.all(abs(value) > 50) for feed in feeds[:-1] for value in feed.values())
