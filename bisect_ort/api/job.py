@@ -72,8 +72,9 @@ def set_up(job: Job) -> Iterator[Bench]:
             host, store = Host(scratch.folder, job.timeout, job.notify), Store(scratch.folder)
             file = read_model(job.model)
             # The workers import their runtimes while the model and the inputs are read.
-            waiting = [connect(job.reference, "reference", host), connect(job.suspect, "suspect", host)]
+            waiting = [connect(job.reference, "reference", host)]
             cleanup.callback(_end_unclaimed, waiting)
+            waiting.append(connect(job.suspect, "suspect", host))
             subject = Subject.of(file, store)
             del file
             graph = subject.source.graph

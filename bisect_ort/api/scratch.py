@@ -72,7 +72,7 @@ def _remove(folder: Path, lock: FileLock) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     lock.release()
     with contextlib.suppress(OSError):
-        (folder / "lock").unlink()
+        (folder / "lock").unlink(missing_ok=True)
         folder.rmdir()
 
 

@@ -93,7 +93,9 @@ def _create(environment: Environment, requirements: list[str], pythons: Collecti
             f"{environment.name} needs Python {' or '.join(f'3.{minor}' for minor in sorted(pythons))}. "
             f"Install one on PATH, in pyenv or in conda. uv could not provide it: {cause}"
         )
-    if cause := _uv("pip", "install", "--python", environment.python, "--only-binary", ":all:", *requirements):
+    # Windows can't remove a hard link to a library that another environment's worker has loaded.
+    copy = ["--link-mode", "copy"] if sys.platform == "win32" else []
+    if cause := _uv("pip", "install", "--python", environment.python, "--only-binary", ":all:", *copy, *requirements):
         raise BisectError(f"Can't install {environment.name}: {cause}")
     if sys.platform == "linux":
         for library in environment.folder.glob("lib/*/site-packages/onnxruntime/capi/*.so*"):

@@ -1,5 +1,6 @@
 """Models as they come, and files that are none, through the command line."""
 
+import contextlib
 import os
 import pickle
 import zipfile
@@ -39,10 +40,10 @@ def external(location="w.bin", data=RAW, path="m/model.onnx"):
 
 def link(path, target):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    try:
+    with contextlib.suppress(OSError):
         os.symlink(target, path)
-    except OSError:
-        needs(False, "symbolic links can't be made here")
+    # Wine reports success and makes none.
+    needs(os.path.islink(path), "symbolic links can't be made here")
     return path
 
 

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from tests.models import X, chain, save
@@ -38,7 +39,7 @@ def test_agreement_on_the_real_runtime_states_what_ran(own_scratch):
     ("words", "told"),
     [
         (("--suspect", "abacus"), "Unknown provider 'abacus'"),
-        (("--suspect", "directml"), "has no DirectML provider"),
+        (("--suspect", "qnn"), "has no QNN provider"),
         (("--suspect-python", "nowhere/python"), "Can't start"),
         (("--suspect-option", "fast"), "KEY=VALUE"),
         (("--max-memory", "lots"), "no size"),
@@ -46,9 +47,10 @@ def test_agreement_on_the_real_runtime_states_what_ran(own_scratch):
         (("--scratch", "model.onnx"), "--scratch"),
     ],
 )
-def test_bad_flags_exit_2(words, told):
+def test_bad_flags_exit_2(words, told, own_scratch):
     code, output = cli(*RUN, *words)
     assert (code, told in output, Path("bisect-out").exists()) == (2, True, False), output
+    assert not [child for child in psutil.Process().children() if str(own_scratch) in " ".join(child.cmdline())]
 
 
 def test_an_internal_error_is_never_a_fault(monkeypatch):
