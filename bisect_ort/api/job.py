@@ -115,6 +115,7 @@ def _unpacked(job: Job) -> tuple[Job, Sequence[str]]:
                 asked.python or recorded.python,
                 {**recorded.options, **asked.options},
                 {**recorded.config, **asked.config},
+                asked.host,
             )
         return replace(
             job, model=recording.model, inputs=job.inputs or recording.inputs, suspect=asked

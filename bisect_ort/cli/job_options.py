@@ -49,6 +49,7 @@ def _job(
     ] = None,
     suspect_level: Annotated[Level | None, _suspect("LEVEL", "disable, basic, extended or all (default).")] = None,
     suspect_python: Annotated[str | None, _suspect("PATH", "The interpreter that holds the runtime.")] = None,
+    suspect_host: Annotated[str | None, _suspect("USER@HOST", "Run it on that machine, over ssh.")] = None,
     suspect_option: Annotated[list[str] | None, _suspect("KEY=VALUE", "A provider option; repeatable.")] = None,
     suspect_config: Annotated[list[str] | None, _suspect("KEY=VALUE", "A session config entry; repeatable.")] = None,
     reference: Annotated[str | None, _reference("TARGET", "The side that is trusted (default: cpu).")] = None,
@@ -72,15 +73,15 @@ def _job(
     from bisect_ort.targets.spec import TargetSpec
     from bisect_ort.tensors.inputs import InputOptions
 
-    def spec(name: str | None, level: Any, python: str | None, *pairs: list[str] | None) -> TargetSpec:
-        return TargetSpec(name, level and level.value, python, *map(_pairs, pairs))
+    def spec(name: str | None, level: Any, python: str | None, *pairs: Any, host: str | None = None) -> TargetSpec:
+        return TargetSpec(name, level and level.value, python, _pairs(pairs[0]), _pairs(pairs[1]), host)
 
     return Job(
         model=model,
         inputs=input or (),
         input_options=InputOptions(seed, shape or (), range or (), image_scale, image_mean, image_std, image_bgr),
         reference=spec(reference, reference_level, reference_python, reference_option, reference_config),
-        suspect=spec(suspect, suspect_level, suspect_python, suspect_option, suspect_config),
+        suspect=spec(suspect, suspect_level, suspect_python, suspect_option, suspect_config, host=suspect_host),
         tolerance=Tolerance(rtol, atol),
         timeout=timeout,
         max_time=max_time,

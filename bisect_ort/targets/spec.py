@@ -15,3 +15,4 @@ class TargetSpec:
     python: str | Path | None = None
     options: Mapping[str, str] = field(default_factory=dict)
     config: Mapping[str, str] = field(default_factory=dict)
+    host: str | None = None
