@@ -114,7 +114,7 @@ def test_a_crash(tmp_path, run_script):
     inputs = {"x": RANDOM.rand(5, 1, 16).astype(np.float16)}
     finding, script = unpacked(tmp_path, save(tmp_path, model), inputs, "cpu@1.25.1", quick=True)
     assert finding.kind == "crash"
-    gives_both_answers(run_script, script, "cpu@1.25.1", "CRASH")
+    gives_both_answers(run_script, script, "cpu@1.25.1", "CRASH", sound="cpu@1.18.1")
 
 
 @linux_only
@@ -151,6 +151,6 @@ def test_a_sequence(tmp_path, run_script):
 def test_a_type_that_numpy_lacks_crosses_as_float32(tmp_path, run_script):
     text = """g (float[8] x) => (float[8] y)
     {narrow = Cast <to = 16> (x) missing = IsNaN(narrow) y = Cast <to = 1> (missing)}"""
-    finding, script = unpacked(tmp_path, save(tmp_path, text, opset=13), {"x": np.ones(8, np.float32)}, "cpu@1.19.2")
+    finding, script = unpacked(tmp_path, save(tmp_path, text, opset=20), {"x": np.ones(8, np.float32)}, "cpu@1.17.1")
     assert [node.op_type for node in finding.nodes] == ["IsNaN"]
-    gives_both_answers(run_script, script, "cpu@1.19.2", "NOT_IMPLEMENTED")
+    gives_both_answers(run_script, script, "cpu@1.17.1", "NOT_IMPLEMENTED")

@@ -75,7 +75,7 @@ def test_a_custom_operator_runs_and_its_crash_and_hang_leave_the_tool_alive(star
     assert (crash.kind, crash.phase, crash.message) == ("crash", "run", "the process died of SIGSEGV")
     assert (hang.kind, hang.phase) == ("hang", "run")
     assert store.get(given(4)["y"]).tolist() == [8, 2]
-    assert len(workers(store)) == 1
+    assert len(workers(store)) == 2, "the one at work, and the one that stands by"
 
 
 def test_a_custom_operator_library_that_is_none(start, store):
@@ -143,12 +143,17 @@ def test_no_session_outlives_unload(start, store, backend):
         pytest.skip("one core makes no pool")
     target = start(backend)
     [worker] = workers(store)
+
+    def threads():
+        """The watchdog of the last call may still be on its way out."""
+        return min(time.sleep(0.05) or worker.num_threads() for _ in range(10))
+
     assert works(target, store)
-    idle = worker.num_threads()
+    idle = threads()
     target.runner.load(trial.trial_model(store.folder), target.settings)
-    assert worker.num_threads() > idle
+    assert threads() > idle
     assert target.runner.unload() == {}
-    assert worker.num_threads() == idle
+    assert threads() == idle
 
 
 @linux_only
