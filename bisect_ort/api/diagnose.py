@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bisect_ort.api.job import Given, Job
 from bisect_ort.api.run import run
+from bisect_ort.diagnosis.judge import Judge, JudgeFunction
 from bisect_ort.diagnosis.limits import Tolerance
 from bisect_ort.diagnosis.result import Diagnosis
 from bisect_ort.targets.spec import TargetSpec
@@ -16,27 +17,35 @@ def diagnose(
     *,
     suspect: str | TargetSpec | None = None,
     reference: str | TargetSpec | None = None,
+    suspect_model: str | Path | None = None,
     out: str | Path | None = None,
     quick: bool = False,
     private: bool = False,
-    rtol: float | None = None,
-    atol: float | None = None,
+    rtol: float | Mapping[str, float] | None = None,
+    atol: float | Mapping[str, float] | None = None,
+    judge: JudgeFunction | None = None,
     timeout: float = Job.timeout,
     max_time: float | None = None,
 ) -> Diagnosis:
-    """Compare `model` on two targets, and find the nodes at fault.
+    """Compare `model` on two targets, or with its rewritten `suspect_model`, and find the nodes at fault.
 
     `inputs` is a mapping of arrays, a file, or a list of either with one run each. Without any, they are generated.
+    `rtol` and `atol` may map output names to tolerances. `judge(reference, suspect)` gets the outputs of a run by name.
     Reports, repros and patched models are written only if `out` names a folder.
     Raises BisectError for bad input or a target that can't be used.
     """
     job = Job(
         model=Path(model),
+        suspect_model=None if suspect_model is None else Path(suspect_model),
         inputs=[inputs] if isinstance(inputs, str | Path | Mapping) else inputs,
         reference=reference if isinstance(reference, TargetSpec) else TargetSpec(reference),
         suspect=suspect if isinstance(suspect, TargetSpec) else TargetSpec(suspect),
-        tolerance=Tolerance(rtol, atol),
+        tolerance=Tolerance(_by_output(rtol), _by_output(atol), judge and Judge(judge)),
         timeout=timeout,
         max_time=max_time,
     )
     return run(job, None if out is None else Path(out), quick, private, None)
+
+
+def _by_output(tolerance: float | Mapping[str, float] | None) -> Mapping[str, float]:
+    return {} if tolerance is None else tolerance if isinstance(tolerance, Mapping) else {"": tolerance}

@@ -21,6 +21,7 @@ from bisect_ort.diagnosis.subject import Subject
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.read import read_model
 from bisect_ort.recording import is_recording, read_recording
+from bisect_ort.rewrite.examination import RewriteExamination
 from bisect_ort.targets.connect import Host, connect
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.target import Target
@@ -37,6 +38,7 @@ _DEFAULT_MEMORY = 1 << 30
 @dataclass(frozen=True, kw_only=True)
 class Job:
     model: Path
+    suspect_model: Path | None = None
     inputs: Sequence[Given] = ()
     input_options: InputOptions = field(default_factory=InputOptions)
     reference: TargetSpec = field(default_factory=TargetSpec)
@@ -47,6 +49,12 @@ class Job:
     max_memory: int | None = None
     scratch: Path | None = None
     progress: Progress = lambda event: None
+
+    @property
+    def files(self) -> list[Path]:
+        return [
+            Path(given) for given in (self.model, self.suspect_model, *self.inputs) if isinstance(given, str | Path)
+        ]
 
     def notify(self, text: str) -> None:
         self.progress(Notice(text))
@@ -66,7 +74,9 @@ class Bench:
 @contextlib.contextmanager
 def set_up(job: Job) -> Iterator[Bench]:
     job, notes = _unpacked(job)
-    identity = repr((job.model.absolute(), job.reference, job.suspect))
+    if job.suspect_model:
+        job = _on_one_target(job)
+    identity = repr((job.model.absolute(), job.suspect_model, job.reference, job.suspect))
     with scratch_for(identity, job.scratch) as scratch, contextlib.ExitStack() as cleanup:
         try:
             host, store = Host(scratch.folder, job.timeout, job.notify), Store(scratch.folder)
@@ -77,21 +87,27 @@ def set_up(job: Job) -> Iterator[Bench]:
             waiting.append(connect(job.suspect, "suspect", host))
             subject = Subject.of(file, store)
             del file
+            rewritten = job.suspect_model and Subject.of(read_model(job.suspect_model), store)
             graph = subject.source.graph
+            _check_tolerance(job.tolerance, subject.graph.outputs)
             given = [read_inputs(job.inputs, graph, job.input_options, store)] if job.inputs else None
             targets: list[Target] = []
             while waiting:
                 targets.append(waiting.pop(0)())
                 cleanup.callback(targets[-1].runner.close)
             memory = job.max_memory or min(psutil.virtual_memory().available // 2, _DEFAULT_MEMORY)
-            oracle = Oracle(store, targets[0], subject.names(), job.progress, memory // _WINDOWS_IN_MEMORY)
+            names = subject.names() | (rewritten.names() if rewritten else set())
+            oracle = Oracle(store, targets[0], names, job.progress, memory // _WINDOWS_IN_MEMORY)
             cleanup.callback(oracle.close)
             if job.max_time is not None:
                 timer = threading.Timer(job.max_time, _expire, (oracle, targets))
                 cleanup.callback(timer.cancel)
                 timer.start()
-            examination = Examination(
-                oracle, subject, Problem(subject.graph, {}, targets[0], targets[1], job.tolerance)
+            blank = Problem(subject.graph, {}, targets[0], targets[1], job.tolerance)
+            examination = (
+                RewriteExamination(oracle, subject, blank, rewritten=rewritten)
+                if rewritten
+                else Examination(oracle, subject, blank)
             )
             examination.notebook.warnings += notes
             yield Bench(job, examination, given or generate_inputs(graph, job.input_options, store), scratch, host)
@@ -124,6 +140,26 @@ def _unpacked(job: Job) -> tuple[Job, Sequence[str]]:
         runs = sorted(job.model.glob("test_data_set_*"), key=lambda path: (len(path.name), path.name))
         return replace(job, model=job.model / "model.onnx", inputs=job.inputs or runs), ()
     return job, ()
+
+
+def _on_one_target(job: Job) -> Job:
+    """Unless both sides are named, what is said of one holds for the other, so that only the models differ."""
+    if job.reference.name and job.suspect.name:
+        return job
+
+    def filled(own: TargetSpec, other: TargetSpec) -> TargetSpec:
+        said = {key: value for spec in (other, own) for key, value in vars(spec).items() if value}
+        return replace(TargetSpec("cpu", "all"), **said)
+
+    return replace(job, reference=filled(job.reference, job.suspect), suspect=filled(job.suspect, job.reference))
+
+
+def _check_tolerance(tolerance: Tolerance, outputs: Sequence[str]) -> None:
+    for name, value in (*tolerance.rtol.items(), *tolerance.atol.items()):
+        if name and name not in outputs:
+            raise BisectError(f"A tolerance is given for {name}, which is no output. There are: {', '.join(outputs)}.")
+        if not value >= 0:
+            raise BisectError(f"A tolerance must be 0 or more, and {value} is not.")
 
 
 def _end_unclaimed(waiting: Iterable[Callable[[], Target]]) -> None:

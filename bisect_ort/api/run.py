@@ -20,6 +20,8 @@ from bisect_ort.remedies.workarounds import with_workarounds
 from bisect_ort.report.page import render
 from bisect_ort.report.stored import to_json
 from bisect_ort.repro.write import with_repro
+from bisect_ort.rewrite.examination import RewriteExamination
+from bisect_ort.rewrite.results import with_rewrite
 from bisect_ort.targets.referee import Referee
 from bisect_ort.tensors.inputs import read_expected
 
@@ -49,6 +51,8 @@ def run(job: Job, out: Path | None, quick: bool, private: bool, expected: Path |
         stop = _until_stopped(bench, steps)
         diagnosis = assemble(examination, findings, time.monotonic() - started, private)
         diagnosis = replace(diagnosis, quick=quick, interrupted=stop is not None)
+        if isinstance(examination, RewriteExamination):
+            diagnosis = with_rewrite(diagnosis, examination, staged if out else None)
         if out:
             write_reports(diagnosis, staged)
             for log in store.folder.glob("*.log") if not private else ():
@@ -73,7 +77,7 @@ def trace(job: Job) -> Diagnosis:
 
 def check_out(job: Job, out: Path) -> None:
     check_writable(out)
-    if holds_any(out, [job.model, *(Path(given) for given in job.inputs if isinstance(given, str | Path))]):
+    if holds_any(out, job.files):
         raise BisectError(f"The new result would replace the one in {out} that you are running. Name another --out.")
 
 

@@ -58,9 +58,12 @@ def _job(
     reference_option: Annotated[list[str] | None, _reference("KEY=VALUE", "As for the suspect.")] = None,
     reference_config: Annotated[list[str] | None, _reference("KEY=VALUE", "As for the suspect.")] = None,
     rtol: Annotated[
-        float | None, _limit("R", "The outputs' relative tolerance (default: by precision).", min=0)
+        list[str] | None, _limit("[OUTPUT=]R", "The relative tolerance (default: by precision); repeatable.")
     ] = None,
-    atol: Annotated[float | None, _limit("A", "Judge outputs by |s - r| <= A + R * |r|.", min=0)] = None,
+    atol: Annotated[list[str] | None, _limit("[OUTPUT=]A", "Judge by |s - r| <= A + R * |r|; repeatable.")] = None,
+    judge: Annotated[
+        str | None, _limit("FILE.py:FUNCTION", "Your function(reference, suspect) says whether outputs agree.")
+    ] = None,
     timeout: Annotated[
         float, _limit("SECONDS", "A load or run that takes longer hangs (default: 300).", min=0.01)
     ] = 300,
@@ -69,6 +72,7 @@ def _job(
     scratch: Annotated[Path | None, _limit("DIR", "Where traces go meanwhile (default: the cache folder).")] = None,
 ) -> "Job":
     from bisect_ort.api.job import Job
+    from bisect_ort.diagnosis.judge import Judge
     from bisect_ort.diagnosis.limits import Tolerance
     from bisect_ort.targets.spec import TargetSpec
     from bisect_ort.tensors.inputs import InputOptions
@@ -82,7 +86,7 @@ def _job(
         input_options=InputOptions(seed, shape or (), range or (), image_scale, image_mean, image_std, image_bgr),
         reference=spec(reference, reference_level, reference_python, reference_option, reference_config),
         suspect=spec(suspect, suspect_level, suspect_python, suspect_option, suspect_config, host=suspect_host),
-        tolerance=Tolerance(rtol, atol),
+        tolerance=Tolerance(_by_output(rtol), _by_output(atol), Judge.load(judge) if judge else None),
         timeout=timeout,
         max_time=max_time,
         max_memory=_bytes(max_memory) if max_memory else None,
@@ -110,6 +114,13 @@ def _pairs(words: list[str] | None) -> dict[str, str]:
         if "=" not in word:
             raise BisectError(f"{word!r} is no option. Write it as KEY=VALUE.")
     return {key.strip(): value for key, _, value in (word.partition("=") for word in words or ())}
+
+
+def _by_output(words: list[str] | None) -> dict[str, float]:
+    try:
+        return {name: float(number) for name, _, number in (word.rpartition("=") for word in words or ())}
+    except ValueError as error:
+        raise BisectError(f"A tolerance is written as in 1e-3 or masks=0.01: {error}.") from None
 
 
 def _bytes(size: str) -> int:

@@ -25,6 +25,9 @@ Verbose = Annotated[bool, option("Results", None, "Show every probe.", "--verbos
 @takes_job
 def run(
     job: "Job",
+    suspect_model: Annotated[
+        Path | None, option("Suspect", "FILE", "A converted, quantized or simplified MODEL to compare it with.")
+    ] = None,
     expected: Annotated[Path | None, option("Inputs", "FILE", "Saved outputs to hold both sides against.")] = None,
     out: Out = None,
     quick: Annotated[bool, option("Results", None, "Stop once the culprits are proven.", "--quick")] = False,
@@ -43,9 +46,10 @@ def run(
     from bisect_ort.cli.progress import show, watch
     from bisect_ort.cli.report import open_in_browser
 
+    job = replace(job, suspect_model=suspect_model)
     # A repro that is tried again must not be replaced by its own result.
     defaults = (Path(f"bisect-out-{number}" if number > 1 else "bisect-out") for number in itertools.count(1))
-    out = out or next(folder for folder in defaults if not holds_any(folder, [job.model]))
+    out = out or next(folder for folder in defaults if not holds_any(folder, job.files))
     try:
         with watch(quiet, verbose) as progress:
             diagnosis = api.run(replace(job, progress=progress), out, quick, private, expected)

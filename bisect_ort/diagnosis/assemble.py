@@ -82,6 +82,7 @@ def assemble(examination: Examination, findings: Iterable[Finding], seconds: flo
         model=subject.summary(),
         reference=_side(examination.blank.reference, confirmed.seen.reference.placement if confirmed else None, labels),
         suspect=_side(suspect, notebook.placement if placed else None, labels),
+        judge=judge.name if (judge := examination.blank.tolerance.judge) else None,
         runs=tuple(_runs(examination)),
         warnings=tuple(warnings),
         failure=failure.trimmed()

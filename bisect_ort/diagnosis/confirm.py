@@ -104,7 +104,8 @@ def _reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:
 def _check_suspect(oracle: Oracle, found: Confirmed) -> None:
     suspect, outcome = found.problem.suspect, found.seen.suspect
     if outcome.load_failure:
-        _check_loads_at_all(oracle, suspect, found.problem.graph, outcome.load_failure, "suspect")
+        graph = (found.problem.counterpart or found.problem).graph
+        _check_loads_at_all(oracle, suspect, graph, outcome.load_failure, "suspect")
     elif outcome.placement and not outcome.failure and suspect.runtime.provider not in outcome.placement.values():
         raise BisectError(
             f"{suspect.runtime.label} took no node of this model, so there is nothing to compare. "

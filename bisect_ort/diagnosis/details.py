@@ -23,12 +23,12 @@ def detail(scene: Scene, name: str, run: int, labels: Labels) -> Detail:
         shown = describe(values[value]) if value in values else describe_type(scene.known.types.get(value))
         return Port(value, shown, value in graph.constants or value in scene.known.folded)
 
-    attributes = {found.name: _text(found) for found in node.attribute if found.type != AttributeProto.GRAPH}
+    attributes = {found.name: attribute_text(found) for found in node.attribute if found.type != AttributeProto.GRAPH}
     inputs, outputs = tuple(map(port, graph.reads[name])), tuple(map(port, graph.writes[name]))
     return Detail(labels[name], attributes, inputs, outputs, _source(node), _branches(scene, node))
 
 
-def _text(found: AttributeProto) -> str:
+def attribute_text(found: AttributeProto) -> str:
     if found.type == AttributeProto.TENSOR:
         return describe_type(helper.make_tensor_type_proto(found.t.data_type, found.t.dims))
     value = helper.get_attribute_value(found)

@@ -31,7 +31,7 @@ def heal(scene: Scene, aside: Collection[str], forced: Runs | None = None, chang
     """
     graph, oracle, whole = scene.graph, scene.oracle, scene.problem
     if not aside:
-        return Healed(oracle.observe(change(whole), expected=oracle.expected(whole), limit=whole.limit))
+        return Healed(oracle.observe(change(whole), expected=oracle.expected(whole), by=whole))
     forced, trace = forced or {}, scene.trace.values
     rest = frozenset(graph.nodes).difference(aside)
     judged = [run for run in scene.runs if all(v in trace[run] for v in graph.outputs if v in graph.producer)]
@@ -41,7 +41,7 @@ def heal(scene: Scene, aside: Collection[str], forced: Runs | None = None, chang
     for _ in range(len(aside) + 1):
         if rest:
             plan = Plan(rest, scene.runs, {run: stand_in.given for run, stand_in in stand_ins.items()})
-            outcome = oracle.observe(change(scene.problem_of(plan)), expected=expected, limit=whole.limit).suspect
+            outcome = oracle.observe(change(scene.problem_of(plan)), expected=expected, by=whole).suspect
         changed = {value for run, values in outcome.outputs.items() for value in stand_ins[run].update(values)}
         if changed.isdisjoint(graph.needs(rest)):
             break
@@ -50,7 +50,7 @@ def heal(scene: Scene, aside: Collection[str], forced: Runs | None = None, chang
         merged = {**trace[run], **stand_ins[run].given, **values}
         results[run] = {value: merged[value] for value in graph.outputs if value in merged}
     recomputed = frozenset(node for stand_in in stand_ins.values() for node in stand_in.basis)
-    return Healed(oracle.judge(expected, replace(outcome, results=results), whole.limit), recomputed)
+    return Healed(oracle.judge(expected, replace(outcome, results=results), whole), recomputed)
 
 
 class _StandIn:

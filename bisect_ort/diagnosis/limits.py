@@ -1,11 +1,12 @@
 """How much difference rounding explains. docs/method.md gives the measurements behind the figures."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from onnx import NodeProto, TensorProto
 
+from bisect_ort.diagnosis.judge import Judge
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import attribute, bodies, stored_tensors, walk
 from bisect_ort.tensors.compare import Limit
@@ -20,16 +21,20 @@ _NARROW_LIMITS = {"node": 1e-1, "group": 1e-1, "model": 4e-2}
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The user's own limit for the outputs. It can loosen the limit of a node, but never makes rounding a fault."""
+    """The user's own limit for the outputs. It can loosen the limit of a node, but never makes rounding a fault.
 
-    rtol: float | None = None
-    atol: float | None = None
+    `rtol` and `atol` are by output, and under the empty name for all the others.
+    """
 
-    def limit(self, scale: Scale, narrow: bool) -> Limit:
+    rtol: Mapping[str, float] = field(default_factory=dict)
+    atol: Mapping[str, float] = field(default_factory=dict)
+    judge: Judge | None = None
+
+    def limit(self, scale: Scale, narrow: bool, output: str = "") -> Limit:
         measured = (_NARROW_LIMITS if narrow else _WIDE_LIMITS)[scale]
         if scale != "model":
-            return Limit(max(measured, self.rtol or 0))
-        return Limit(measured if self.rtol is None else self.rtol, self.atol)
+            return Limit(max(measured, min(self.rtol.values()) if "" in self.rtol else 0))
+        return Limit(self.rtol.get(output, self.rtol.get("", measured)), self.atol.get(output, self.atol.get("")))
 
 
 def is_coarse(node: NodeProto) -> bool:

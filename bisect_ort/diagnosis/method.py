@@ -47,7 +47,7 @@ class Examination:
     def run(self, attempts: Iterable[Inputs]) -> None:
         confirmed = self.confirm(attempts)
         if confirmed.seen.symptoms:
-            self._search(confirmed)
+            self.search(confirmed)
         else:
             self.verdict = "agree"
         self.probes = len(self.oracle.log)
@@ -71,7 +71,7 @@ class Examination:
             title = self.subject.labels[node].title
             self.notebook.warn(f"The trace stops at {title}, which fails on the suspect: {failure.trimmed().message}")
 
-    def _search(self, confirmed: Confirmed) -> None:
+    def search(self, confirmed: Confirmed) -> None:
         oracle, problem, seen = self.oracle, confirmed.problem, confirmed.seen
         problem.suspect.runner.stand_by()
         if not repeats_itself(oracle, problem, seen):

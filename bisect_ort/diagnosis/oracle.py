@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from bisect_ort.graph.retype import widen
 from bisect_ort.search.answer import Answer
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Target
-from bisect_ort.tensors.compare import Difference, Limit, compare
+from bisect_ort.tensors.compare import Difference
 from bisect_ort.tensors.store import Feed, Store
 
 
@@ -71,15 +71,18 @@ class Oracle:
         *,
         attempt: int = 0,
         expected: Outcome | None = None,
-        limit: Callable[[str], Limit] | None = None,
+        by: Problem | None = None,
     ) -> Observation:
-        """Run both sides and compare. Another `attempt` is another session; `expected` stands in for the reference."""
+        """Run both sides and compare, `by` the limits of another problem if one is given.
+
+        Another `attempt` is another session, and `expected` stands in for the reference.
+        """
         beside = expected or self._beside.submit(self.expected, problem)
         for repeat in range(self.repeats):
             probes = len(self.log)
-            suspect = self._execute(problem.suspect, problem.graph, problem.runs, attempt * self.repeats + repeat)
+            suspect = self._on_suspect(problem, attempt * self.repeats + repeat)
             reference = beside if isinstance(beside, Outcome) else beside.result()
-            seen = self.judge(reference, suspect, limit or problem.limit)
+            seen = self.judge(reference, suspect, by or problem)
             self._report(probes, seen.answer(symptom) if symptom else "same" if seen.symptoms else "gone")
             if seen.symptoms:
                 break
@@ -122,7 +125,7 @@ class Oracle:
     def forget(self) -> None:
         self._outcomes.clear()
 
-    def judge(self, reference: Outcome, suspect: Outcome, limit: Callable[[str], Limit]) -> Observation:
+    def judge(self, reference: Outcome, suspect: Outcome, by: Problem) -> Observation:
         differences: dict[tuple[int, str], Difference] = {}
         symptoms = []
         if suspect.load_failure and not reference.load_failure:
@@ -134,11 +137,19 @@ class Oracle:
                 if run in expected or result.ends_session:
                     symptoms.append(Symptom(run, result, result.signature(self.names)))
             elif run in expected:
-                found = {(run, n): compare(self.store, expected[run][n], v, limit(n)) for n, v in result.items()}
-                differences |= found
+                found = by.compare(self.store, expected[run], result)
+                differences |= {(run, name): difference for name, difference in found.items()}
                 if not all(difference.agrees for difference in found.values()):
                     symptoms.append(Symptom(run))
         return Observation(reference, suspect, differences, tuple(symptoms))
+
+    def _on_suspect(self, problem: Problem, attempt: int) -> Outcome:
+        if not (other := problem.counterpart):
+            return self._execute(problem.suspect, problem.graph, problem.runs, attempt)
+        runs = {run: other.feed(self.store, feed) for run, feed in problem.runs.items()}
+        outcome = self._execute(problem.suspect, other.graph, runs, attempt)
+        outputs = {run: other.results(self.store, values) for run, values in outcome.outputs.items()}
+        return replace(outcome, results={**outcome.results, **outputs})
 
     def _execute(self, target: Target, graph: Graph, runs: Runs, attempt: int) -> Outcome:
         graph = self._as_run_by(target, graph)

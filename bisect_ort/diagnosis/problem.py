@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
+from bisect_ort.diagnosis.counterpart import Counterpart
 from bisect_ort.diagnosis.limits import Scale, Tolerance, narrowly_computed
 from bisect_ort.graph.graph import Graph
 from bisect_ort.search.answer import Answer
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Target
-from bisect_ort.tensors.compare import Difference, Limit
-from bisect_ort.tensors.store import Feed
+from bisect_ort.tensors.compare import Difference, Limit, compare
+from bisect_ort.tensors.store import Feed, Store
 
 # Values for each run, by its number. A cut keeps the numbers of the runs that it keeps.
 Runs: TypeAlias = Mapping[int, Feed]
@@ -19,7 +20,10 @@ Runs: TypeAlias = Mapping[int, Feed]
 
 @dataclass(frozen=True)
 class Problem:
-    """A model, the runs that go through one session of it in order, and the two targets."""
+    """A model, the runs that go through one session of it in order, and the two targets.
+
+    With a `counterpart`, the suspect runs that in place of the model.
+    """
 
     graph: Graph
     runs: Runs
@@ -27,6 +31,7 @@ class Problem:
     suspect: Target
     tolerance: Tolerance
     scale: Scale = "model"
+    counterpart: Counterpart | None = None
 
     @property
     def narrow_target(self) -> bool:
@@ -37,7 +42,16 @@ class Problem:
         return narrowly_computed(self.graph, self.scale)
 
     def limit(self, value: str) -> Limit:
-        return self.tolerance.limit(self.scale, self.narrow_target or value in self._narrow_values)
+        narrow = self.narrow_target or value in self._narrow_values or (self.counterpart and self.counterpart.narrow)
+        return self.tolerance.limit(self.scale, bool(narrow), value)
+
+    def compare(self, store: Store, want: Feed, got: Feed) -> dict[str, Difference]:
+        """Of each value in `got`. The user's judge has the last word where those are the outputs of the model."""
+        found = {name: compare(store, want[name], value, self.limit(name)) for name, value in got.items()}
+        outputs = self.counterpart.outputs.values() if self.counterpart else self.graph.outputs
+        if (judge := self.tolerance.judge) and self.scale == "model" and set(outputs) == set(got):
+            return judge.overrule(store, want, got, found)
+        return found
 
     def only(self, runs: Iterable[int]) -> Self:
         return replace(self, runs={run: self.runs[run] for run in sorted(runs) if run in self.runs})

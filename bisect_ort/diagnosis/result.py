@@ -13,7 +13,7 @@ from bisect_ort.tensors.excerpt import Excerpt
 SCHEMA = 1
 
 Verdict: TypeAlias = Literal["agree", "fault", "noise", "inconclusive"]
-Kind: TypeAlias = Literal["wrong-result", "stateful"] | FailureKind
+Kind: TypeAlias = Literal["wrong-result", "stateful", "precision"] | FailureKind
 Referee: TypeAlias = Literal["reference", "suspect", "neither", "unavailable"]
 
 
@@ -153,6 +153,7 @@ class Finding:
     `run` shows the symptom after `earlier_runs`. `iterations` has one entry for each enclosing Loop or Scan.
     `tensors` compares the outputs of these nodes on identical inputs.
     `level` is the lowest optimization level that shows the fault, and `referee` the side that onnx.reference takes.
+    Where two models are compared, `rewritten` are the nodes that stand for these, and `changes` what differs.
     """
 
     kind: Kind
@@ -174,6 +175,33 @@ class Finding:
     repro: str | None = None
     repro_facts: ReproFacts | None = None
     workarounds: tuple[Workaround, ...] = ()
+    rewritten: tuple[Node, ...] = ()
+    changes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A region, and the relative RMS error of the outputs if it alone is narrow. None for NaN, Inf or a failure."""
+
+    nodes: tuple[Node, ...]
+    rewritten: tuple[Node, ...]
+    error: float | None
+    causes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """The model that the suspect ran in place of the original.
+
+    The results of `paired` nodes of the original were found in it; None if there was no need to look.
+    `argument` keeps the nodes of a `precision` finding in float32. `healed` is the worst output with all restored.
+    """
+
+    model: Model
+    paired: int | None = None
+    ranking: tuple[Loss, ...] = ()
+    argument: str = ""
+    healed: Deviation | None = None
 
 
 @dataclass(frozen=True)
@@ -225,6 +253,7 @@ class History:
 class Diagnosis:
     """`reason` says in a sentence or two what shows a verdict of noise, or why it is inconclusive.
 
+    `judge` names the user's function, if one decided whether outputs agree.
     `failure` is how the untouched model first fails on the suspect, and `outputs` how its outputs compare.
     `first_divergence_note` says why that node is not a culprit, where it is not.
     `harmless` nodes are wrong by themselves without reaching an output. `narrowed` is where an unfinished search stood.
@@ -238,6 +267,8 @@ class Diagnosis:
     model: Model
     reference: Side
     suspect: Side
+    rewrite: Rewrite | None = None
+    judge: str | None = None
     runs: tuple[Run, ...] = ()
     warnings: tuple[str, ...] = ()
     failure: Failure | None = None

@@ -35,7 +35,7 @@ def rows(subject: Subject, audits: list[Audit], placement: Mapping[str, str], de
             )
             sources = tuple(dict.fromkeys(producers[value] for value in reads(node) if value in producers))
             own, accumulated = (audit.own.get(name), audit.accumulated(name)) if audit else (None, None)
-            yield Row(labels[name], sources, shown, placement.get(name, default), _brief(own), _brief(accumulated))
+            yield Row(labels[name], sources, shown, placement.get(name, default), brief(own), brief(accumulated))
             for body in bodies(node).values():
                 yield from visit(body.node, producers)
             producers |= dict.fromkeys(node.output, labels[name].id)
@@ -74,7 +74,7 @@ def _overflow(audit: Audit, node: str) -> str | None:
     return None
 
 
-def _brief(difference: Difference | None) -> Deviation | None:
+def brief(difference: Difference | None) -> Deviation | None:
     if difference is None:
         return None
     return Deviation(difference.agrees, difference.error, difference.limit, difference.mismatch)

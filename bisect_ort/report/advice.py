@@ -10,6 +10,10 @@ def without_workaround(diagnosis: Diagnosis) -> str:
         return "If the model still misbehaves, run again with the inputs that show it (`--input`)."
     if diagnosis.verdict == "noise":
         return "Judge the model by your task's own metric, or by the tensors before the amplifiers."
+    if diagnosis.rewrite and not diagnosis.interrupted:
+        if diagnosis.verdict == "fault":
+            return "Rewrite the model again without these nodes, or name a folder for the mixed model."
+        return "Mend what the reason names, or run each model by itself with `bisect-ort run`."
     if diagnosis.verdict == "inconclusive":
         if diagnosis.interrupted or diagnosis.narrowed:
             return "Run again and let the search finish, with a larger `--max-time` if one was set."

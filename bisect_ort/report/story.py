@@ -15,12 +15,14 @@ _DEEDS = {
     "run-error": ("fails to run", "fail to run"),
     "crash": ("crashes", "crash"),
     "hang": ("hangs", "hang"),
+    "precision": ("loses too much precision", "lose too much precision"),
 }
 _REFEREE = {
     "reference": "onnx.reference agrees with the reference here.",
     "suspect": "onnx.reference agrees with the suspect here, so check the reference too.",
     "neither": "onnx.reference agrees with neither side here.",
 }
+_MOST_CHANGES = 4
 _AMPLIFIER = "An amplifier is a correct node that turns a difference in rounding into a visible one."
 
 
@@ -41,6 +43,8 @@ class Story:
 
 def suspect_name(diagnosis: Diagnosis) -> str:
     """The provider, and what else it takes to tell it from the reference."""
+    if diagnosis.rewrite:
+        return "the rewritten model"
     reference, suspect = diagnosis.reference, diagnosis.suspect
     label = suspect.runtime.label
     if label != reference.runtime.label:
@@ -53,21 +57,27 @@ def suspect_name(diagnosis: Diagnosis) -> str:
 def of_verdict(diagnosis: Diagnosis) -> Story:
     """The whole diagnosis in one story. That of a lone finding is the finding's."""
     suspect, findings = suspect_name(diagnosis), diagnosis.findings
+    on_suspect = _on_suspect(diagnosis)
     reason = (diagnosis.reason,) if diagnosis.reason else ()
     if diagnosis.verdict == "fault" and len(findings) == 1:
         return of_finding(diagnosis, findings[0])
     if diagnosis.verdict == "fault":
         culprits = words.names([node for finding in findings for node in finding.nodes])
-        cured = (f"With all of them{_and_amplifiers(diagnosis)} computed by the reference, {_cure(diagnosis)}.",)
-        return Story(culprits, f"cause {len(findings)} faults on {suspect}.", cured if diagnosis.complete else ())
+        cured = (f"With all of them{_and_amplifiers(diagnosis)} {_healed(diagnosis)}, {_cure(diagnosis)}.",)
+        return Story(culprits, f"cause {len(findings)} faults {on_suspect}.", cured if diagnosis.complete else ())
     if diagnosis.verdict == "agree":
-        return Story("", f"{suspect} agrees with the reference on these inputs.", (*reason, *_agreement(diagnosis)))
+        claim = (
+            "The rewritten model agrees with the original"
+            if diagnosis.rewrite
+            else f"{suspect} agrees with the reference"
+        )
+        return Story("", f"{claim} on these inputs.", (*reason, *_agreement(diagnosis)))
     if diagnosis.verdict == "noise" and diagnosis.amplifiers:
         verb = "amplifies" if len(diagnosis.amplifiers) == 1 else "amplify"
         claim = f"{verb} rounding on {suspect}. No fault was found."
         return Story(words.names(diagnosis.amplifiers, 3), claim, reason, (_AMPLIFIER,))
     if diagnosis.verdict == "noise":
-        return Story("", f"Outputs differ on {suspect} through rounding. No fault was found.", reason)
+        return Story("", f"Outputs differ {on_suspect} through rounding. No fault was found.", reason)
     return Story("", _unsolved(diagnosis), (*reason, *_narrowed(diagnosis)), failure=diagnosis.failure)
 
 
@@ -76,11 +86,14 @@ def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
     deed = _DEEDS[finding.kind][several]
     if finding.kind == "wrong-result" and any(each.difference.mismatch == "shape" for each in finding.tensors):
         deed = deed.replace("wrong values", "the wrong shape or type")
+    if diagnosis.rewrite and finding.kind == "wrong-result":
+        deed = "compute something else" if several else "computes something else"
+    symptom = () if finding.kind == "precision" else _symptom(finding)
     return Story(
         words.names(finding.nodes),
-        f"{'together ' if several else ''}{deed} on {suspect_name(diagnosis)}.",
-        (*_circumstances(diagnosis, finding), *_symptom(finding), _proof(diagnosis, finding)),
-        (*_causes(diagnosis, finding), *_patterns(diagnosis, finding), *finding.notes, *_checks(finding)),
+        f"{'together ' if several else ''}{deed} {_on_suspect(diagnosis)}.",
+        (*_circumstances(diagnosis, finding), *_changes(finding), *symptom, _proof(diagnosis, finding)),
+        (*_causes(diagnosis, finding), *_patterns(diagnosis, finding), *finding.notes, *_checks(diagnosis, finding)),
         finding.failure,
     )
 
@@ -96,6 +109,13 @@ def asides(diagnosis: Diagnosis) -> list[str]:
         told.append(diagnosis.reason)
     if diagnosis.verdict == "fault":
         told.extend(_narrowed(diagnosis))
+    if (rewrite := diagnosis.rewrite) and rewrite.paired is not None:
+        told.append(
+            f"The results of {rewrite.paired:,} of the original's {words.count(diagnosis.model.nodes, 'node')} "
+            f"({rewrite.paired / max(diagnosis.model.nodes, 1):.0%}) were paired with the rewritten model's."
+        )
+    if diagnosis.judge:
+        told.append(f"Your function {diagnosis.judge} decided whether the outputs agree.")
     if rate := diagnosis.rate:
         told.append(
             f"The symptom comes and goes: it showed in {rate.shown} of {rate.tried} sessions. Each probe got up to "
@@ -128,18 +148,33 @@ def _agreement(diagnosis: Diagnosis) -> Iterator[str]:
     if diagnosis.outputs:
         worst = max((each.difference for each in diagnosis.outputs), key=lambda difference: difference.error)
         runs = words.count(len({each.run for each in diagnosis.outputs}), "run")
-        yield (
-            f"Every output agrees in {runs}. The largest error is {words.number(worst.error)}; "
-            f"the limit is {words.number(worst.limit)}."
-        )
+        limit = "" if diagnosis.judge else f"; the limit is {words.number(worst.limit)}"
+        yield f"Every output agrees in {runs}. The largest error is {words.number(worst.error)}{limit}."
+
+
+def _on_suspect(diagnosis: Diagnosis) -> str:
+    return f"{'in' if diagnosis.rewrite else 'on'} {suspect_name(diagnosis)}"
+
+
+def _healed(diagnosis: Diagnosis) -> str:
+    return "restored from the original" if diagnosis.rewrite else "computed by the reference"
+
+
+def _changes(finding: Finding) -> Iterator[str]:
+    if finding.rewritten and finding.kind != "precision":
+        yield f"There it is {words.names(finding.rewritten)}."
+    yield from finding.changes[:_MOST_CHANGES]
+    if rest := finding.changes[_MOST_CHANGES:]:
+        yield f"report.json lists {len(rest)} more."
 
 
 def _unsolved(diagnosis: Diagnosis) -> str:
     suspect = suspect_name(diagnosis)
     if diagnosis.failure:
-        symptom = f"The model {_DEEDS[diagnosis.failure.kind][0]} on {suspect}"
+        deed = _DEEDS[diagnosis.failure.kind][0]
+        symptom = f"The rewritten model {deed}" if diagnosis.rewrite else f"The model {deed} on {suspect}"
     elif any(not each.difference.agrees for each in diagnosis.outputs):
-        symptom = f"Outputs differ on {suspect}"
+        symptom = f"Outputs differ {_on_suspect(diagnosis)}"
     else:
         return f"The comparison with {suspect} reached no verdict."
     return f"{symptom}, but no cause was proven."
@@ -196,7 +231,9 @@ def _proof(diagnosis: Diagnosis, finding: Finding) -> str:
         apart = "it apart from the rest" if total == 1 else "them apart"
         return f"Cut out of the model, {these} still show{'s' * (total == 1)} it, and running {apart} cures it."
     if whole:
-        return f"With {these}{_and_amplifiers(diagnosis)} computed by the reference, {_cure(diagnosis)}."
+        return f"With {these}{_and_amplifiers(diagnosis)} {_healed(diagnosis)}, {_cure(diagnosis)}."
+    if diagnosis.rewrite:
+        return f"The outputs agree only with {these} restored too."
     return f"With {these} computed by the reference, this symptom goes."
 
 
@@ -211,11 +248,15 @@ def _cure(diagnosis: Diagnosis) -> str:
 def _patterns(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
     """Only of a lone wrong tensor, where it is clear which values are meant."""
     wrong = [each for each in finding.tensors if not each.difference.agrees]
-    return wrong[0].excerpt.patterns[:2] if len(wrong) == 1 and wrong[0].excerpt and not diagnosis.private else ()
+    telling = len(wrong) == 1 and finding.kind != "precision" and not diagnosis.private
+    return wrong[0].excerpt.patterns[:2] if telling and wrong[0].excerpt else ()
 
 
-def _checks(finding: Finding) -> Iterator[str]:
-    if finding.kind == "wrong-result" and finding.heals and finding.proof == "substitution":
+def _checks(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
+    if diagnosis.rewrite:
+        if healed := diagnosis.rewrite.healed:
+            yield f"The largest error is then {words.error(healed)}."
+    elif finding.kind == "wrong-result" and finding.heals and finding.proof == "substitution":
         yield "As a control, the suspect's own values fed in the same way leave it wrong."
     if exact := finding.float64:
         yield (

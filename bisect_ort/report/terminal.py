@@ -22,6 +22,7 @@ class _Room:
 
     background: int = 9
     outputs: int = 6
+    ranking: int = 5
     message: int = 280
     steps: int = 5
     each: bool = True
@@ -35,12 +36,12 @@ _CUTS: tuple[dict[str, Any], ...] = (
     {"holds": False},
     {"background": 4},
     {"background": 3, "outputs": 3},
-    {"background": 2},
+    {"background": 2, "ranking": 3},
     {"background": 1, "message": 210},
     {"each": False, "steps": 3},
     {"outputs": 1, "message": 140},
     {"asides": False},
-    {"background": 0, "outputs": 0, "steps": 1},
+    {"background": 0, "outputs": 0, "ranking": 1, "steps": 1},
 )
 
 
@@ -53,6 +54,7 @@ def summary(diagnosis: Diagnosis, out: Path | None) -> Text:
             _sides(diagnosis),
             _outputs(diagnosis, room.outputs),
             _answer(diagnosis, room),
+            _ranking(diagnosis, room.ranking),
             _paragraphs(story.asides(diagnosis) if room.asides else [], "", "dim"),
             _paragraphs(story.warnings(diagnosis), "Warning: ", "yellow"),
             _next(diagnosis, out, room),
@@ -113,12 +115,13 @@ def _paragraphs(texts: Iterable[str], first: str, style: str = "") -> Iterator[T
 
 def _sides(diagnosis: Diagnosis) -> Iterator[Text]:
     sides = {"reference": diagnosis.reference, "suspect": diagnosis.suspect}
+    models = [[diagnosis.model.name], [diagnosis.rewrite.model.name]] if diagnosis.rewrite else [[], []]
     rows = [
         map(
             words.printable,
-            [role, side.runtime.label, f"{side.runtime.package} {side.runtime.release}", words.level(side)],
+            [role, *model, side.runtime.label, f"{side.runtime.package} {side.runtime.release}", words.level(side)],
         )
-        for role, side in sides.items()
+        for model, (role, side) in zip(models, sides.items(), strict=True)
     ]
     indent, total = " " * len("reference  "), diagnosis.model.nodes
     for line, side in zip(tabulate(rows, tablefmt="plain").splitlines(), sides.values(), strict=True):
@@ -166,6 +169,16 @@ def _answer(diagnosis: Diagnosis, room: _Room) -> Iterator[Text]:
         yield Text(f"and {rest} more in the report", "dim")
 
 
+def _ranking(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
+    ranking = diagnosis.rewrite.ranking[:most] if diagnosis.rewrite else ()
+    if ranking:
+        yield Text("error    in the outputs, if only this is narrow", "dim")
+    for entry in ranking:
+        causes = ", ".join(dict.fromkeys(cause.partition(":")[0] for cause in entry.causes))
+        told = words.names(entry.nodes, 2) + (f": {causes}" if causes else "")
+        yield from _wrapped(told, words.loss(entry).ljust(9), " " * 9)
+
+
 def _body(told: story.Story, room: _Room, indent: str) -> Iterator[Text]:
     if told.failure:
         failure = told.failure.trimmed()
@@ -182,6 +195,8 @@ def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]
         yield from _wrapped(advice.of_workaround(diagnosis, workaround), "Try     ", " " * 8)
     if not steps:
         yield from _wrapped(advice.without_workaround(diagnosis), "Next    ", " " * 8)
+    if diagnosis.rewrite and diagnosis.rewrite.argument:
+        yield _copyable("Convert", diagnosis.rewrite.argument)
     if diagnosis.history:
         yield from _wrapped(advice.of_history(diagnosis.history), "History ", " " * 8)
     if out is None:
@@ -191,14 +206,14 @@ def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]
         facts: Sequence[str] = [words.count(finding.repro_facts.nodes, "node")] if finding.repro_facts else []
         if finding is repros[:most][-1] and len(repros) > most:
             facts = [*facts, f"{words.count(len(repros) - most, 'more repro')} beside it"]
-        yield _path("Repro", out / str(finding.repro), f"   ({'; '.join(facts)})" if facts else "")
+        yield _copyable("Repro", out / str(finding.repro), f"   ({'; '.join(facts)})" if facts else "")
     holds = list(dict.fromkeys(held for each in repros if each.repro_facts for held in each.repro_facts.holds))
     if holds:
         brief = "Before you share a repro, see the report for what of yours it holds."
         yield from _wrapped(" ".join(holds) if room.holds else brief, " " * 8, " " * 8, "dim")
-    yield _path("Report", out / "report.html")
+    yield _copyable("Report", out / "report.html")
 
 
-def _path(label: str, path: Path, note: str = "") -> Text:
-    # Never wrapped, so that it can be copied.
-    return Text.assemble(label.ljust(8), (words.printable(str(path)), "bold"), (note, "dim"))
+def _copyable(label: str, text: Path | str, note: str = "") -> Text:
+    """Never wrapped."""
+    return Text.assemble(label.ljust(8), (words.printable(str(text)), "bold"), (note, "dim"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bisect_ort.diagnosis.result import Deviation, Diagnosis, Row, Side, Workaround
+from bisect_ort.diagnosis.result import Deviation, Diagnosis, Loss, Row, Side, Workaround
 from bisect_ort.graph.labels import Node
 from bisect_ort.tensors.compare import Difference
 
@@ -100,6 +100,10 @@ def error(deviation: Deviation | Difference | None) -> str:
     if deviation is None:
         return ""
     return _MISMATCHES[deviation.mismatch] if deviation.mismatch else number(deviation.error)
+
+
+def loss(entry: Loss) -> str:
+    return "NaN/Inf" if entry.error is None else number(entry.error)
 
 
 def cost(workaround: Workaround) -> str:

@@ -70,3 +70,8 @@ def evaluate(target, model, feed):
 def workers(store):
     found = psutil.process_iter(["cmdline"])
     return [process for process in found if os.fspath(store.folder) in (process.info["cmdline"] or ())]
+
+
+def webgpu(release):
+    needs(os.environ.get("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"), "needs a Vulkan driver: see docs/targets.md")
+    return interpreter(f"webgpu@{release}")

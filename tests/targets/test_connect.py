@@ -11,8 +11,7 @@ from bisect_ort.targets import trial
 from bisect_ort.targets.checkup import examine
 from bisect_ort.targets.native import find_library, is_plugin
 from bisect_ort.targets.providers import default_suspect
-from tests.support import needs
-from tests.targets.runtimes import evaluate, interpreter, linux_only, native_library, workers
+from tests.targets.runtimes import evaluate, interpreter, linux_only, native_library, webgpu, workers
 
 NODES = {"MatMul": "MatMul", "Relu": "Relu", "Add": "Add"}
 
@@ -21,11 +20,6 @@ def placement(target, store):
     result, placed = evaluate(target, trial.trial_model(store.folder), {"x": store.put(trial.INPUT)})
     assert result == {"y": store.put(trial.EXPECTED)}
     return placed
-
-
-def webgpu(release):
-    needs(os.environ.get("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"), "needs a Vulkan driver: see docs/targets.md")
-    return interpreter(f"webgpu@{release}")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,76 @@
+"""The user's own function, which decides whether the outputs of a run agree."""
+
+import contextlib
+import runpy
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bisect_ort.errors import BisectError
+from bisect_ort.tensors.compare import Difference
+from bisect_ort.tensors.store import Feed, Store, Tensor, Value
+
+# The reference's outputs and the suspect's, by name.
+JudgeFunction: TypeAlias = Callable[[dict[str, Any], dict[str, Any]], object]
+
+
+@dataclass(frozen=True)
+class Judge:
+    function: JudgeFunction
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", "function")
+
+    @classmethod
+    def load(cls, place: str) -> "Judge":
+        file, _, name = place.rpartition(":")
+        if not (name.isidentifier() and Path(file).is_file()):
+            raise BisectError(f"--judge {place} names no file and function. Write it as in judge.py:same_class.")
+        # As for a script, the modules beside it can be imported.
+        sys.path.append(str(Path(file).absolute().parent))
+        with _users_code(file):
+            function = runpy.run_path(file).get(name)
+        if not callable(function):
+            raise BisectError(f"{file} has no function {name}. Define {name}(reference, suspect) there.")
+        return cls(function)
+
+    def overrule(self, store: Store, want: Feed, got: Feed, found: Mapping[str, Difference]) -> dict[str, Difference]:
+        """It rules on the run as a whole. The outputs that differ the most plainly bear a refusal."""
+        # It is written for outputs of the right shape, and may broadcast or raise on others.
+        if any(difference.mismatch == "shape" for difference in found.values()):
+            return dict(found)
+        wrong: list[str] = []
+        if not self._accepts(store, want, got):
+            if not self._accepts(store, want, want):
+                raise BisectError(f"The judge {self.name} refuses the reference's own outputs. It must accept those.")
+            wrong = [name for name in found if not found[name].agrees] or [n for n in found if want[n] != got[n]]
+        return {name: replace(difference, agrees=name not in wrong) for name, difference in found.items()}
+
+    def _accepts(self, store: Store, want: Feed, got: Feed) -> bool:
+        sides = [{name: _as_numpy(store, side[name]) for name in got} for side in (want, got)]
+        with _users_code(f"The judge {self.name}"):
+            answer = self.function(*sides)
+        if not isinstance(answer, bool | np.bool_):
+            raise BisectError(f"The judge {self.name} returned {type(answer).__name__}. It must return True or False.")
+        return bool(answer)
+
+
+@contextlib.contextmanager
+def _users_code(name: str) -> Iterator[None]:
+    try:
+        # What it prints must stay out of --json.
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    except (Exception, SystemExit) as error:
+        raise BisectError(f"{name} raised {type(error).__name__}: {error}. Mend it, and run again.") from error
+
+
+def _as_numpy(store: Store, value: Value) -> Any:
+    if isinstance(value, Tensor):
+        return np.array(store.get(value))
+    return value and [_as_numpy(store, item) for item in value]

@@ -1,0 +1,207 @@
+"""The method for two models: pair them, measure each region, and find the fewest to restore."""
+
+import contextlib
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from math import inf
+
+from onnx import ValueInfoProto
+
+from bisect_ort.diagnosis.confirm import Confirmed
+from bisect_ort.diagnosis.counterpart import Counterpart
+from bisect_ort.diagnosis.method import Examination
+from bisect_ort.diagnosis.problem import Observation, Problem
+from bisect_ort.diagnosis.scene import Scene
+from bisect_ort.diagnosis.subject import Subject
+from bisect_ort.graph.cut import cut
+from bisect_ort.graph.shapes import Knowledge
+from bisect_ort.rewrite.align import Aligner, Alignment
+from bisect_ort.rewrite.changes import ChangeReader
+from bisect_ort.rewrite.formats import Conversions
+from bisect_ort.rewrite.pairing import Region
+from bisect_ort.rewrite.ranking import MOST_RANKED, effects
+from bisect_ort.rewrite.splice import Splicer
+from bisect_ort.search.answer import Answer, Ask
+from bisect_ort.search.minimal import minimal
+from bisect_ort.targets.providers import CPU
+from bisect_ort.targets.referee import Referee
+from bisect_ort.tensors.compare import Difference, compare
+from bisect_ort.tensors.inputs import Inputs
+
+# Past this many regions, the set that heals is no longer thinned one region at a time.
+MOST_THINNED = 64
+_MOST_FIRSTS, _MOST_COMBINED = 3, 8
+_BY_ITSELF = "Run the rewritten model by itself, without --suspect-model, to examine the runtime."
+
+
+@dataclass
+class Cure:
+    """With the regions `changed`, `narrowed` and `others` restored, the model is `mixed`, and is `seen` to agree."""
+
+    changed: list[Region]
+    narrowed: list[Region]
+    others: list[Region]
+    mixed: Counterpart
+    seen: Observation
+
+
+@dataclass(kw_only=True)
+class RewriteExamination(Examination):
+    rewritten: Subject
+    alignment: Alignment | None = None
+    effects: dict[Region, float] = field(default_factory=dict)
+    cure: Cure | None = None
+
+    def confirm(self, attempts: Iterable[Inputs]) -> Confirmed:
+        graph, original = self.rewritten.graph, self.subject.graph
+        formats = Conversions(graph, original).formats
+        other = Counterpart.of(graph, original, narrow=bool(formats))
+        self.blank = replace(self.blank, counterpart=other)
+        confirmed = super().confirm(attempts)
+        runtime, placement = self.blank.suspect.runtime, self.notebook.placement
+        self.notebook.placement = {}
+        if left := sum(provider != runtime.provider for node, provider in placement.items() if node in graph.nodes):
+            self.notebook.warn(f"{runtime.label} left {left} nodes of the rewritten model to another provider.")
+        if "float16" in formats and runtime.provider == CPU.name:
+            self.notebook.warn(
+                "The CPU computes chains of float16 nodes in float32, which hides overflow. "
+                "Name the provider that you ship on with --suspect."
+            )
+        for own, name in (*other.inputs.items(), *other.outputs.items()):
+            if own != name:
+                self.notebook.warn(f"By its position, {own} of the rewritten model was taken to be {name}.")
+        if lacking := [name for name in original.outputs if name not in other.outputs.values()]:
+            self.notebook.warn(f"Not compared, since the rewritten model lacks them: {', '.join(lacking)}.")
+        return confirmed
+
+    def search(self, confirmed: Confirmed) -> None:
+        problem = self._inlined(confirmed.problem)
+        assert problem.counterpart
+        self.oracle.step("Pairing")
+        run = confirmed.seen.symptoms[0].run
+        one_run = problem.only([min(confirmed.seen.reference.outputs) if run is None else run])
+        self.alignment = Aligner(Scene(self.oracle, replace(one_run, counterpart=None)), problem.counterpart).align()
+        alignment, splicer = self.alignment, Splicer(self.alignment, problem.counterpart)
+
+        def mixed(regions: Collection[Region]) -> Counterpart:
+            assert problem.counterpart
+            return replace(problem.counterpart, graph=splicer.restoring(regions))
+
+        def observe(regions: Collection[Region], attempt: int = 0) -> Observation:
+            probes = len(self.oracle.log)
+            seen = self.oracle.observe(replace(problem, counterpart=mixed(regions)), attempt=attempt)
+            for entry in self.oracle.log[probes:]:
+                entry.nodes = [node for region in regions for node in region.original]
+            return seen
+
+        def heals(regions: Sequence[Region]) -> Answer:
+            return "gone" if observe(regions).symptoms else "same"
+
+        regions = self._least_suspect_first(alignment)
+        self.oracle.step("Restoring")
+        if heals([]) == "same":
+            self.reason = (
+                "The symptom goes once the shapes and types that the rewritten model declares inside (value_info) "
+                "and its unused nodes are left out. Those are the likely cause, unless the symptom comes and goes."
+            )
+        elif heals(regions) != "same":
+            self.reason = _unhealed(problem, self.oracle.observe(replace(problem, counterpart=None)))
+        elif (seen := observe(needed := _fewest(alignment, regions, heals), attempt=1)).symptoms:
+            self.reason = "The regions that healed the model did not heal it again."
+        else:
+            self._conclude_from(alignment, needed, mixed(needed), seen)
+
+    def _inlined(self, problem: Problem) -> Problem:
+        assert problem.counterpart
+        self.subject, self.rewritten = (
+            s.inlined() if s.source.functions else s for s in (self.subject, self.rewritten)
+        )
+        counterpart = replace(problem.counterpart, graph=self.rewritten.graph)
+        return replace(problem, graph=self.subject.graph, counterpart=counterpart)
+
+    def _least_suspect_first(self, alignment: Alignment) -> list[Region]:
+        regions = alignment.pairing.regions
+        errors = {region: own.severity if (own := alignment.own(region)) else inf for region in regions}
+        if alignment.pairing.conversions.formats:
+            self.oracle.step("Ranking")
+            erring = sorted(filter(errors.__getitem__, regions), key=errors.__getitem__, reverse=True)
+            self.effects = effects(alignment, erring[:MOST_RANKED])
+        # A value stays narrow until its readers are restored too, so they follow close behind the region that makes it.
+        made = {root: self.effects.get(region, 0) for region in regions for root in region.made}
+        inherited = {region: max((made.get(root, 0) for root in region.reads), default=0) for region in regions}
+        shares = {r: inherited[r] / 2 if alignment.pairing.formats(r) else 0 for r in regions}
+        return sorted(regions, key=lambda region: (max(self.effects.get(region, 0), shares[region]), errors[region]))
+
+    def _conclude_from(self, alignment: Alignment, needed: list[Region], mixed: Counterpart, seen: Observation) -> None:
+        reader = ChangeReader(alignment, self.subject.labels, self.rewritten.labels, private=True)
+        cure = Cure([], [], [], mixed, seen)
+        for region in filter(needed.__contains__, alignment.pairing.regions):
+            own, edits = alignment.own(region), reader.read([region]).edits
+            if alignment.pairing.formats(region) and not alignment.failure(region):
+                edited = edits and alignment.is_wrong(region)
+                (cure.changed if edited else cure.narrowed).append(region)
+            else:
+                wrong = alignment.failure(region) or (own and (not own.agrees or (edits and own.error)))
+                (cure.changed if wrong else cure.others).append(region)
+        if misrun := [region for region in cure.changed if self._is_misrun(alignment, region)]:
+            self.notebook.window = [node for region in misrun for node in region.original]
+            self.reason = f"By onnx.reference, the rewrite of these nodes is right, and the runtime wrong. {_BY_ITSELF}"
+        elif cure.changed or cure.narrowed:
+            self.verdict, self.cure = "fault", cure
+        elif any(not each.agrees for r in alignment.pairing.regions for each in _outputs(alignment, r)):
+            self.verdict = "noise"
+            self.reason = (
+                "On the same inputs, no region that matters differs beyond rounding. The model amplifies that."
+            )
+        else:
+            self.notebook.window = [node for region in needed for node in region.original]
+            self.reason = f"The symptom goes when inner tensors are exposed, which stops optimizations. {_BY_ITSELF}"
+
+    def _is_misrun(self, alignment: Alignment, region: Region) -> bool:
+        """Does a third opinion get the original's results out of the rewritten nodes?"""
+        pairing, store, graph = alignment.pairing, alignment.store, alignment.pairing.rewritten
+        given = {
+            value: alignment.given(value) for value in graph.needs(region.rewritten) if value not in graph.constants
+        }
+        if not region.rewritten or alignment.failure(region) or None in given.values():
+            return False
+        outputs = [ValueInfoProto(name=root) for root in region.made]
+        model = cut(graph, region.rewritten, outputs, Knowledge({}), [given], store)
+        with contextlib.closing(Referee(store.folder)) as referee:
+            opinion = referee.evaluate(self.oracle.file_of(model), given)
+        limit = self.blank.tolerance.limit("node", narrow=False)
+        return bool(opinion and alignment.is_wrong(region)) and all(
+            compare(store, alignment.expected[pairing.pairs[root]], value, limit).agrees
+            for root, value in (opinion or {}).items()
+        )
+
+
+def _fewest(alignment: Alignment, regions: list[Region], heals: Ask[Region]) -> list[Region]:
+    """Changes that undo each other, as a scale moved to another layer does, heal only together, or both left alone."""
+    pairing = alignment.pairing
+    wrong = [region for region in pairing.regions if alignment.is_wrong(region) and not pairing.formats(region)]
+    firsts = [wrong[:count] for count in range(1, min(len(wrong), _MOST_FIRSTS) + 1)]
+    needed = minimal(regions, heals, firsts, MOST_THINNED)
+    changed = [region for region in wrong if region in needed]
+    for two in combinations(changed[:_MOST_COMBINED], 2):
+        rest = [region for region in needed if region not in two]
+        if len(rest) == len(needed) - 2 and heals(rest) == "same":
+            needed = rest
+    return needed
+
+
+def _outputs(alignment: Alignment, region: Region) -> list[Difference]:
+    found = alignment.differences(region, alignment.plain)
+    return [found[root] for root in found if alignment.pairing.pairs[root] in alignment.pairing.original.outputs]
+
+
+def _unhealed(problem: Problem, original_on_suspect: Observation) -> str:
+    if original_on_suspect.symptoms:
+        return "The original goes wrong on the suspect too. Run it without --suspect-model first."
+    assert problem.counterpart
+    advice = " Keep those in float32 (keep_io_types=True)." if problem.counterpart.narrow else ""
+    return (
+        "The outputs differ even with every region restored, which leaves the types and the order of the "
+        f"inputs and outputs, or the opset.{advice}"
+    )
