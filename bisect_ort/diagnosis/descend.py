@@ -54,7 +54,7 @@ def descend(scene: Scene, lead: Lead, settle: Callable[[Scene, bool], Proof]) ->
         problem, seen = _observed(scene, trial, body.problem)
         if not _shows(scene, trial, seen, body.taken):
             cleared &= body.whole and not seen.reference.load_failure and not (body.taken and seen.symptoms)
-            cleared &= not seen.suspect.load_failure and not (body.taken and seen.reference.failure)
+            cleared &= not any(s.in_loading for s in seen.symptoms) and not (body.taken and seen.reference.failure)
             continue
         shown = True
         proof = settle(Scene(scene.oracle, focus(scene.oracle, problem, seen)), not body.taken)
@@ -87,7 +87,7 @@ def _observed(scene: Scene, outer: Trial, problem: Problem) -> tuple[Problem, Ob
 
 def _shows(scene: Scene, outer: Trial, seen: Observation, taken: bool) -> bool:
     wanted = outer.symptom.failure
-    failures = [symptom.failure for symptom in seen.symptoms if taken or symptom.run is None]
+    failures = [symptom.failure for symptom in seen.symptoms if taken or symptom.in_loading]
     if wanted is None:
         return None in failures
     # A runtime may word the failure differently at the top of a model, or meet it earlier.

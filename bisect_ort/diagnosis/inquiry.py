@@ -51,7 +51,7 @@ class Inquiry:
                 scene.oracle.step("Healing", 1)
             seen = heal(scene, nodes_of(self._leads)).seen
             self._note(seen)
-            symptoms = {s.signature: s for s in reversed(seen.symptoms) if s.run is None or not self.only_loading}
+            symptoms = {s.signature: s for s in reversed(seen.symptoms) if s.in_loading or not self.only_loading}
             found = [lead for symptom in reversed(symptoms.values()) for lead in self._hunt(symptom, seen)]
             if not found:
                 return

@@ -87,6 +87,11 @@ class Symptom:
     failure: Failure | None = None
     signature: str | None = None
 
+    @property
+    def in_loading(self) -> bool:
+        """A program loads the model anew in each run, so its failures to load have a `run`."""
+        return self.failure is not None and self.failure.phase == "load"
+
     def matches(self, other: "Symptom") -> bool:
         return self.signature == other.signature and (self.signature is not None or self.run == other.run)
 
