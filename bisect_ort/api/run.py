@@ -14,6 +14,7 @@ from bisect_ort.diagnosis.expected import against_expected
 from bisect_ort.diagnosis.explain import explain
 from bisect_ort.diagnosis.method import Examination
 from bisect_ort.diagnosis.oracle import OutOfTime
+from bisect_ort.diagnosis.other_input import try_generated_input
 from bisect_ort.diagnosis.result import Diagnosis, Finding
 from bisect_ort.errors import BisectError
 from bisect_ort.remedies.workarounds import with_workarounds
@@ -47,6 +48,8 @@ def run(job: Job, out: Path | None, quick: bool, private: bool, expected: Path |
             if saved and examination.confirmed:
                 examination.notebook.warn(against_expected(store, examination.confirmed, saved))
             follow_up(examination, findings, staged if out else None, quick, private)
+            if bench.job.inputs and not quick:
+                try_generated_input(examination)
 
         stop = _until_stopped(bench, steps)
         diagnosis = assemble(examination, findings, time.monotonic() - started, private)
