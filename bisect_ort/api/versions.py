@@ -77,6 +77,8 @@ def _report_holding(repro: Path, out: Path) -> Diagnosis | None:
 
 def _releases(suspect: Target, good: str | None, bad: str | None) -> tuple[list[str], list[str]]:
     """The releases to search, which end at `good`; and those that `good` and `bad` name."""
+    if suspect.runtime.host:
+        raise BisectError(f"Releases can't be installed on {suspect.runtime.host}. Run `versions` on that machine.")
     provider = find_provider(suspect.runtime.provider)
     if provider is None:
         raise BisectError(f"No package is known to hold releases of {suspect.runtime.label}. Name another --suspect.")

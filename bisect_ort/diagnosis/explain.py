@@ -25,7 +25,7 @@ _MUCH_NEARER = 10
 
 
 def explain(scene: Scene, proof: Proof, culprit: Culprit, finding: Finding, referee: Referee) -> Finding:
-    level = _lowest_level(scene, culprit.trial)
+    level = None if scene.problem.suspect.runtime.command else _lowest_level(scene, culprit.trial)
     optimizers = _optimizers(scene, proof, culprit) if level != "disable" else ()
     finding = replace(finding, level=level, optimizers=optimizers)
     return _third_opinion(scene, culprit.trial, finding, referee)

@@ -74,6 +74,9 @@ class _Search:
             assert self.out
             model = f"patched-{number + 1}.onnx"
             save(fix.patch(problem.graph).proto, self.out / model, self.scene.store)
+        if suspect.runtime.command:
+            # The summary names the flag, and a program's time is mostly that of its start.
+            return Workaround(fix.summary, "", "", cured, model)
         baseline: Literal["suspect", "reference"] = "suspect"
         before = self._seconds(problem) if not self.scene.oracle.observe(problem).suspect.failure else None
         if before is None:
@@ -108,6 +111,9 @@ class _Search:
         return not seen.symptoms
 
     def _seconds(self, problem: Problem) -> float | None:
+        if self.scene.problem.suspect.runtime.host:
+            # It would be the time of the network.
+            return None
         feed = problem.runs[max(problem.runs)]
         outcome = self.scene.oracle.execute(problem.suspect, problem.graph, dict.fromkeys(range(_TIMED_RUNS), feed))
         return None if outcome.failure else outcome.seconds

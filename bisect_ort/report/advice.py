@@ -24,6 +24,8 @@ def without_workaround(diagnosis: Diagnosis) -> str:
         return "Run again without `--quick` to look for a workaround and shrink the repro."
     if diagnosis.interrupted:
         return "Run again to the end to look for a workaround."
+    if diagnosis.suspect.runtime.command or diagnosis.suspect.runtime.host:
+        return "No workaround was found. Try another release of the runtime, or send the repro to its makers."
     if diagnosis.history:
         return "No workaround was found. The releases that were tried may hold a good one."
     return "No workaround was found. `bisect-ort versions` looks for a release without the fault."

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import shlex
 import zlib
 from collections.abc import Sequence
 from functools import cache
@@ -75,7 +76,8 @@ def _targets(diagnosis: Diagnosis) -> list[tuple[str, str, str, bool]]:
             "Nodes run": _UNKNOWN if side.nodes_run is None else f"{side.nodes_run:,} of {diagnosis.model.nodes:,}",
             "Disabled": ", ".join(settings.disabled_optimizers),
             "Options": ", ".join(f"{key}={value}" for key, value in {**settings.options, **settings.config}.items()),
-            "System": f"{runtime.system} {runtime.machine}",
+            "Command": shlex.join(runtime.command),
+            "System": f"{runtime.system} {runtime.machine}" + (f", on {runtime.host}" if runtime.host else ""),
         }
 
     reference, suspect = facts(diagnosis.reference), facts(diagnosis.suspect)

@@ -76,7 +76,7 @@ def place(node: Node) -> str:
 
 
 def level(side: Side) -> str:
-    return _LEVELS[side.settings.level]
+    return "its own optimizations" if side.runtime.command else _LEVELS[side.settings.level]
 
 
 def gap(difference: Difference) -> str:

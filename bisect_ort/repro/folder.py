@@ -15,6 +15,8 @@ from bisect_ort.graph.weights import self_contained
 from bisect_ort.tensors.store import Store, Tensor, Value
 
 MODEL, SCRIPT, ISSUE = "model.onnx", "repro.py", "issue.md"
+# Where the suspect is a program: the files as it gets them, and those of a tiny model.
+CASE, TRIAL = "case", "trial"
 
 _LARGEST_ATTACHMENT = 25_000_000
 _LARGEST_SPARE = 1 << 20
@@ -76,6 +78,7 @@ def write_archive(folder: Path) -> Path | None:
 def _packed(folder: Path, script: str) -> Iterator[str]:
     data = {path.relative_to(folder).as_posix(): path.stat().st_size for path in folder.glob("test_data_set_*/*.pb")}
     yield from (SCRIPT, ISSUE)
+    yield from (f"{part}/{path.name}" for part in (CASE, TRIAL) for path in sorted(folder.glob(f"{part}/*")))
     if f'"{MODEL}"' in script or (folder / MODEL).stat().st_size <= _LARGEST_SPARE:
         yield MODEL
     yield from (name for name in sorted(data) if f'"{name}"' in script or sum(data.values()) <= _LARGEST_SPARE)

@@ -45,12 +45,20 @@ def title_of(kind: Kind, operators: Sequence[str], suspect: Runtime) -> str:
     operators = [re.sub(r"\W", "_", operator) for operator in operators]
     if len(operators) > _MOST_OPERATORS:
         operators = [f"A chain of {len(operators)} nodes from {operators[0]} to {operators[-1]}"]
-    return f"{' + '.join(operators)} {_SYMPTOMS[kind]} on {suspect.label} ({_release(suspect)})"
+    return f"{' + '.join(operators)} {_SYMPTOMS[kind]} on {_escaped(suspect.label)} ({_release(suspect)})"
 
 
 def issue(
-    draft: Draft, seen: Observation, symptom: Symptom, finding: Finding, title: str, script: str, notes: Sequence[str]
+    draft: Draft,
+    seen: Observation,
+    symptom: Symptom,
+    finding: Finding,
+    title: str,
+    script: str,
+    notes: Sequence[str],
+    command: str = "",
 ) -> str:
+    """`command` is that of a suspect that is a program, whose makers have no form like ONNX Runtime's."""
     suspect, reference = draft.problem.suspect, draft.problem.reference
     runs = len(draft.problem.runs)
     when = f" It shows in the last of {runs} runs through one session." if runs > 1 else ""
@@ -66,7 +74,8 @@ def issue(
         facts=[*_facts(finding, suspect), *notes, "Found and reduced with bisect-ort."],
         history=f"{_OPEN}\n{_CLOSE}",
         script=_block(script, "python") if is_pasteable else "",
-        form=_form(suspect.runtime),
+        command=command and _block(command, "sh"),
+        form=_environment(suspect.runtime) if command else _form(suspect.runtime),
     )
 
 
@@ -125,6 +134,8 @@ def _facts(finding: Finding, suspect: Target) -> Iterator[str]:
         yield f"The original nodes show it from optimization level `{finding.level}` on."
     if finding.referee in _REFEREE:
         yield f"For the original nodes, {_REFEREE[finding.referee]}."
+    if suspect.runtime.command:
+        return
     if suspect.runtime.api != "Python":
         yield f"It was seen through the {suspect.runtime.api} API of a native library. The script uses Python."
     for kind, entries in (("Provider option", suspect.settings.options), ("Session config", suspect.settings.config)):
@@ -148,10 +159,14 @@ def _form(runtime: Runtime) -> dict[str, str]:
     }
 
 
+def _environment(runtime: Runtime) -> dict[str, str]:
+    system = f"{runtime.system} {runtime.system_version}, {runtime.machine}"
+    return {"Version": _release(runtime), "Platform": _escaped(system)}
+
+
 def _side(target: Target) -> str:
-    return (
-        f"{_escaped(target.runtime.label)} ({_release(target.runtime)}, optimization level `{target.settings.level}`)"
-    )
+    level = "" if target.runtime.command else f", optimization level `{target.settings.level}`"
+    return f"{_escaped(target.runtime.label)} ({_release(target.runtime)}{level})"
 
 
 def _release(runtime: Runtime) -> str:

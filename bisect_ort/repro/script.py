@@ -21,15 +21,15 @@ _READABLE, _LONGEST_LITERAL = 64, 400
 _SAMPLED = 8
 _LONGEST_TEXT = 60_000
 _MODULES = ("contextlib", "json", "os", "subprocess", "sys", "tempfile")
-_PATIENCE = 300
+PATIENCE = 300
 
 
 def script(draft: Draft, seen: Observation, symptom: Symptom, title: str, operators: Collection[str]) -> str:
     problem, expected = draft.problem, seen.reference.outputs
     data = "\n".join([*_model(draft), "", *_runs(draft, seen, symptom)])
-    rtol, atol = _tolerance(draft, seen, symptom)
+    rtol, atol = tolerance(draft, seen, symptom)
     values = {
-        "title": re.sub(r"[^\w ,.:+()-]", "_", title, flags=re.ASCII),
+        "title": safe_title(title),
         "data": data,
         "session": session_code(problem, seen.suspect, operators),
         "pattern": re.sub(r" +# type:.*", "", inspect.getsource(formula.pattern)).strip(),
@@ -40,10 +40,14 @@ def script(draft: Draft, seen: Observation, symptom: Symptom, title: str, operat
         "judged": max((number for number, run in enumerate(problem.runs) if run in expected), default=None),
         "rtol": f"{rtol:.2g}",
         "atol": f"{atol:.2g}",
-        "patience": _PATIENCE,
+        "patience": PATIENCE,
     }
     body = render("repro.py.jinja", modules=(), **values)
     return render("repro.py.jinja", modules=[name for name in _MODULES if re.search(rf"\b{name}\.\w", body)], **values)
+
+
+def safe_title(title: str) -> str:
+    return re.sub(r"[^\w ,.:+()-]", "_", title, flags=re.ASCII)
 
 
 def _model(draft: Draft) -> Iterator[str]:
@@ -108,7 +112,7 @@ def _expected(draft: Draft, tensor: Tensor, wrong: list[int]) -> str:
     return f"({tensor.shape},\n         {places},\n         {literal(array.reshape(-1)[places], 9)})"
 
 
-def _tolerance(draft: Draft, seen: Observation, symptom: Symptom) -> tuple[float, float]:
+def tolerance(draft: Draft, seen: Observation, symptom: Symptom) -> tuple[float, float]:
     """The diagnosis's limit in numpy's terms, tightened where it would let the wrong result pass."""
     rtol, atol = 0.0, 0.0
     for outputs in seen.reference.outputs.values():

@@ -20,9 +20,11 @@ from bisect_ort.repro.draft import Draft
 from bisect_ort.repro.issue import issue, title_of
 from bisect_ort.repro.keeper import BUDGET, Keeper
 from bisect_ort.repro.names import anonymous, without_remarks
+from bisect_ort.repro.program import HOLDS_COMMAND, write_program_files
 from bisect_ort.repro.script import script
 from bisect_ort.repro.shrink import replace_values, shrink
 from bisect_ort.repro.structure import beyond_numpy, tidy, with_float_edges
+from bisect_ort.targets.programs.runner import ProgramRunner
 from bisect_ort.tensors.store import tensors_in
 
 _PRIVATE = "No repro was written: the fault did not show without values or names of yours, which --private keeps out."
@@ -54,7 +56,8 @@ def with_repro(culprit: Culprit, finding: Finding, number: int, out: Path, *, qu
             return replace(finding, notes=(*finding.notes, "No repro was written: its weights take more than 2 GiB."))
         try:
             if seen := _written_and_run(oracle, draft, trial.symptom, folder):
-                facts = _finish(draft, seen, trial.symptom, finding, folder, notes if draft is drafts[0] else [])
+                own_notes = notes if draft is drafts[0] else []
+                facts = _finish(draft, seen, trial.symptom, finding, folder, own_notes, private)
                 return replace(finding, repro=folder.name, repro_facts=facts)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
@@ -84,7 +87,13 @@ def _written_and_run(oracle: Oracle, draft: Draft, symptom: Symptom, folder: Pat
 
 
 def _finish(
-    draft: Draft, seen: Observation, symptom: Symptom, finding: Finding, folder: Path, notes: Sequence[str]
+    draft: Draft,
+    seen: Observation,
+    symptom: Symptom,
+    finding: Finding,
+    folder: Path,
+    notes: Sequence[str],
+    private: bool,
 ) -> ReproFacts:
     if names := beyond_numpy(draft):
         notes = [
@@ -93,8 +102,13 @@ def _finish(
         ]
     operators = _operators(draft, finding)
     title = title_of(finding.kind, operators, draft.problem.suspect.runtime)
-    code = script(draft, seen, symptom, title, operators)
-    text = issue(draft, seen, symptom, finding, title, code, notes)
+    runner, held, command = draft.problem.suspect.runner, holds(draft), ""
+    if isinstance(runner, ProgramRunner):
+        code, command = write_program_files(runner, draft, seen, symptom, title, folder, private)
+        held += () if private else (HOLDS_COMMAND,)
+    else:
+        code = script(draft, seen, symptom, title, operators)
+    text = issue(draft, seen, symptom, finding, title, code, notes, command)
     (folder / files.SCRIPT).write_bytes(code.encode())
     (folder / files.ISSUE).write_bytes(text.encode(errors="replace"))
     if not (archive := files.write_archive(folder)):
@@ -102,7 +116,7 @@ def _finish(
     nodes = sum(node.op_type != "Constant" for node in walk(draft.problem.graph.proto.graph.node))
     fed = sum(tensor.nbytes for feed in draft.problem.runs.values() for tensor in tensors_in(tuple(feed.values())))
     size = (folder / files.MODEL).stat().st_size + fed
-    return ReproFacts(nodes, size, holds(draft), tuple(notes), archive.name if archive else None, text)
+    return ReproFacts(nodes, size, held, tuple(notes), archive.name if archive else None, text)
 
 
 def _operators(draft: Draft, finding: Finding) -> list[str]:

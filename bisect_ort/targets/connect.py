@@ -7,19 +7,22 @@ import shutil
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from bisect_ort.errors import BisectError
 from bisect_ort.targets.environments import python_for, python_with_plugin
-from bisect_ort.targets.native import find_library, is_plugin
+from bisect_ort.targets.native import RUNTIME_NAME, find_library, is_plugin
 from bisect_ort.targets.ort import OrtRunner, describe
 from bisect_ort.targets.process import Worker
+from bisect_ort.targets.programs.connect import DIALECTS, connect_program
 from bisect_ort.targets.providers import CPU, CUDA, PROVIDERS, Provider, default_suspect, find_provider
 from bisect_ort.targets.releases import as_version
 from bisect_ort.targets.spec import TargetSpec
+from bisect_ort.targets.ssh import Machine
 from bisect_ort.targets.target import CUSTOM_OPS, Runtime, Settings, Target
 from bisect_ort.targets.worker.nvidia import missing_driver
+from bisect_ort.tensors.store import Store
 
 _PLUGIN_PACKAGE = re.compile(r"onnxruntime[-_](ep[-_][\w-]+|qnn)(==[\w.]+)?", re.I)
 
@@ -36,8 +39,11 @@ class Host:
 def connect(spec: TargetSpec, side: Literal["reference", "suspect"], host: Host) -> Callable[[], Target]:
     """Starts the worker and returns at once. The function returned waits for it."""
     word = (spec.name or "").partition("@")[0].strip() or ("cpu" if side == "reference" else "")
+    if word.lower() in DIALECTS:
+        start_there = _workers(spec, "program", [], _named_python(spec) or Path(sys.executable), side, host)
+        return connect_program(spec, side, Store(host.folder), lambda: start_there({}), host.timeout)
     for library in filter(None, spec.config.get(CUSTOM_OPS, "").split(os.pathsep)):
-        if not os.path.isfile(library):
+        if not (spec.host or os.path.isfile(library)):
             raise BisectError(f"The custom operator library {library} does not exist.")
     start = starter(spec, side, host)
     worker = start({})
@@ -47,7 +53,7 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], host: Host)
         provider = _choose(word, facts, side)
         known = {field.name: facts[field.name] for field in fields(Runtime) if field.name in facts}
         plugin = facts["plugins"].get(provider.name)
-        runtime = Runtime(provider=provider.name, label=provider.label, plugin=plugin, **known)
+        runtime = Runtime(provider=provider.name, label=provider.label, plugin=plugin, host=spec.host, **known)
         settings = Settings(spec.level or ("disable" if side == "reference" else "all"), spec.options, spec.config)
         runner = OrtRunner(runtime, provider, worker, start, host.timeout)
         if provider is not CPU or runtime.api == "C" or spec.config:
@@ -74,6 +80,14 @@ def starter(spec: TargetSpec, side: str, host: Host) -> Callable[[Mapping[str, s
     path = Path(os.path.abspath(os.path.expanduser(where)))
     is_release = not where or where.lower() == "latest" or as_version(where)
     backend, arguments = "ort_python", []
+    if spec.host:
+        if where and (is_release or _PLUGIN_PACKAGE.fullmatch(where)):
+            raise BisectError(
+                f"Nothing is installed on {spec.host}, so {spec.name} can't go with --{side}-host. "
+                f"Install it there, and name its interpreter with --{side}-python."
+            )
+        backend = "ort_native" if RUNTIME_NAME.fullmatch(PurePosixPath(where).name) else backend
+        return _workers(spec, backend, [where.removeprefix("~/")] if where else [], Path(), side, host)
     if not is_release and path.exists():
         library = find_library(path)
         backend, arguments, where = "ort_python" if is_plugin(library) else "ort_native", [str(library)], ""
@@ -81,14 +95,25 @@ def starter(spec: TargetSpec, side: str, host: Host) -> Callable[[Mapping[str, s
         raise BisectError(
             f"{spec.name} names no file, and a release can't go with --{side}-python. Give one of the two."
         )
-    if spec.python:
-        # Not resolved: a virtual environment is known by the path of its link.
-        python = Path(os.path.abspath(shutil.which(spec.python) or os.path.expanduser(spec.python)))
-    elif backend == "ort_native":
-        python = Path(sys.executable)
-    else:
-        python = _interpreter(word, where, bool(arguments), side, host)
-    return lambda environ: Worker(python, backend, host.folder, host.folder / f"{side}.log", arguments, environ)
+    python = _named_python(spec) or (
+        Path(sys.executable) if backend == "ort_native" else _interpreter(word, where, bool(arguments), side, host)
+    )
+    return _workers(spec, backend, arguments, python, side, host)
+
+
+def _workers(
+    spec: TargetSpec, backend: str, arguments: list[str], local_python: Path, side: str, host: Host
+) -> Callable[[Mapping[str, str]], Worker]:
+    log = host.folder / f"{side}.log"
+    if spec.host:
+        machine = Machine(spec.host, str(spec.python or "python3"), Store(host.folder))
+        return lambda environ: machine.worker(backend, log, arguments, environ)
+    return lambda environ: Worker(local_python, backend, host.folder, log, arguments, environ)
+
+
+def _named_python(spec: TargetSpec) -> Path | None:
+    # Not resolved: a virtual environment is known by the path of its link.
+    return Path(os.path.abspath(shutil.which(spec.python) or os.path.expanduser(spec.python))) if spec.python else None
 
 
 def overwritten(facts: Mapping[str, Any]) -> str:
@@ -124,7 +149,7 @@ def _choose(word: str, facts: dict[str, Any], side: str) -> Provider:
     problems = " ".join(facts["problems"])
     if provider is None:
         names = dict.fromkeys(found.short for name in listed if (found := find_provider(name, listed)))
-        known = ", ".join(provider.short for provider in PROVIDERS)
+        known = ", ".join([*(provider.short for provider in PROVIDERS), *DIALECTS])
         raise BisectError(
             f"Unknown provider {word!r}. {build} has: {', '.join(names)}. Known by name: {known}. {problems}".strip()
         )

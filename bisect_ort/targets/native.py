@@ -8,13 +8,13 @@ from pathlib import Path
 
 from bisect_ort.errors import BisectError
 
-_RUNTIME = re.compile(r"(lib)?onnxruntime(\.dll|\.so(\.\d+)*|(\.\d+)*\.dylib)", re.I)
+RUNTIME_NAME = re.compile(r"(lib)?onnxruntime(\.dll|\.so(\.\d+)*|(\.\d+)*\.dylib)", re.I)
 _SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
 
 
 def libraries_in(folder: Path) -> list[Path]:
     """Every ONNX Runtime in an application's folder, the nearest first."""
-    named = [path for path in folder.rglob("*[rR]untime.*") if _RUNTIME.fullmatch(path.name) and path.is_file()]
+    named = [path for path in folder.rglob("*[rR]untime.*") if RUNTIME_NAME.fullmatch(path.name) and path.is_file()]
     named.sort(key=lambda path: (len(path.parts), len(path.name), path))
     distinct: list[Path] = []
     for path in named:

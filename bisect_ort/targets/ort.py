@@ -11,15 +11,21 @@ from typing import Any
 from bisect_ort.errors import BisectError
 from bisect_ort.targets import optimizers
 from bisect_ort.targets.failure import Failure, FailureKind, Phase
-from bisect_ort.targets.process import CallError, Worker, WorkerDied, WorkerHung, feed_from_wire
+from bisect_ort.targets.process import (
+    START_SECONDS,
+    CallError,
+    Worker,
+    WorkerDied,
+    WorkerHung,
+    feed_from_wire,
+    out_of_memory,
+)
 from bisect_ort.targets.providers import TENSORRT, Provider
 from bisect_ort.targets.target import CUSTOM_OPS, Precision, Runner, Runtime, Settings, Variant
 from bisect_ort.targets.tensorrt import TensorrtChain
 from bisect_ort.targets.trial import trial_model
 from bisect_ort.targets.worker.nvidia import missing_driver
 from bisect_ort.tensors.store import Feed
-
-START_SECONDS = 300
 
 _LOGGED_ERROR = re.compile(r"\[[EF]:onnxruntime[^\]]*\] *(.*)")
 _TOKEN = re.compile(r"(_token_\d+)+$")
@@ -90,9 +96,10 @@ class OrtRunner(Runner):
             each.close()
 
     def restart(self) -> None:
-        spare, self._spare = self._spare, None
+        # It starts before the old one ends, which keeps the connection to another machine, and the files there.
+        worker, self._spare = self._spare or self._start(self._environ), None
         self.close()
-        self._worker = spare or self._start(self._environ)
+        self._worker = worker
         self.stand_by()
 
     def stand_by(self) -> None:
@@ -117,8 +124,10 @@ class OrtRunner(Runner):
 
     def _load(self, model: Path, settings: Settings, attributes: Mapping[str, Any]) -> Failure | None:
         if settings.environ != self._environ:
-            self._environ = settings.environ
-            self.close()
+            self._environ, self._spoiled = settings.environ, True
+            stale, self._spare = self._spare, None
+            if stale:
+                stale.close()
         if self._worker is None or self._spoiled:
             self.restart()
         assert self._worker
@@ -164,13 +173,13 @@ class OrtRunner(Runner):
             if error.type == "UnsupportedValue":
                 raise BisectError(f"bisect-ort can't pass {error} to or from this {label} runtime.") from None
             if error.type == "MemoryError" and "Unable to allocate" in str(error):
-                raise _out_of_memory(f"The {label} worker ran out of memory") from None
+                raise out_of_memory(f"The {label} worker ran out of memory") from None
             kind: FailureKind = "load-error" if phase == "load" else "run-error"
             return Failure(kind, phase, str(error), _logged_errors(worker, str(error)))
         except (WorkerDied, WorkerHung) as error:
             if "SIGKILL" in str(error):
                 self.close()
-                raise _out_of_memory(f"The {label} worker was killed from outside, most likely for memory") from None
+                raise out_of_memory(f"The {label} worker was killed from outside, most likely for memory") from None
             logged = _logged_errors(worker)
             self.restart()
             return Failure("crash" if isinstance(error, WorkerDied) else "hang", phase, str(error), logged)
@@ -201,7 +210,7 @@ class OrtRunner(Runner):
                 self._add_devices(settings)
         self.close()
         problem = self.runtime.details.get("problem")
-        if not isinstance(error, CallError) and self._provider.packages == TENSORRT.packages:
+        if not (isinstance(error, CallError) or self.runtime.host) and self._provider.packages == TENSORRT.packages:
             problem = missing_driver()
         sentences = (problem, failure.message, *failure.logged, self._provider.needs)
         cause = " ".join(sentence.rstrip(". ") + "." for sentence in sentences if sentence)
@@ -222,12 +231,11 @@ def describe(worker: Worker, plugins: bool) -> dict[str, Any]:
             if worker.backend == "ort_native"
             else "Name an interpreter that has it, or a release, as in cpu@latest."
         )
-        raise BisectError(f"Can't start onnxruntime: {cause.rstrip('. ')}. {advice}") from None
+        if worker.host:
+            advice = "Name an interpreter there that has it and numpy, with --suspect-python."
+        place = f" on {worker.host}" if worker.host else ""
+        raise BisectError(f"Can't start onnxruntime{place}: {cause.rstrip('. ')}. {advice}") from None
     return facts
-
-
-def _out_of_memory(what: str) -> BisectError:
-    return BisectError(f"{what}. That is no crash of the runtime: free some memory, or use a smaller input.")
 
 
 def _logged_errors(worker: Worker, message: str = "") -> tuple[str, ...]:

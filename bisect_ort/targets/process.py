@@ -19,6 +19,9 @@ from bisect_ort.errors import BisectError
 from bisect_ort.targets.lifetime import spawn
 from bisect_ort.tensors.store import Feed, Tensor, Value
 
+START_SECONDS = 300
+WORKER_ENVIRON = {"ORT_DISABLE_TELEMETRY": "1"}
+
 _START = Path(__file__).parent / "worker" / "start.py"
 _COLOURS = re.compile(r"\x1b\[[\d;]*m|\x00")
 _WINDOWS_CRASHES = {
@@ -45,10 +48,14 @@ class WorkerDied(Exception):
 
 
 class WorkerHung(Exception):
-    pass
+    def __init__(self, timeout: float) -> None:
+        super().__init__(f"no answer in {timeout:g} s")
 
 
 class Worker:
+    # The machine that it runs on, if that is another.
+    host: str | None = None
+
     def __init__(
         self,
         python: Path,
@@ -70,7 +77,7 @@ class Worker:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=stderr,
-                    env={**os.environ, "ORT_DISABLE_TELEMETRY": "1", **(environ or {})},
+                    env={**os.environ, **WORKER_ENVIRON, **(environ or {})},
                 )
             except OSError as error:
                 raise BisectError(f"Can't start {python}: {error.strerror}. Name a Python interpreter.") from error
@@ -81,19 +88,9 @@ class Worker:
             self._log_start = self._log.stat().st_size
         self.called = True
         request = json.dumps({"call": name, "timeout": timeout, "arguments": arguments}, default=asdict)
-        assert self._process.stdin
-        # A worker that has died shows below, as the end of its replies.
-        with contextlib.suppress(OSError, ValueError):
-            self._process.stdin.write(request.encode() + b"\n")
-            self._process.stdin.flush()
-        try:
-            line = self._replies.get(timeout=timeout)
-        except queue.Empty:
-            self.close()
-            raise WorkerHung(f"no answer in {timeout:g} s") from None
-        if not line:
-            raise WorkerDied(_describe_exit(self._process.wait()))
-        reply = json.loads(line)
+        reply = json.loads(self._exchange(request, timeout))
+        if reply.get("type") == "ScratchError" and self.host:
+            raise BisectError(f"Can't write to the temporary folder of {self.host}: {reply['error']}. Free some space.")
         if reply.get("type") == "ScratchError":
             raise BisectError(f"Can't write to {self.folder.parent}: {reply['error']}. Name another with --scratch.")
         if "error" in reply:
@@ -118,6 +115,22 @@ class Worker:
         with contextlib.suppress(OSError):
             self._process.stdin.close()
 
+    def _exchange(self, request: str, timeout: float) -> str | bytes:
+        assert self._process.stdin
+        # A worker that has died shows below, as the end of its replies.
+        with contextlib.suppress(OSError, ValueError):
+            self._process.stdin.write(request.encode() + b"\n")
+            self._process.stdin.flush()
+        try:
+            line = self._replies.get(timeout=timeout)
+        except queue.Empty:
+            self.close()
+            raise WorkerHung(timeout) from None
+        if not line:
+            code = self._process.wait()
+            raise WorkerDied(describe_exit(signal.Signals(-code).name if code < 0 else code))
+        return line
+
     def _read(self, stdout: IO[bytes]) -> None:
         with stdout:
             for line in stdout:
@@ -137,9 +150,18 @@ def _value_from_wire(value: Any) -> Value:
     return None if value is None else tuple(map(_value_from_wire, value))
 
 
-def _describe_exit(code: int) -> str:
-    if code < 0:
-        return f"the process died of {signal.Signals(-code).name}"
+def out_of_memory(what: str) -> BisectError:
+    return BisectError(f"{what}. That is no crash of the runtime: free some memory, or use a smaller input.")
+
+
+def is_crash(code: int | str) -> bool:
+    return isinstance(code, str) or code in _WINDOWS_CRASHES
+
+
+def describe_exit(code: int | str) -> str:
+    """A signal comes as its name, since another machine may number them otherwise."""
+    if isinstance(code, str):
+        return f"the process died of {code}"
     if code in _WINDOWS_CRASHES:
         return f"the process died of {_WINDOWS_CRASHES[code]} ({code:#010x})"
     return f"the process ended with code {code:#010x}" if code > 255 else f"the process ended with code {code}"

@@ -42,12 +42,16 @@ class Runtime:
     system_version: str
     machine: str
     details: Mapping[str, str] = field(default_factory=dict)
-    # "C" where `library` is an application's own, and no Python package is involved.
+    # "C" where `library` is an application's own, and "command line" where it is a program.
     api: str = "Python"
     # The package or the library path of a plugin provider.
     plugin: str | None = None
     # The paths of the other libraries that were loaded. `details` has their versions, and no path.
     companions: tuple[str, ...] = ()
+    # The program and the user's arguments, where the runtime is one. It then has no optimization levels.
+    command: tuple[str, ...] = ()
+    # The machine that it runs on, if that is another.
+    host: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,214 @@
+"""A runner that starts a program anew for each run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper
+
+from bisect_ort.errors import BisectError
+from bisect_ort.graph.graph import Graph
+from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.process import (
+    START_SECONDS,
+    CallError,
+    Worker,
+    WorkerDied,
+    WorkerHung,
+    describe_exit,
+    is_crash,
+    out_of_memory,
+)
+from bisect_ort.targets.programs.dialect import MODEL, Call, Dialect, Finished
+from bisect_ort.targets.programs.edges import Fitted, fitted
+from bisect_ort.targets.stored import stored_model
+from bisect_ort.targets.target import Precision, Runner, Runtime, Settings, Variant
+from bisect_ort.tensors.store import Feed, Tensor
+
+PRECISION = "precision"
+# A variant's flags are options of its settings, with one of these values.
+_ADDED, _REMOVED = "added", "removed"
+_MOST_LOGGED = 4
+_TRIAL_VERSIONS = 6, 11
+_TRIAL_INPUT = np.array([[[[1, -2], [3, -4]]]], np.float32)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One run: what the program was given, the model's name for each of its outputs, and what came of it."""
+
+    call: Call
+    outputs: Mapping[str, str]
+    result: Feed | Failure
+
+
+class ProgramRunner(Runner):
+    """Loading only chooses the model, so a model that the program can't load fails in its first run."""
+
+    keeps_state = False
+
+    def __init__(self, dialect: Dialect, command: list[str], start: Callable[[], Worker], timeout: float) -> None:
+        self.dialect, self._command, self._start, self._timeout = dialect, command, start, timeout
+        self._store = dialect.store
+        self._worker: Worker | None = start()
+        self._loaded: tuple[ModelProto, Settings] | None = None
+        self._sound: set[object] = set()
+
+    def try_out(self, settings: Settings) -> None:
+        """Find the program, run a tiny model with it, and set `runtime` from what it says."""
+        assert self._worker
+        dialect, host = self.dialect, self._worker.host
+        try:
+            facts = self._worker.call("describe", START_SECONDS, command=self._command)
+        except (CallError, WorkerDied, WorkerHung) as error:
+            raise BisectError(
+                f"Can't start {dialect.name}{f' on {host}' if host else ''}: {error}. "
+                f"Name it as in '{dialect.name}@PATH FLAGS', with quotes around a path that has spaces."
+            ) from None
+        self._command = command = facts.pop("command")
+        self._check(_TRIAL_VERSIONS, settings, f"{command[0]} does not run a tiny model", dialect.advice)
+        self.runtime = Runtime(
+            provider=dialect.name,
+            label=dialect.label,
+            package=dialect.name if dialect.inside else dialect.label,
+            release=dialect.release,
+            library=command[0],
+            api="command line",
+            # A file among the arguments may be the real program, and a changed one must be asked again.
+            companions=tuple(word for word in command[1:] if Path(word).is_absolute()),
+            command=tuple(command),
+            host=host,
+            **facts,
+        )
+
+    def load(self, model: Path, settings: Settings) -> Failure | None:
+        self._loaded = stored_model(model, self._store), settings
+        return None
+
+    def run(self, feed: Feed) -> Feed | Failure:
+        assert self._loaded
+        model, settings = self._loaded
+        result = self.attempt(model, feed, settings).result
+        if isinstance(result, Failure) and (opset := Graph(model).opset):
+            # Where every model fails, every cut would, and the search would blame any node.
+            problem = f"{self.runtime.label} runs no model of IR version {model.ir_version} and opset {opset}"
+            self._check((model.ir_version, opset), settings, problem, "Export the model for an older opset.")
+        return result
+
+    def unload(self) -> None:
+        self._loaded = None
+
+    def close(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.close()
+
+    def restart(self) -> None:
+        """Every run has a process of its own already."""
+
+    def precision(self, settings: Settings) -> Precision:
+        return cast(Precision, settings.options.get(PRECISION) or self.dialect.precision(self.command(settings)))
+
+    def variants(self, settings: Settings, nodes: Mapping[str, str]) -> tuple[Variant, ...]:
+        command, found = self.command(settings), {}
+        for flags in self.dialect.variants(command):
+            given = {word.partition("=")[0] for word in command}
+            changes = {flag: _ADDED for flag in flags.added if flag.partition("=")[0] not in given}
+            changes |= {flag: _REMOVED for flag in flags.removed if flag in command}
+            if summary := " and ".join(f"{flag} {change}" for flag, change in changes.items()):
+                found[summary] = Variant(summary, replace(settings, options={**settings.options, **changes}))
+        return tuple(found.values())
+
+    def command(self, settings: Settings) -> list[str]:
+        kept = [word for word in self._command if settings.options.get(word) != _REMOVED]
+        return kept + [flag for flag, change in settings.options.items() if change == _ADDED]
+
+    def attempt(self, model: ModelProto, feed: Feed, settings: Settings) -> Attempt:
+        return self._attempt(model, feed, settings, self._timeout)[0]
+
+    def trial(self, settings: Settings) -> Attempt:
+        """The run of a tiny model, which shows that the program works at all."""
+        return self._trial(_TRIAL_VERSIONS, settings)[0]
+
+    def _trial(self, versions: tuple[int, int], settings: Settings) -> tuple[Attempt, Finished | None]:
+        x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, _TRIAL_INPUT.shape) for name in "xy")
+        graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"], "relu")], "trial", [x], [y])
+        model = helper.make_model(graph, ir_version=versions[0], opset_imports=[helper.make_opsetid("", versions[1])])
+        return self._attempt(model, {"x": self._store.put(_TRIAL_INPUT)}, settings, max(self._timeout, START_SECONDS))
+
+    def _check(self, versions: tuple[int, int], settings: Settings, problem: str, advice: str) -> None:
+        if (key := (versions, *self.command(settings))) in self._sound:
+            return
+        attempt, finished = self._trial(versions, settings)
+        if isinstance(attempt.result, Failure):
+            raise BisectError(f"{problem}: {attempt.result.trimmed().message.rstrip('.')}. {advice}")
+        output = attempt.result["y"]
+        if not (isinstance(output, Tensor) and np.array_equal(self._store.get(output), _TRIAL_INPUT.clip(0))):
+            raise BisectError(f"{problem}: the result of a Relu is wrong. {self.dialect.advice}")
+        assert finished
+        self.dialect.identify(finished)
+        self._sound.add(key)
+
+    def _attempt(
+        self, model: ModelProto, feed: Feed, settings: Settings, timeout: float
+    ) -> tuple[Attempt, Finished | None]:
+        fit = fitted(model, feed, plain_names=self.dialect.inside)
+        files = {name: name for name in fit.weights}
+        files[MODEL] = self._store.put_bytes(fit.proto.SerializeToString(deterministic=True), ".onnx")
+
+        def call_after(earlier: Finished | None) -> Call:
+            call = self.dialect.call(fit, earlier)
+            return replace(call, files={**files, **call.files})
+
+        call, names = call_after(None), {name: fit.originals.get(name, name) for name in fit.outputs}
+        try:
+            finished = self._execute(call, settings, timeout)
+            if (amended := call_after(finished)) != call:
+                finished = self._execute(call := amended, settings, timeout)
+        except WorkerHung as error:
+            return Attempt(call, names, Failure("hang", "run", str(error))), None
+        result = self._failure(finished, fit) if finished.exit else self._outputs(finished, fit)
+        return Attempt(call, names, result), finished
+
+    def _execute(self, call: Call, settings: Settings, timeout: float) -> Finished:
+        worker = self._worker = self._worker or self._start()
+        arguments: dict[str, Any] = {
+            "command": [*self.command(settings), *call.arguments],
+            "files": {name: Tensor(file, TensorProto.UINT8, ()) for name, file in call.files.items()},
+        }
+        try:
+            done = worker.call("run", timeout, inside=self.dialect.inside, results=self.dialect.results, **arguments)
+        except WorkerHung:
+            self._worker = self._start()
+            worker.close()
+            raise
+        except (CallError, WorkerDied) as error:
+            self.close()
+            raise BisectError(f"Can't run {self._command[0]}: {error}. Check that it starts by hand.") from None
+        if done["exit"] == "SIGKILL":
+            raise out_of_memory(f"{self._command[0]} was killed from outside, most likely for memory")
+        files = {name: self._store.folder / value["file"] for name, value in done["files"].items()}
+        return Finished(done["exit"], done["stdout"], done["stderr"], files)
+
+    def _failure(self, finished: Finished, fit: Fitted) -> Failure:
+        phase, fatal, before = self.dialect.cause(finished)
+        lines = [fit.with_own_names(line) for line in (*before, fatal) if line]
+        if is_crash(finished.exit) or not fatal:
+            lines.append(describe_exit(finished.exit))
+        logged = tuple(dict.fromkeys(lines[:-1][-_MOST_LOGGED:]))
+        if is_crash(finished.exit):
+            return Failure("crash", phase, lines[-1], logged)
+        return Failure("load-error" if phase == "load" else "run-error", phase, lines[-1], logged)
+
+    def _outputs(self, finished: Finished, fit: Fitted) -> Feed:
+        try:
+            arrays = self.dialect.read_outputs(finished.files, finished.stdout)
+            return {fit.originals.get(n, n): self._store.put(fit.restored(n, arrays[n])) for n in fit.outputs}
+        except (KeyError, TypeError, ValueError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+            raise BisectError(
+                f"{self._command[0]} ended well, but its outputs can't be read: {fit.with_own_names(cause)}. "
+                f"{self.dialect.advice}"
+            ) from None
