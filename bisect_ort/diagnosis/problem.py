@@ -41,9 +41,11 @@ class Problem:
     def _narrow_values(self) -> set[str]:
         return narrowly_computed(self.graph, self.scale)
 
+    def is_narrow(self, value: str) -> bool:
+        return self.narrow_target or value in self._narrow_values or bool(self.counterpart and self.counterpart.narrow)
+
     def limit(self, value: str) -> Limit:
-        narrow = self.narrow_target or value in self._narrow_values or (self.counterpart and self.counterpart.narrow)
-        return self.tolerance.limit(self.scale, bool(narrow), value)
+        return self.tolerance.limit(self.scale, self.is_narrow(value), value)
 
     def compare(self, store: Store, want: Feed, got: Feed) -> dict[str, Difference]:
         """Of each value in `got`. The user's judge has the last word where those are the outputs of the model."""

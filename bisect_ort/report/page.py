@@ -84,7 +84,8 @@ def _targets(diagnosis: Diagnosis) -> list[tuple[str, str, str, bool]]:
     if diagnosis.rewrite:
         models = (diagnosis.model, diagnosis.rewrite.model)
         one, other = (f"{model.name}, {words.count(model.nodes, 'node')}" for model in models)
-        reference, suspect = {"Model": one, **reference, "Nodes run": ""}, {"Model": other, **suspect, "Nodes run": ""}
+        untold = {"Nodes run": "", "Precision": ""}
+        reference, suspect = {"Model": one, **reference, **untold}, {"Model": other, **suspect, **untold}
     rows = [(key, reference[key], suspect[key]) for key in reference if reference[key] or suspect[key]]
     return [(key, one, other, one != other and _UNKNOWN not in (one, other)) for key, one, other in rows]
 

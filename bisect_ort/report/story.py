@@ -22,7 +22,7 @@ _REFEREE = {
     "suspect": "onnx.reference agrees with the suspect here, so check the reference too.",
     "neither": "onnx.reference agrees with neither side here.",
 }
-_MOST_CHANGES = 4
+_MOST_CHANGES = 3
 _AMPLIFIER = "An amplifier is a correct node that turns a difference in rounding into a visible one."
 
 
@@ -90,7 +90,7 @@ def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
         deed = "compute something else" if several else "computes something else"
     symptom = () if finding.kind == "precision" else _symptom(finding)
     return Story(
-        words.names(finding.nodes),
+        words.names(finding.nodes, 3 if finding.kind == "precision" else 4),
         f"{'together ' if several else ''}{deed} {_on_suspect(diagnosis)}.",
         (*_circumstances(diagnosis, finding), *_changes(finding), *symptom, _proof(diagnosis, finding)),
         (*_causes(diagnosis, finding), *_patterns(diagnosis, finding), *finding.notes, *_checks(diagnosis, finding)),
@@ -109,11 +109,6 @@ def asides(diagnosis: Diagnosis) -> list[str]:
         told.append(diagnosis.reason)
     if diagnosis.verdict == "fault":
         told.extend(_narrowed(diagnosis))
-    if (rewrite := diagnosis.rewrite) and rewrite.paired is not None:
-        told.append(
-            f"The results of {rewrite.paired:,} of the original's {words.count(diagnosis.model.nodes, 'node')} "
-            f"({rewrite.paired / max(diagnosis.model.nodes, 1):.0%}) were paired with the rewritten model's."
-        )
     if diagnosis.judge:
         told.append(f"Your function {diagnosis.judge} decided whether the outputs agree.")
     if rate := diagnosis.rate:

@@ -41,7 +41,7 @@ _CUTS: tuple[dict[str, Any], ...] = (
     {"each": False, "steps": 3},
     {"outputs": 1, "message": 140},
     {"asides": False},
-    {"background": 0, "outputs": 0, "ranking": 1, "steps": 1},
+    {"background": 0, "outputs": 0, "steps": 1},
 )
 
 
@@ -130,6 +130,7 @@ def _sides(diagnosis: Diagnosis) -> Iterator[Text]:
             line += f", {ran}" if len(f"{line}, {ran}") <= _WIDTH else f"\n{indent}{ran}"
         for part in line.splitlines():
             yield from _wrapped(part, rest=indent)
+    yield from _wrapped(words.paired(diagnosis), "paired".ljust(len(indent)), indent)
 
 
 def _outputs(diagnosis: Diagnosis, most: int) -> Iterator[Text]:

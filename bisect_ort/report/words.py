@@ -102,6 +102,13 @@ def error(deviation: Deviation | Difference | None) -> str:
     return _MISMATCHES[deviation.mismatch] if deviation.mismatch else number(deviation.error)
 
 
+def paired(diagnosis: Diagnosis) -> str:
+    if not diagnosis.rewrite or (nodes := diagnosis.rewrite.paired) is None:
+        return ""
+    total = diagnosis.model.nodes
+    return f"the results of {nodes:,} of the original's {count(total, 'node')} ({nodes / max(total, 1):.0%})"
+
+
 def loss(entry: Loss) -> str:
     return "NaN/Inf" if entry.error is None else number(entry.error)
 

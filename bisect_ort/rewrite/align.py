@@ -5,84 +5,27 @@ the original's. That shows which values are the same again, and what each region
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import islice
 
 from onnx import ValueInfoProto
 
 from bisect_ort.diagnosis.counterpart import Counterpart, converted
-from bisect_ort.diagnosis.limits import Scale
 from bisect_ort.diagnosis.scene import Scene
 from bisect_ort.diagnosis.trace import Trace, Tracer, estimate_sizes
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import renamed
 from bisect_ort.graph.shapes import Knowledge, declare, infer_types
+from bisect_ort.rewrite.alignment import GIVEN, Alignment
 from bisect_ort.rewrite.formats import Conversions
 from bisect_ort.rewrite.likeness import Likeness
 from bisect_ort.rewrite.pairing import Pairing, Region, data_values
-from bisect_ort.targets.failure import Failure
-from bisect_ort.tensors.compare import Difference, compare, is_float, worst_of
-from bisect_ort.tensors.store import Feed, Store, Tensor, Value
+from bisect_ort.tensors.compare import is_float
+from bisect_ort.tensors.store import Feed, Tensor
 
 _NEAR, _NEAR_IF_NARROW, _FAR = 1e-3, 0.05, 0.25
 _MOST_ROUNDS = 100
 # Where to look for the end of a change: the first values of a wrong region, and the nodes that follow each.
 _FIRST_VALUES, _MOST_GUESSES, _NODES_AHEAD = 16, 40, 16
-_GIVEN = "{}_given"
-
-
-@dataclass(frozen=True)
-class Alignment:
-    """One run. `expected` is the original's trace, `plain` the rewritten model's, and `in_step` its trace in step."""
-
-    scene: Scene
-    pairing: Pairing
-    expected: Feed
-    plain: Feed
-    in_step: Feed
-    failures: dict[str, Failure]
-    _own: dict[Region, Difference | None] = field(default_factory=dict)
-
-    @property
-    def store(self) -> Store:
-        return self.scene.store
-
-    def value(self, root: str, trace: Feed) -> Value:
-        """As its readers get it, in the original's type."""
-        want, got = self.expected.get(self.pairing.pairs[root]), trace.get(self.pairing.conversions.family(root)[-1])
-        return converted(self.store, got, want.type) if isinstance(want, Tensor) else got
-
-    def given(self, value: str) -> Value:
-        """What the readers of a value of the rewritten graph got in step."""
-        return self.in_step.get(_GIVEN.format(value), self.in_step.get(value))
-
-    def differences(self, region: Region, trace: Feed) -> dict[str, Difference]:
-        """By root. Empty if the rewritten nodes failed."""
-        problem, pairing = self.scene.problem, self.pairing
-        known = [root for root in region.made if self.value(root, trace) and pairing.pairs[root] in self.expected]
-        scale: Scale = "model" if trace is self.plain else "node" if len(region.original) == 1 else "group"
-        narrow = problem.narrow_target or bool(pairing.formats(region))
-        return {
-            root: compare(
-                self.store,
-                self.expected[value := pairing.pairs[root]],
-                self.value(root, trace),
-                problem.limit(value) if scale == "model" else problem.tolerance.limit(scale, narrow),
-            )
-            for root in known
-        }
-
-    def own(self, region: Region) -> Difference | None:
-        if region not in self._own:
-            found = self.differences(region, self.in_step)
-            self._own[region] = worst_of(list(found.values())) if found else None
-        return self._own[region]
-
-    def is_wrong(self, region: Region) -> bool:
-        return not ((own := self.own(region)) and own.agrees)
-
-    def failure(self, region: Region) -> Failure | None:
-        return next((self.failures[node] for node in region.rewritten if node in self.failures), None)
 
 
 class Aligner:
@@ -244,7 +187,7 @@ class Aligner:
 
     def _trace_in_step(self, pairing: Pairing) -> Trace:
         graph, given = self._graph, self._given(dict(pairing.pairs))
-        names = {value: _GIVEN.format(value) for value in given}
+        names = {value: GIVEN.format(value) for value in given}
         feed = {**self._feed, **{names[value]: given[value] for value in given}}
         nodes = [n if name in self._conversions.nodes else renamed(n, names, {}) for name, n in graph.nodes.items()]
         inputs = [graph.declared[name] for name in graph.inputs]

@@ -11,7 +11,7 @@ from onnx import AttributeProto, NodeProto, defs, helper
 from bisect_ort.diagnosis.details import attribute_text
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.labels import Labels
-from bisect_ort.rewrite.align import Alignment
+from bisect_ort.rewrite.alignment import Alignment
 from bisect_ort.rewrite.pairing import Region, data_values
 from bisect_ort.rewrite.ranges import array_in
 from bisect_ort.tensors.store import Array

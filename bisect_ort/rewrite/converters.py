@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from bisect_ort.diagnosis.counterpart import Counterpart
 from bisect_ort.diagnosis.subject import Subject
 from bisect_ort.graph.weights import array_of
-from bisect_ort.rewrite.align import Alignment
+from bisect_ort.rewrite.alignment import Alignment
 from bisect_ort.rewrite.formats import INTEGERS
 from bisect_ort.rewrite.pairing import Region
 from bisect_ort.rewrite.ranges import misfit_in_float16

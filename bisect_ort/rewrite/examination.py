@@ -16,7 +16,8 @@ from bisect_ort.diagnosis.scene import Scene
 from bisect_ort.diagnosis.subject import Subject
 from bisect_ort.graph.cut import cut
 from bisect_ort.graph.shapes import Knowledge
-from bisect_ort.rewrite.align import Aligner, Alignment
+from bisect_ort.rewrite.align import Aligner
+from bisect_ort.rewrite.alignment import Alignment
 from bisect_ort.rewrite.changes import ChangeReader
 from bisect_ort.rewrite.formats import Conversions
 from bisect_ort.rewrite.pairing import Region

@@ -6,7 +6,7 @@ import numpy as np
 
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.weights import array_of
-from bisect_ort.rewrite.align import Alignment
+from bisect_ort.rewrite.alignment import Alignment
 from bisect_ort.rewrite.pairing import Region
 from bisect_ort.tensors.compare import is_float
 from bisect_ort.tensors.store import Array, Feed, Store, Tensor

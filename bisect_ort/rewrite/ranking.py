@@ -7,7 +7,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
 from bisect_ort.graph.protos import renamed
-from bisect_ort.rewrite.align import Alignment
+from bisect_ort.rewrite.alignment import Alignment
 from bisect_ort.rewrite.pairing import Region
 from bisect_ort.tensors.compare import is_float
 from bisect_ort.tensors.store import Feed, Store, Tensor, Value, tensors_in

@@ -11,7 +11,7 @@ from bisect_ort.diagnosis.result import Comparison, Diagnosis, Finding, Loss, Re
 from bisect_ort.graph.labels import Labels, Node
 from bisect_ort.graph.weights import save
 from bisect_ort.rewrite import converters
-from bisect_ort.rewrite.align import Alignment
+from bisect_ort.rewrite.alignment import Alignment
 from bisect_ort.rewrite.changes import ChangeReader
 from bisect_ort.rewrite.examination import MOST_THINNED, Cure, RewriteExamination
 from bisect_ort.rewrite.pairing import Region

@@ -9,7 +9,7 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, helper, version_converte
 from bisect_ort.diagnosis.counterpart import Counterpart
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import defined_in, renamed, walk
-from bisect_ort.rewrite.align import Alignment
+from bisect_ort.rewrite.alignment import Alignment
 from bisect_ort.rewrite.pairing import Region
 from bisect_ort.tensors.store import Tensor
 

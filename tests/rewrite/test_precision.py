@@ -1,6 +1,7 @@
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from bisect_ort import TargetSpec
 from tests.planted import blamed
@@ -41,6 +42,8 @@ def test_the_list_mends_a_variance_in_float16_and_holds_no_needless_node(tmp_pat
 
     assert verdict(onnx.load(tmp_path / "out" / "mixed.onnx")) == "agree"
     assert verdict(in_float16(model, node_block_list=kept)) == "agree"
+    bare = convert_float_to_float16(normalizing(gain), keep_io_types=True, node_block_list=kept)
+    assert verdict(bare) == "fault", "the note that warns of the bare function"
     for node in kept:
         assert verdict(in_float16(model, node_block_list=set(kept) - {node})) == "fault"
 

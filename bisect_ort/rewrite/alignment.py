@@ -1,0 +1,65 @@
+"""Two paired graphs with their traces: what each region gets wrong."""
+
+from dataclasses import dataclass, field
+
+from bisect_ort.diagnosis.counterpart import converted
+from bisect_ort.diagnosis.limits import Scale
+from bisect_ort.diagnosis.scene import Scene
+from bisect_ort.rewrite.pairing import Pairing, Region
+from bisect_ort.targets.failure import Failure
+from bisect_ort.tensors.compare import Difference, compare, worst_of
+from bisect_ort.tensors.store import Feed, Store, Tensor, Value
+
+# The input that stands for a paired value in a trace in step.
+GIVEN = "{}_given"
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """One run. `expected` is the original's trace, `plain` the rewritten model's, and `in_step` its trace in step."""
+
+    scene: Scene
+    pairing: Pairing
+    expected: Feed
+    plain: Feed
+    in_step: Feed
+    failures: dict[str, Failure]
+    _own: dict[Region, Difference | None] = field(default_factory=dict)
+
+    @property
+    def store(self) -> Store:
+        return self.scene.store
+
+    def value(self, root: str, trace: Feed) -> Value:
+        """As its readers get it, in the original's type."""
+        want, got = self.expected.get(self.pairing.pairs[root]), trace.get(self.pairing.conversions.family(root)[-1])
+        return converted(self.store, got, want.type) if isinstance(want, Tensor) else got
+
+    def given(self, value: str) -> Value:
+        """What the readers of a value of the rewritten graph got in step."""
+        return self.in_step.get(GIVEN.format(value), self.in_step.get(value))
+
+    def differences(self, region: Region, trace: Feed) -> dict[str, Difference]:
+        """By root. Empty if the rewritten nodes failed."""
+        problem, pairing = self.scene.problem, self.pairing
+        scale: Scale = "model" if trace is self.plain else "node" if len(region.original) == 1 else "group"
+        formats = pairing.conversions.formats if scale == "model" else pairing.formats(region)
+        found = {}
+        for root in region.made:
+            name, got = pairing.pairs[root], self.value(root, trace)
+            if got and name in self.expected:
+                limit = problem.tolerance.limit(scale, bool(formats) or problem.is_narrow(name), name)
+                found[root] = compare(self.store, self.expected[name], got, limit)
+        return found
+
+    def own(self, region: Region) -> Difference | None:
+        if region not in self._own:
+            found = self.differences(region, self.in_step)
+            self._own[region] = worst_of(list(found.values())) if found else None
+        return self._own[region]
+
+    def is_wrong(self, region: Region) -> bool:
+        return not ((own := self.own(region)) and own.agrees)
+
+    def failure(self, region: Region) -> Failure | None:
+        return next((self.failures[node] for node in region.rewritten if node in self.failures), None)
