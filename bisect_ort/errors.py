@@ -3,3 +3,7 @@
 
 class BisectError(Exception):
     """Bad input, or a target that can't be used. The message names the cause and the next step."""
+
+
+class ConnectionLost(BisectError):
+    """The line to another machine broke, which says nothing of what was being tried there."""

@@ -18,7 +18,7 @@ from bisect_ort.diagnosis.method import Examination
 from bisect_ort.diagnosis.oracle import Oracle
 from bisect_ort.diagnosis.problem import Problem
 from bisect_ort.diagnosis.subject import Subject
-from bisect_ort.errors import BisectError
+from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.graph.read import read_model
 from bisect_ort.recording import is_recording, read_recording
 from bisect_ort.rewrite.examination import RewriteExamination
@@ -111,6 +111,9 @@ def set_up(job: Job) -> Iterator[Bench]:
             )
             examination.notebook.warnings += notes
             yield Bench(job, examination, given or generate_inputs(graph, job.input_options, store), scratch, host)
+        except ConnectionLost:
+            scratch.keep = True
+            raise
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise

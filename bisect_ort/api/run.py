@@ -100,12 +100,15 @@ def write_reports(diagnosis: Diagnosis, folder: Path) -> None:
 def _until_stopped(bench: Bench, steps: Callable[[], None]) -> BaseException | None:
     try:
         steps()
-    except (OutOfTime, KeyboardInterrupt) as stop:
+    except (OutOfTime, KeyboardInterrupt, BisectError) as stop:
         examination = bench.examination
+        # The time limit ends the workers, which a runner may take for an error.
+        if isinstance(stop, BisectError) and not examination.oracle.expired.is_set():
+            raise
         bench.scratch.keep = True
         examination.oracle.expired.set()
         if examination.verdict == "inconclusive":
-            cause = "The time ran out" if isinstance(stop, OutOfTime) else "It was interrupted"
+            cause = "It was interrupted" if isinstance(stop, KeyboardInterrupt) else "The time ran out"
             examination.reason = f"{cause} before anything was proven. The same command goes on from here."
         return stop
     return None

@@ -70,7 +70,7 @@ def assemble(examination: Examination, findings: Iterable[Finding], seconds: flo
         warnings.append(
             f"{suspect.runtime.label} did not run {left} of {len(labels)} nodes: another provider took them."
         )
-    if confirmed and not placed and not confirmed.seen.suspect.failure:
+    if confirmed and not placed and (suspect.runtime.command or not confirmed.seen.suspect.failure):
         warnings.append(f"{suspect.runtime.label} does not tell where each node ran.")
     if not suspect.runner.keeps_state:
         warnings.append(f"{suspect.runtime.label} keeps no state between runs, so no fault of run history can show.")

@@ -12,7 +12,7 @@ from bisect_ort.diagnosis.problem import Problem
 from bisect_ort.diagnosis.prove import Proof
 from bisect_ort.diagnosis.result import Finding, Workaround
 from bisect_ort.diagnosis.scene import Scene
-from bisect_ort.errors import BisectError
+from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.graph.weights import save
 from bisect_ort.remedies import snippets
 from bisect_ort.remedies.fixes import Case, Fix, combined, patches_for, settings_for
@@ -99,6 +99,8 @@ class _Search:
                 promising = not fix.local or all(self._cures_cut(fix, culprit) for culprit in culprits)
                 if promising and (self.out or not fix.patches) and cures(self.scene, self.proof, culprits, fix.apply):
                     yield fix
+            except ConnectionLost:
+                raise
             except (ToolFailed, BisectError):
                 # The provider would not start with these settings.
                 continue

@@ -51,6 +51,8 @@ def suspect_name(diagnosis: Diagnosis) -> str:
         return label
     if suspect.runtime.release != reference.runtime.release:
         return f"{label} {suspect.runtime.release}"
+    if suspect.runtime.host != reference.runtime.host:
+        return f"{label} of {suspect.runtime.host or 'this machine'}"
     return f"{label} with {words.level(suspect)}" if suspect.settings.level != reference.settings.level else label
 
 

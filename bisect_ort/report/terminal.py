@@ -128,6 +128,8 @@ def _sides(diagnosis: Diagnosis) -> Iterator[Text]:
         if side.nodes_run is not None and side.nodes_run < total:
             ran = f"ran {side.nodes_run:,} of {words.count(total, 'node')}"
             line += f", {ran}" if len(f"{line}, {ran}") <= _WIDTH else f"\n{indent}{ran}"
+        if side.runtime.host:
+            line += f"\n{indent}on {side.runtime.host}"
         for part in line.splitlines():
             yield from _wrapped(part, rest=indent)
     yield from _wrapped(words.paired(diagnosis), "paired".ljust(len(indent)), indent)

@@ -68,7 +68,7 @@ def _shell_line(command: Sequence[str], arguments: Sequence[str], inside: bool) 
 
 
 def _from_home(word: str) -> str:
-    return re.sub(rf"^{re.escape(str(Path.home()))}(?=[\\/])", "~", word)
+    return re.sub(rf"(?:^|(?<==)){re.escape(str(Path.home()))}(?=[\\/])", "~", word)
 
 
 def _file_name_only(word: str) -> str:

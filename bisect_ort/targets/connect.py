@@ -50,7 +50,7 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], host: Host)
 
     def ready() -> Target:
         facts = describe(worker, plugins=find_provider(word) is not CPU)
-        provider = _choose(word, facts, side)
+        provider = _choose(word, facts, side, spec.host)
         known = {field.name: facts[field.name] for field in fields(Runtime) if field.name in facts}
         plugin = facts["plugins"].get(provider.name)
         runtime = Runtime(provider=provider.name, label=provider.label, plugin=plugin, host=spec.host, **known)
@@ -106,7 +106,7 @@ def _workers(
 ) -> Callable[[Mapping[str, str]], Worker]:
     log = host.folder / f"{side}.log"
     if spec.host:
-        machine = Machine(spec.host, str(spec.python or "python3"), Store(host.folder))
+        machine = Machine(spec.host, str(spec.python or "python3"), Store(host.folder), side)
         return lambda environ: machine.worker(backend, log, arguments, environ)
     return lambda environ: Worker(local_python, backend, host.folder, log, arguments, environ)
 
@@ -141,7 +141,7 @@ def _interpreter(word: str, where: str, plugin_library: bool, side: str, host: H
     return python_for(provider or CPU, where, host.notify)
 
 
-def _choose(word: str, facts: dict[str, Any], side: str) -> Provider:
+def _choose(word: str, facts: dict[str, Any], side: str, machine: str | None) -> Provider:
     built_in, plugins = tuple(facts["providers"]), tuple(facts["plugins"])
     listed = (*built_in, *plugins)
     provider = find_provider(word or default_suspect(built_in, plugins), listed)
@@ -155,6 +155,11 @@ def _choose(word: str, facts: dict[str, Any], side: str) -> Provider:
         )
     if provider.name not in listed and provider.short in problems.lower():
         raise BisectError(f"{provider.label} did not start in {build}. {problems} {provider.needs}".strip())
+    if provider.name not in listed and machine:
+        raise BisectError(
+            f"{build} on {machine} has no {provider.label} provider. Install {provider.packages[-1]} there, "
+            f"and name its interpreter with --{side}-python. {problems}".strip()
+        )
     if provider.name not in listed:
         raise BisectError(
             f"{build} has no {provider.label} provider. Use --{side} {provider.short}@latest, or install "

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from bisect_ort.errors import BisectError
+from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.targets.lifetime import spawn
 from bisect_ort.targets.process import WORKER_ENVIRON, Worker, WorkerDied, WorkerHung, describe_exit
 from bisect_ort.targets.stored import stored_model, weight_files
@@ -29,11 +29,12 @@ _PARTING_SECONDS = 30
 class Connection:
     """It lasts as long as any of its workers is open. `folder` is the temporary one at the far end."""
 
-    def __init__(self, host: str, python: str, store: Store) -> None:
+    def __init__(self, host: str, python: str, store: Store, side: str) -> None:
         self.host, self.store = host, store
         self.inboxes: dict[int, queue.Queue[dict[str, Any] | None]] = {}
         self._numbers, self._crossed, self._sending = itertools.count(), set[str](), threading.Lock()
-        self._log, self._problem = store.folder / "ssh.log", ""
+        self._log, self._partial = store.folder / f"{side}-ssh.log", store.folder / f"{side}-ssh.part"
+        self._problem = ""
         source = Path(relay.__file__).read_bytes()
         # The login shell reads this line, and starts in the home folder.
         command = shlex.join([python.removeprefix("~/"), "-c", _BOOTSTRAP.format(len(source))])
@@ -87,11 +88,11 @@ class Connection:
                 relay.copy_exactly(content, self._stdin, fields["size"])
             self._stdin.flush()
 
-    def lost(self) -> BisectError:
+    def lost(self) -> ConnectionLost:
         self._hang_up()
-        return BisectError(
+        return ConnectionLost(
             f"The connection to {self.host} ended: {self._problem or self._last_words()}. "
-            "That is no crash of the runtime. Check that `ssh` reaches the machine, and run again."
+            "That is no crash of the runtime. The same command goes on from here."
         )
 
     def _hang_up(self) -> None:
@@ -123,7 +124,7 @@ class Connection:
     def _receive(self, stdout: IO[bytes], name: str, size: int) -> None:
         if not re.fullmatch("[0-9a-f]{40}", name):
             raise ValueError(name)
-        path, partial = self.store.folder / name, self.store.folder / f"{name}.ssh.part"
+        path, partial = self.store.folder / name, self._partial
         with partial.open("wb") as target:
             relay.copy_exactly(stdout, target, size)
         partial.unlink() if path.exists() else partial.replace(path)
@@ -199,8 +200,8 @@ class RemoteWorker(Worker):
 class Machine:
     """Starts workers there, over a new connection if the last one has ended with its workers."""
 
-    def __init__(self, host: str, python: str, store: Store) -> None:
-        self._address = host, python, store
+    def __init__(self, host: str, python: str, store: Store, side: str) -> None:
+        self._address = host, python, store, side
         self._connection: Connection | None = None
 
     def worker(self, backend: str, log: Path, arguments: Sequence[str], environ: Mapping[str, str]) -> Worker:

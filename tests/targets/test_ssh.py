@@ -150,6 +150,25 @@ def test_a_dropped_connection_is_no_crash_and_leaves_nothing(board, start, store
     assert board.is_clean()
 
 
+def test_the_same_job_goes_on_after_a_dropped_connection(board, monkeypatch):
+    send, loads = Connection.send, []
+
+    def dropping(self, action, content=None, **fields):
+        if '"call": "load"' in fields.get("request", ""):
+            loads.append(fields["request"].rpartition("bisect-ort-")[2].partition("/")[2])
+            if len(loads) == 3:
+                self._ssh.kill()
+        send(self, action, content, **fields)
+
+    monkeypatch.setattr(Connection, "send", dropping)
+    job = (POOLING / "model.onnx", POOLING / "run0.npz")
+    suspect = TargetSpec("cpu", python=interpreter("cpu@1.22.1"), host=board.host)
+    with pytest.raises(BisectError, match="goes on from here"):
+        diagnose(*job, suspect=suspect, quick=True)
+    assert culprits(diagnose(*job, suspect=suspect, quick=True)) == [("wrong-result", "AveragePool_56")]
+    assert loads[3:].count(loads[0]) < loads[:3].count(loads[0])
+
+
 def test_the_time_limit_ends_the_run_there(board, tmp_path):
     suspect = TargetSpec(target("command", "odd_program.py", "hang"), python=sys.executable, host=board.host)
     found = diagnose(save(tmp_path, SQRT), X, suspect=suspect, max_time=1)

@@ -63,10 +63,10 @@ class ProgramRunner(Runner):
         try:
             facts = self._worker.call("describe", START_SECONDS, command=self._command)
         except (CallError, WorkerDied, WorkerHung) as error:
-            raise BisectError(
-                f"Can't start {dialect.name}{f' on {host}' if host else ''}: {error}. "
-                f"Name it as in '{dialect.name}@PATH FLAGS', with quotes around a path that has spaces."
-            ) from None
+            advice = "Name a Python that has numpy with --suspect-python."
+            if isinstance(error, CallError) and error.type == "FileNotFoundError":
+                advice = f"Name it as in '{dialect.name}@PATH FLAGS', with quotes around a path that has spaces."
+            raise BisectError(f"Can't start {dialect.name}{f' on {host}' if host else ''}: {error}. {advice}") from None
         self._command = command = facts.pop("command")
         self._check(_TRIAL_VERSIONS, settings, f"{command[0]} does not run a tiny model", dialect.advice)
         self.runtime = Runtime(

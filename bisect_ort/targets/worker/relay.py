@@ -66,6 +66,8 @@ class Relay:
         threading.Thread(target=self.pass_on, args=(worker, self.workers[worker], log), daemon=True).start()
 
     def call(self, worker: int, request: str, timeout: float) -> None:
+        if worker in self.hung:
+            return
         timer = self.timers[worker] = threading.Timer(timeout, self.give_up, (worker,))
         timer.daemon = True
         timer.start()

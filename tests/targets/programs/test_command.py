@@ -27,6 +27,7 @@ def test_a_failure_that_takes_the_users_values_names_the_node_and_the_input_file
     warnings = " ".join(found.warnings)
     assert "the input file is the likely cause: check the values of bright.npz" in warnings
     assert "keeps no state" in warnings
+    assert "does not tell where each node ran" in warnings
     assert (found.findings[0].level, found.suspect.nodes_run) == (None, None)
     assert "<b>for" not in (tmp_path / "out" / "report.html").read_text("utf-8")
     assert repro_exit(tmp_path / "out") == 1

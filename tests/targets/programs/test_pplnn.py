@@ -79,6 +79,13 @@ def test_what_pplnn_cannot_take_at_a_graphs_edge_is_no_fault(tmp_path):
 
 
 @real
+def test_a_crash_of_pplnn_is_traced_to_its_node(tmp_path):
+    model = """g (float[1, 2, 8, 8] x) => (float[1, 2, H, W] y) {
+        a = Relu(x) pooled = MaxPool<kernel_shape=[2, 2], dilations=[2, 2]>(a) y = Sigmoid(pooled) }"""
+    assert culprits(diagnose(save(tmp_path, model, opset=11), suspect=REAL)) == [("crash", "pooled")]
+
+
+@real
 def test_an_operator_that_pplnn_lacks_fails_to_load(tmp_path):
     found = diagnose(save(tmp_path, SQRT.replace("Sqrt", "Elu"), opset=11), X, suspect=REAL)
     assert culprits(found) == [("load-error", "root")]
