@@ -45,6 +45,8 @@ def publish(staged: Path, out: Path, notify: Callable[[str], None], replace_all:
         out.mkdir(parents=True, exist_ok=True)
         # Ctrl-C reaches only the main thread, which waits here until the new result is whole.
         with FileLock(out / _LOCK), ThreadPoolExecutor(1) as undisturbed:
+            # The pool waits only for a thread that has finished starting.
+            undisturbed.submit(int).result()
             moved_aside = undisturbed.submit(_move_in, staged, out, replace_all).result()
     except OSError as error:
         raise BisectError(
