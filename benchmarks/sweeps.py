@@ -40,7 +40,9 @@ def spec_of(target):
     from bisect_ort.targets.spec import TargetSpec
 
     os.environ.update(runtimes.environ_for(target))
-    return TargetSpec(target["provider"], target["opt"], runtimes.python_for(target), target["provider_options"])
+    return TargetSpec(
+        target["provider"], level=target["opt"], python=runtimes.python_for(target), options=target["provider_options"]
+    )
 
 
 class Results(dict):

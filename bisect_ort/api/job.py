@@ -23,7 +23,7 @@ from bisect_ort.graph.read import read_model
 from bisect_ort.recording import is_recording, read_recording
 from bisect_ort.rewrite.examination import RewriteExamination
 from bisect_ort.targets.connect import Host, connect
-from bisect_ort.targets.spec import TargetSpec
+from bisect_ort.targets.spec import TargetSpec, overlaid
 from bisect_ort.targets.target import Target
 from bisect_ort.tensors.inputs import InputOptions, Inputs, generate_inputs, read_inputs
 from bisect_ort.tensors.store import Store
@@ -128,14 +128,8 @@ def _unpacked(job: Job) -> tuple[Job, Sequence[str]]:
         recording = read_recording(job.model)
         asked, recorded = job.suspect, recording.suspect
         if asked.name is None:
-            asked = TargetSpec(
-                recorded.name.partition("@")[0] if asked.python and recorded.name else recorded.name,
-                asked.level or recorded.level,
-                asked.python or recorded.python,
-                {**recorded.options, **asked.options},
-                {**recorded.config, **asked.config},
-                asked.host,
-            )
+            name = recorded.name.partition("@")[0] if asked.python and recorded.name else recorded.name
+            asked = overlaid(replace(recorded, name=name), asked)
         return replace(
             job, model=recording.model, inputs=job.inputs or recording.inputs, suspect=asked
         ), recording.notes
@@ -149,12 +143,8 @@ def _on_one_target(job: Job) -> Job:
     """Unless both sides are named, what is said of one holds for the other, so that only the models differ."""
     if job.reference.name and job.suspect.name:
         return job
-
-    def filled(own: TargetSpec, other: TargetSpec) -> TargetSpec:
-        said = {key: value for spec in (other, own) for key, value in vars(spec).items() if value}
-        return replace(TargetSpec("cpu", "all"), **said)
-
-    return replace(job, reference=filled(job.reference, job.suspect), suspect=filled(job.suspect, job.reference))
+    default, reference, suspect = TargetSpec("cpu", level="all"), job.reference, job.suspect
+    return replace(job, reference=overlaid(default, suspect, reference), suspect=overlaid(default, reference, suspect))
 
 
 def _check_tolerance(tolerance: Tolerance, outputs: Sequence[str]) -> None:

@@ -45,7 +45,7 @@ def _job(
     image_bgr: inputs.ImageBgr = False,
     suspect: Annotated[
         str | None,
-        _suspect("TARGET", "A provider, as in directml, cuda or cpu@1.22.1 (default: the installed accelerator)."),
+        _suspect("TARGET", "As in directml, cpu@1.22.1 or 'pplnn@--use-x86' (default: the installed accelerator)."),
     ] = None,
     suspect_level: Annotated[Level | None, _suspect("LEVEL", "disable, basic, extended or all (default).")] = None,
     suspect_python: Annotated[str | None, _suspect("PATH", "The interpreter that holds the runtime.")] = None,
@@ -77,15 +77,15 @@ def _job(
     from bisect_ort.targets.spec import TargetSpec
     from bisect_ort.tensors.inputs import InputOptions
 
-    def spec(name: str | None, level: Any, python: str | None, *pairs: Any, host: str | None = None) -> TargetSpec:
-        return TargetSpec(name, level and level.value, python, _pairs(pairs[0]), _pairs(pairs[1]), host)
+    def spec(name: str | None, level: Any, options: list[str] | None, config: list[str] | None, **more: Any) -> Any:
+        return TargetSpec(name, level=level and level.value, options=_pairs(options), config=_pairs(config), **more)
 
     return Job(
         model=model,
         inputs=input or (),
         input_options=InputOptions(seed, shape or (), range or (), image_scale, image_mean, image_std, image_bgr),
-        reference=spec(reference, reference_level, reference_python, reference_option, reference_config),
-        suspect=spec(suspect, suspect_level, suspect_python, suspect_option, suspect_config, host=suspect_host),
+        reference=spec(reference, reference_level, reference_option, reference_config, python=reference_python),
+        suspect=spec(suspect, suspect_level, suspect_option, suspect_config, python=suspect_python, host=suspect_host),
         tolerance=Tolerance(_by_output(rtol), _by_output(atol), Judge.load(judge) if judge else None),
         timeout=timeout,
         max_time=max_time,

@@ -84,9 +84,9 @@ def _read_session(folder: Path) -> Recording:
         notes.append(f"Options that concern the script's own files or memory are not replayed: {', '.join(dropped)}.")
 
     if _still_installed(manifest):
-        suspect = TargetSpec(provider, manifest.level, manifest.python, options, config)
+        suspect = TargetSpec(provider, level=manifest.level, python=manifest.python, options=options, config=config)
     else:
-        suspect = TargetSpec(f"{provider}@{manifest.release}", manifest.level, None, options, config)
+        suspect = TargetSpec(f"{provider}@{manifest.release}", level=manifest.level, options=options, config=config)
     runs = tuple(_inside(folder, name) for name in manifest.runs)
     return Recording(_inside(folder, manifest.model), runs, suspect, tuple(notes))
 

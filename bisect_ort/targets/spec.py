@@ -1,7 +1,7 @@
 """A target as the user names it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -11,8 +11,20 @@ class TargetSpec:
     """`name` is `PROVIDER[@WHERE]`. What is left out takes the default of its side."""
 
     name: str | None = None
+    _: KW_ONLY
     level: Literal["disable", "basic", "extended", "all"] | None = None
     python: str | Path | None = None
     options: Mapping[str, str] = field(default_factory=dict)
     config: Mapping[str, str] = field(default_factory=dict)
     host: str | None = None
+
+
+def overlaid(spec: TargetSpec, *others: TargetSpec) -> TargetSpec:
+    """What a later one says wins."""
+    for other in others:
+        spec = replace(
+            replace(spec, **{key: value for key, value in vars(other).items() if value}),
+            options={**spec.options, **other.options},
+            config={**spec.config, **other.config},
+        )
+    return spec

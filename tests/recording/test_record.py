@@ -59,7 +59,9 @@ session.run_with_iobinding(binding)
     recording = read_recording(OUT)
     assert (code, fed(recording)) == (0, [1, 2, 3, 4])
     config = {"session.disable_prepacking": "1", "optimization.disable_specified_optimizers": "A"}
-    assert recording.suspect == TargetSpec("CPUExecutionProvider", "basic", sys.executable, {"use_arena": "0"}, config)
+    assert recording.suspect == TargetSpec(
+        "CPUExecutionProvider", level="basic", python=sys.executable, options={"use_arena": "0"}, config=config
+    )
     assert "add_free_dimension_override_by_name" in recording.notes[0]
     assert "engine_cache_path" in recording.notes[1]
 

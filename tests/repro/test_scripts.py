@@ -126,7 +126,7 @@ def test_a_provider_that_is_absent_or_leaves_the_node_never_passes(tmp_path, run
         y = RoiAlign <mode = "max", output_height = 3, output_width = 3, sampling_ratio = 2> (features, box, batch)
     }"""
     name, inputs = "openvino@1.24.1", {"x": RANDOM.randn(1, 4, 16, 16).astype(np.float32)}
-    suspect = TargetSpec(name, "disable", options={"device_type": "CPU"})
+    suspect = TargetSpec(name, level="disable", options={"device_type": "CPU"})
     _, script = unpacked(tmp_path, save(tmp_path, text, opset=16), inputs, suspect)
     assert run_script(script, name)[0] == 1
     assert run_script(script, SOUND) == (2, "This build has no OpenVINOExecutionProvider.\n")
