@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import hf_hub_download
 
-from bisect_ort.api.job import Job, set_up
+from bisect_ort.api.bench import set_up
+from bisect_ort.api.job import Job
 from bisect_ort.rewrite.ranking import output_error
 from bisect_ort.rewrite.splice import Splicer
 

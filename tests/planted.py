@@ -111,7 +111,7 @@ def planted(*faults, **behaviour):
         runner = Planted(host.folder, faults, **behaviour) if side == "suspect" else Planted(host.folder)
         return lambda: Target(runner, Settings("disable"))
 
-    return mock.patch("bisect_ort.api.job.connect", connect)
+    return mock.patch("bisect_ort.api.bench.connect", connect)
 
 
 def diagnose_with(model, inputs, *faults, leaves_to_cpu=lambda model: (), **options):

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from bisect_ort.api.job import Bench, Job, set_up
+from bisect_ort.api.bench import Bench, set_up
+from bisect_ort.api.job import Job
 from bisect_ort.api.output import check_writable, holds_any, publish
 from bisect_ort.diagnosis.assemble import assemble, culprits_of, finding_of
 from bisect_ort.diagnosis.expected import against_expected

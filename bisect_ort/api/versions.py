@@ -9,7 +9,8 @@ from pathlib import Path
 import msgspec
 from packaging.version import Version
 
-from bisect_ort.api.job import Bench, Job, set_up
+from bisect_ort.api.bench import Bench, set_up
+from bisect_ort.api.job import Job
 from bisect_ort.api.output import check_writable, publish, written_in
 from bisect_ort.api.run import check_out, follow_up, fresh_stage, write_reports
 from bisect_ort.diagnosis.assemble import assemble, culprits_of

@@ -200,7 +200,7 @@ def suspect_with(odd, kind):
     def connect(spec, side, host):
         return lambda: Target(InProcess(host.folder, odd if side == "suspect" else None, kind), Settings("disable"))
 
-    return mock.patch("bisect_ort.api.job.connect", connect)
+    return mock.patch("bisect_ort.api.bench.connect", connect)
 
 
 @pytest.fixture(params=ODD)

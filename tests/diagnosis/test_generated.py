@@ -7,7 +7,8 @@ import numpy as np
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from bisect_ort.api.job import Job, set_up
+from bisect_ort.api.bench import set_up
+from bisect_ort.api.job import Job
 from bisect_ort.diagnosis.scene import Plan, Scene
 from tests.models import X, generated_models, save
 from tests.planted import Fault, blamed, diagnose_with, planted

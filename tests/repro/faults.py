@@ -40,7 +40,7 @@ def repro_of(folder, model, inputs, fault, settings=None, leaves_to_cpu=lambda m
         "explain": lambda scene, proof, culprit, finding, referee: finding,
         "with_workarounds": lambda scene, proof, culprits, findings, *rest: findings,
     }
-    with mock.patch("bisect_ort.api.job.connect", connect), mock.patch.multiple("bisect_ort.api.run", **beside):
+    with mock.patch("bisect_ort.api.bench.connect", connect), mock.patch.multiple("bisect_ort.api.run", **beside):
         (finding,) = diagnose(save(folder, model), inputs, out=folder / "out", **options).findings
     return finding, finding.repro and folder / "out" / finding.repro
 
