@@ -10,6 +10,11 @@ from bisect_ort.graph.protos import bodies, renamed, writes
 
 # Their result depends on the type itself, not only on the values.
 _TYPE_BOUND = ("BitCast", "BitShift", "Cast", "CastLike", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear")
+_CONTRIB = "com.microsoft"
+# ONNX Runtime had these before the standard did, and still has them under its own domain.
+_TWINS = ("GatherND", "Gelu", "GridSample", "Range", "Trilu")
+# GridSample's modes had these names before opset 20.
+_OLD_MODES = {b"linear": b"bilinear", b"cubic": b"bicubic"}
 _SEQUENCES_SINCE, _OPTIONALS_SINCE = 11, 15
 
 
@@ -28,6 +33,9 @@ def patched(graph: Graph, replacements: Mapping[str, Sequence[NodeProto]]) -> Gr
     model = ModelProto()
     model.CopyFrom(graph.proto)
     visit(model.graph)
+    domains = {node.domain for nodes in replacements.values() for node in nodes}
+    if _CONTRIB in domains.difference(opset.domain for opset in model.opset_import):
+        model.opset_import.append(helper.make_opsetid(_CONTRIB, 1))
     return Graph(model)
 
 
@@ -97,6 +105,18 @@ def expanded(node: NodeProto, types: Mapping[str, TypeProto], opset: int) -> lis
     for index, inner in enumerate(nodes):
         inner.name = f"{node.name}_body_{index}"
     return nodes or None
+
+
+def twin(node: NodeProto) -> list[NodeProto] | None:
+    """The same operator from ONNX Runtime's own domain, which most providers leave to the CPU."""
+    if node.domain or node.op_type not in _TWINS:
+        return None
+    new = renamed(node, {}, {})
+    new.domain = _CONTRIB
+    for found in new.attribute:
+        if found.s in _OLD_MODES:
+            found.s = _OLD_MODES[found.s]
+    return [new]
 
 
 def _own_name(node: NodeProto, value: str) -> str:

@@ -12,7 +12,7 @@ from bisect_ort.diagnosis.problem import Problem
 from bisect_ort.diagnosis.result import Finding
 from bisect_ort.graph.cut import values_of
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.patch import expanded, fenced, patched, retyped
+from bisect_ort.graph.patch import expanded, fenced, patched, retyped, twin
 from bisect_ort.graph.shapes import declare
 from bisect_ort.remedies.shape_tools import shape_tools
 from bisect_ort.targets.target import LEVELS, Settings
@@ -79,6 +79,7 @@ def patches_for(cases: Sequence[Case]) -> Iterator[Fix]:
         (f"replaces {what} by the ONNX function body", lambda c, n: expanded(n, _types(c, n), c.scene.graph.opset)),
         (f"fences {what} off from fusions and from the provider's partitions", fence_off),
         (f"computes {what} in float64", lambda culprit, node: retyped(node, _types(culprit, node), _TO_FLOAT64)),
+        (f"replaces {what} by the com.microsoft operator of the same name", lambda culprit, node: twin(node)),
     ]
     for number, (summary, way) in enumerate(ways):
         rewritten = {name: way(c, c.scene.graph.nodes[name]) for c, _ in cases for name in _all_nodes(c)}

@@ -82,9 +82,10 @@ class _Search:
         if before is None:
             baseline, before = "reference", self._seconds(replace(problem, suspect=problem.reference))
         after = self._seconds(fix.apply(problem)) if cures_all or baseline == "suspect" else None
+        whereabouts = f"# Copy {model} here from the folder of the report.\n" if model else ""
         return Workaround(
             fix.summary,
-            snippets.python(suspect.runtime, fix.settings, model or self.name),
+            whereabouts + snippets.python(suspect.runtime, fix.settings, model or self.name),
             snippets.cpp(suspect.runtime, suspect.settings, fix.settings, model or self.name),
             cured,
             model,

@@ -6,16 +6,21 @@ import subprocess
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
 from bisect_ort import diagnose
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.patch import patched, twin
+from bisect_ort.remedies import snippets
+from bisect_ort.targets.target import Runtime, Settings
 from tests.models import X, chain, save
 from tests.planted import Fault, diagnose_with
 from tests.samples import sample
-from tests.targets.runtimes import interpreter
+from tests.targets.runtimes import interpreter, webgpu
 
 
 def pasted(lines, target, inputs, folder):
-    code = f"import json, os, numpy, onnxruntime\n{lines}\n"
+    code = f"{lines}\nimport json, numpy\n"
     code += f"print(json.dumps(session.run(None, dict(numpy.load({str(inputs)!r})))[0].tolist()))"
     return np.array(json.loads(subprocess.check_output([interpreter(target), "-c", code], cwd=folder)))
 
@@ -28,7 +33,8 @@ def test_a_real_fusion_is_explained_and_each_workaround_works_when_pasted(tmp_pa
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     expected = onnxruntime.InferenceSession(model, options).run(None, dict(np.load(inputs)))[0]
-    plain = pasted("session = onnxruntime.InferenceSession('fusion.onnx')", targets["suspect"], inputs, tmp_path)
+    unchanged = "import onnxruntime\nsession = onnxruntime.InferenceSession('fusion.onnx')"
+    plain = pasted(unchanged, targets["suspect"], inputs, tmp_path)
     assert np.abs(plain - expected).max() > 1e-2
     assert sorted(each.summary.split()[0] for each in finding.workarounds) == ["Disable", "Lower", "Use"]
     for workaround in finding.workarounds:
@@ -72,3 +78,56 @@ def test_a_missing_shape_is_cured_by_shape_inference(tmp_path, monkeypatch):
     fault = Fault(("n4",), "load-error", "n3 has no shape specified", when=unshaped)
     (finding,) = diagnose_with(save(tmp_path, chain(8)), X, fault, quick=False, out=tmp_path / "out").findings
     assert any("symbolic shape inference" in each.summary for each in finding.workarounds)
+
+
+def runtime(provider, plugin=None):
+    return Runtime(provider, provider, "onnxruntime", "1.32.0", "", "3", "Test", "1", "test", plugin=plugin)
+
+
+def test_the_lines_for_a_plugin_start_it(tmp_path):
+    plugin = runtime("WebGpuExecutionProvider", "onnxruntime-ep-webgpu")
+    lines = snippets.python(plugin, Settings("all"), str(save(tmp_path, chain(3))))
+    printed = subprocess.check_output([webgpu("1.32.0"), "-c", f"{lines}\nprint(session.get_providers()[0])"])
+    assert printed.split()[-1] == b"WebGpuExecutionProvider"
+
+
+@pytest.mark.parametrize(
+    ("provider", "needed"),
+    [("DmlExecutionProvider", "enable_mem_pattern = False"), ("TensorrtExecutionProvider", "'CUDAExecutionProvider'")],
+)
+def test_the_lines_set_a_provider_up_as_it_was_run(provider, needed):
+    assert needed in snippets.python(runtime(provider), Settings("all"), "model.onnx")
+
+
+def test_an_operator_makes_way_for_its_twin(tmp_path):
+    def standard(model, feeds):
+        return any(node.op_type == "Trilu" and not node.domain for node in model.graph.node)
+
+    model = save(tmp_path, "g (float[N, 3] x) => (float[N, 3] y) { a = Sin(x) t = Trilu(a) y = Neg(t) }")
+    (finding,) = diagnose_with(model, X, Fault(("t",), when=standard), quick=False, out=tmp_path / "out").findings
+    (workaround,) = finding.workarounds
+    nodes = onnx.load(tmp_path / "out" / workaround.model).graph.node
+    assert [node.op_type for node in nodes if node.domain == "com.microsoft"] == ["Trilu"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'y = GridSample<mode = "cubic", padding_mode = "border">(x, grid)',
+        'y = GridSample<mode = "linear", align_corners = 1>(x, grid)',
+        "y = Gelu(x)",
+        "y = Trilu<upper = 0>(x)",
+        "at = Constant<value = int64[1, 2] {0, 1}>() y = GatherND(x, at)",
+        "a = Constant<value = float {1}>() b = Constant<value = float {4}>() y = Range(a, b, a)",
+    ],
+)
+def test_a_twin_computes_the_same(body):
+    header = '<ir_version: 9, opset_import: ["": 20]> g (float[1, 2, 3, 3] x, float[1, 2, 2, 2] grid) => (y)'
+    model = onnx.parser.parse_model(f"{header} {{ {body} }}")
+    model.graph.node[-1].name = "last"
+    other = patched(Graph(model), {"last": twin(model.graph.node[-1])}).proto
+    random = np.random.default_rng(0)
+    feed = {"x": random.random((1, 2, 3, 3), np.float32), "grid": random.random((1, 2, 2, 2), np.float32)}
+    want, got = (onnxruntime.InferenceSession(each.SerializeToString()).run(None, feed)[0] for each in (model, other))
+    assert other.graph.node[-1].domain == "com.microsoft"
+    np.testing.assert_allclose(got, want, atol=1e-6)
