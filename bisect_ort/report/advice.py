@@ -7,7 +7,10 @@ from bisect_ort.report import words
 def without_workaround(diagnosis: Diagnosis) -> str:
     """What to do next, where no workaround says it. Commands stand in backticks."""
     if diagnosis.verdict == "agree":
-        return "If the model still misbehaves, run again with the inputs that show it (`--input`)."
+        again = "If the model still misbehaves, run again with the inputs that show it (`--input`)."
+        if diagnosis.rewrite or diagnosis.suspect.runtime.command:
+            return again
+        return f"{again} If it takes earlier runs, repeat the flag for each, in order."
     if diagnosis.verdict == "noise":
         return "Judge the model by your task's own metric, or by the tensors before the amplifiers."
     if diagnosis.rewrite and not diagnosis.interrupted:

@@ -204,6 +204,10 @@ def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]
         yield from _wrapped(advice.of_history(diagnosis.history), "History ", " " * 8)
     if out is None:
         return
+    for model in filter(None, (workaround.model for workaround in steps[:most])):
+        yield _copyable("Model", out / model)
+    if room.asides and any(workaround.python for workaround in steps):
+        yield Text(" " * 8 + "The report has the lines to paste.", "dim")
     repros = [finding for finding in diagnosis.findings if finding.repro]
     for finding in repros[:most]:
         facts: Sequence[str] = [words.count(finding.repro_facts.nodes, "node")] if finding.repro_facts else []
@@ -212,8 +216,9 @@ def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]
         yield _copyable("Repro", out / str(finding.repro), f"   ({'; '.join(facts)})" if facts else "")
     holds = list(dict.fromkeys(held for each in repros if each.repro_facts for held in each.repro_facts.holds))
     if holds:
-        brief = "Before you share a repro, see the report for what of yours it holds."
-        yield from _wrapped(" ".join(holds) if room.holds else brief, " " * 8, " " * 8, "dim")
+        brief = ["The report says what of yours it holds."]
+        told = ["Post its issue.md and its zip.", *(holds if room.holds else brief)]
+        yield from _wrapped(" ".join(told), " " * 8, " " * 8, "dim")
     yield _copyable("Report", out / "report.html")
 
 

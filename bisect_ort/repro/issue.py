@@ -1,8 +1,9 @@
 """issue.md, in the fields of ONNX Runtime's bug form."""
 
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 from tabulate import tabulate
@@ -16,12 +17,14 @@ from bisect_ort.repro.session import libraries_of, shareable
 from bisect_ort.repro.text import graph_text, render
 from bisect_ort.targets.providers import CPU
 from bisect_ort.targets.target import Runtime, Target
+from bisect_ort.tensors.store import Tensor, describe
 
 _OPEN, _CLOSE = "<!-- releases -->", "<!-- end of releases -->"
 _SHOWN_WHOLE, _SHOWN_PLACES, _MOST_OUTPUTS = 36, 6, 2
 # GitHub takes 65,536 characters in an issue.
 _LONGEST_SCRIPT, _LONGEST_GRAPH = 16_000, 24_000
 _MOST_OPERATORS = 4
+_SHOWN_INPUT, _MOST_INPUTS, _LONGEST_LINE = 10, 16, 160
 
 _SYMPTOMS = {
     "wrong-result": "gives wrong results",
@@ -70,7 +73,7 @@ def issue(
         summary=f"This model {_SYMPTOMS[finding.kind]} on {_side(suspect)}.{when} "
         f"What is expected comes from {_side(reference)}.",
         graph=_block(text if len(text) <= _LONGEST_GRAPH else text[:_LONGEST_GRAPH] + "\n..."),
-        evidence=list(_evidence(draft, seen, symptom)),
+        evidence=[*_inputs(draft), *_evidence(draft, seen, symptom)],
         facts=[*_facts(finding, suspect), *notes, "Found and reduced with bisect-ort."],
         history=f"{_OPEN}\n{_CLOSE}",
         script=_block(script, "python") if is_pasteable else "",
@@ -93,6 +96,20 @@ def with_history(text: str, history: History) -> str:
     before, opened, rest = text.partition(f"\n{_OPEN}\n")
     _, closed, after = rest.partition(f"{_CLOSE}\n")
     return f"{before}\n{section}\n{after}" if opened and closed else f"{text.rstrip()}\n\n{section}\n"
+
+
+def _inputs(draft: Draft) -> Iterator[str]:
+    """An empty axis or a negative pad is often the whole cause, and the graph shows neither."""
+    runs, lines = list(draft.problem.runs), []
+    for run, feed in draft.problem.runs.items():
+        for name, value in feed.items():
+            line = f"run {runs.index(run) + 1}  " * (len(runs) > 1) + f"{name}: {describe(value)}"
+            if isinstance(value, Tensor) and 0 < value.size <= _SHOWN_INPUT:
+                line += f" = {', '.join(map(str, draft.store.get(value).reshape(-1)))}"
+            lines.append(textwrap.shorten(line, _LONGEST_LINE, placeholder=" ..."))
+    if lines:
+        yield "Inputs:"
+        yield _block("\n".join(lines[:_MOST_INPUTS] + ["..."] * (len(lines) > _MOST_INPUTS)))
 
 
 def _evidence(draft: Draft, seen: Observation, symptom: Symptom) -> Iterator[str]:
@@ -122,6 +139,10 @@ def _wrong_values(output: WrongOutput) -> Iterator[str]:
     places = [tuple(map(int, np.unravel_index(at, output.expected.shape))) for at in output.telling(_SHOWN_PLACES)]
     rows = [(list(at), str(output.expected[at]), str(output.actual[at])) for at in places]
     yield _block(tabulate(rows, ("index", "expected", "actual"), "plain", disable_numparse=True))
+    # Values that are right for so long point to a limit of size.
+    if (first := int(min(output.places()[:1], default=0))) > output.expected.size // 2:
+        power = f" (2^{first.bit_length() - 1})" if first.bit_count() == 1 else ""
+        yield f"Every value before flat index {first:,}{power} is right."
 
 
 def _facts(finding: Finding, suspect: Target) -> Iterator[str]:
@@ -151,12 +172,20 @@ def _form(runtime: Runtime) -> dict[str, str]:
         "Platform": _PLATFORMS.get(runtime.system, runtime.system),
         "OS Version": _escaped(runtime.system_version),
         "ONNX Runtime Installation": "Released Package" if is_python else "A native library: say where it is from",
-        "ONNX Runtime Version or Commit ID": _release(runtime),
+        "ONNX Runtime Version or Commit ID": _release(runtime) + _plugin(runtime),
         "ONNX Runtime API": f"Python {runtime.python}" if is_python else runtime.api,
         "Architecture": _ARCHITECTURES.get(runtime.machine.lower(), "Other / Unknown"),
         "Execution Provider": "Default CPU" if runtime.provider == CPU.name else _escaped(runtime.label),
         "Execution Provider Library Version": details,
     }
+
+
+def _plugin(runtime: Runtime) -> str:
+    """The script does not run without it."""
+    if not runtime.plugin:
+        return ""
+    plugin = f"{PureWindowsPath(runtime.plugin).name} {runtime.details.get('plugin version', '')}"
+    return f", with the plugin {_escaped(plugin)}"
 
 
 def _environment(runtime: Runtime) -> dict[str, str]:

@@ -72,3 +72,11 @@ def test_the_history_table():
     assert "1.16.0     skipped   no wheel" in text
     assert "last good 1.14.1, first bad 1.15.0." in text
     assert "Reference: CPU 1.24.4" in text
+
+
+def test_a_patched_model_is_named_by_its_path():
+    diagnosis = fault()
+    (finding,) = diagnosis.findings
+    workaround = replace(finding.workarounds[0], model="patched-1.onnx")
+    text = summary(replace(diagnosis, findings=(replace(finding, workarounds=(workaround,)),)), Path("out")).plain
+    assert f"Model   {Path('out/patched-1.onnx')}\n        The report has the lines to paste." in text

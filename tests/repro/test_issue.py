@@ -64,3 +64,17 @@ def test_no_archive_is_larger_than_github_takes(tmp_path, monkeypatch):
     finding, repro = repro_of(tmp_path, chain(3), inputs, Fault(("Neg",)), quick=True)
     assert finding.repro_facts.archive is None and "25 MB" in finding.repro_facts.notes[0]
     assert not list(repro.parent.glob("*.zip"))
+
+
+def test_it_shows_the_inputs_that_the_graph_leaves_open(tmp_path):
+    model = "g (float[N, 3] x, int64[4] pads) => (float[?, ?] y) { y = Pad(x, pads) }"
+    inputs = {"x": np.ones((4, 3), np.float32), "pads": np.array([0, -1, 0, 0])}
+    finding, _ = repro_of(tmp_path, model, inputs, Fault(("Pad",), "run-error"), quick=True)
+    assert "x0: float32[4, 3]\nx1: int64[4] = 0, -1, 0, 0\n" in finding.repro_facts.issue
+
+
+def test_it_says_how_far_the_values_are_right(tmp_path):
+    late = (np.arange(300) >= 256).astype(np.float32).reshape(100, 3)
+    inputs = {"x": np.ones((100, 3), np.float32)}
+    finding, _ = repro_of(tmp_path, chain(3), inputs, Fault(("Neg",), operand=late), quick=True)
+    assert "Every value before flat index 256 (2^8) is right." in finding.repro_facts.issue

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import platform
+import sys
 from typing import Any
 
 from . import directml, libraries, nvidia
@@ -35,9 +37,18 @@ def platform_facts() -> dict[str, str]:
     return {
         "python": platform.python_version(),
         "system": platform.system(),
-        "system_version": platform.release(),
+        "system_version": platform.release() + _wine(),
         "machine": platform.machine(),
     }
+
+
+def _wine() -> str:
+    """Wine passes for Windows, and whoever reads of a fault must know that it was not."""
+    if sys.platform == "win32" and hasattr(ctypes.cdll.ntdll, "wine_get_version"):
+        version = ctypes.cdll.ntdll.wine_get_version
+        version.restype = ctypes.c_char_p
+        return f" (Wine {version().decode()})"
+    return ""
 
 
 def placement_from_profile(path: str) -> dict[str, str] | None:

@@ -59,7 +59,7 @@ def test_harmless_errors_before_the_fatal_one_change_nothing(store):
 def test_the_real_program_has_its_culprit_named(tmp_path, case, culprit):
     found = diagnose(CASES / case / "model.onnx", inputs(case), suspect=REAL, out=tmp_path)
     assert culprits(found) == [culprit]
-    assert ("input file is the likely cause" in " ".join(found.warnings)) == (case == "negative_pads")
+    assert ("goes away on generated input" in " ".join(found.warnings)) == (case == "negative_pads")
     assert repro_exit(tmp_path) == 1
 
 
