@@ -28,4 +28,4 @@ ImageScale = Annotated[
 ]
 ImageMean = Annotated[str | None, _option("--image-mean", "A,B,C", "Subtract this from the scaled channels.")]
 ImageStd = Annotated[str | None, _option("--image-std", "A,B,C", "Then divide them by this.")]
-ImageBgr = Annotated[bool, _option("--image-bgr", None, "Order the channels as OpenCV does: blue first.")]
+ImageBgr = Annotated[bool, _option("--image-bgr", "", "Order the channels as OpenCV does: blue first.")]

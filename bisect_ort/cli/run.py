@@ -16,10 +16,10 @@ _EXIT_CODES = {"agree": 0, "fault": 1, "noise": 3, "inconclusive": 4}
 INTERRUPTED = 130
 
 Out = Annotated[Path | None, option("Results", "DIR", "Where the results go (default: bisect-out).")]
-Private = Annotated[bool, option("Results", None, "Keep your values out of repros and reports.", "--private")]
-Json = Annotated[bool, option("Results", None, "Print the result as JSON.", "--json")]
-Quiet = Annotated[bool, option("Results", None, "Show no progress.", "--quiet")]
-Verbose = Annotated[bool, option("Results", None, "Show every probe.", "--verbose")]
+Private = Annotated[bool, option("Results", "", "Keep your values out of repros and reports.", "--private")]
+Json = Annotated[bool, option("Results", "", "Print the result as JSON.", "--json")]
+Quiet = Annotated[bool, option("Results", "", "Show no progress.", "--quiet")]
+Verbose = Annotated[bool, option("Results", "", "Show every probe.", "--verbose")]
 
 
 @takes_job
@@ -30,9 +30,9 @@ def run(
     ] = None,
     expected: Annotated[Path | None, option("Inputs", "FILE", "Saved outputs to hold both sides against.")] = None,
     out: Out = None,
-    quick: Annotated[bool, option("Results", None, "Stop once the culprits are proven.", "--quick")] = False,
+    quick: Annotated[bool, option("Results", "", "Stop once the culprits are proven.", "--quick")] = False,
     private: Private = False,
-    open_page: Annotated[bool, option("Results", None, "Open the report in a browser.", "--open")] = False,
+    open_page: Annotated[bool, option("Results", "", "Open the report in a browser.", "--open")] = False,
     as_json: Json = False,
     quiet: Quiet = False,
     verbose: Verbose = False,
