@@ -225,8 +225,7 @@ def _proof(diagnosis: Diagnosis, finding: Finding) -> str:
     whole = diagnosis.complete and len(diagnosis.findings) == 1
     if finding.proof == "separation":
         # Here the surgery alone cures it, so the heal says nothing about the reference's values.
-        apart = "it apart from the rest" if total == 1 else "them apart"
-        return f"Cut out of the model, {these} still show{'s' * (total == 1)} it, and running {apart} cures it."
+        return f"Cut out of the model, {these} still show{'s' * (total == 1)} it, and the rest of the model does not."
     if whole:
         return f"With {these}{_and_amplifiers(diagnosis)} {_healed(diagnosis)}, {_cure(diagnosis)}."
     if diagnosis.rewrite:

@@ -217,7 +217,8 @@ def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]
     holds = list(dict.fromkeys(held for each in repros if each.repro_facts for held in each.repro_facts.holds))
     if holds:
         brief = ["The report says what of yours it holds."]
-        told = ["Post its issue.md and its zip.", *(holds if room.holds else brief)]
+        zipped = all(each.repro_facts and each.repro_facts.archive for each in repros)
+        told = [f"Post its issue.md{' and its zip' * zipped}.", *(holds if room.holds else brief)]
         yield from _wrapped(" ".join(told), " " * 8, " " * 8, "dim")
     yield _copyable("Report", out / "report.html")
 

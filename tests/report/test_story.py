@@ -22,7 +22,7 @@ def told(diagnosis):
         (replace(fault(), amplifiers=(node(3),)), "this one node and 1 amplifier computed", "one node computed"),
         (with_finding(fault(), heals=False), "Not proven", "control"),
         (with_finding(fault(), proof=None), "Not proven", "every output agrees"),
-        (with_finding(fault(), proof="separation"), "apart from the rest cures it", "computed by the reference"),
+        (with_finding(fault(), proof="separation"), "the rest of the model does not", "computed by the reference"),
         (with_finding(fault(), repeats=((node(2),), (node(7),))), "With these 3 nodes computed", "one node"),
         (with_finding(fault(), referee="suspect"), "onnx.reference agrees with the suspect", "is right"),
         (with_finding(fault(), referee="unavailable"), "GridSample_17 returns", "onnx.reference"),
