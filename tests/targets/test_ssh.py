@@ -131,6 +131,14 @@ def test_a_program_and_a_native_library_run_there_too(board, start, tmp_path):
     assert (runtime.api, runtime.release) == ("C", "1.22.1")
 
 
+def test_two_models_both_run_there(board, tmp_path):
+    other = save(tmp_path, SQRT.replace("Sqrt", "Tanh")).rename(tmp_path / "other.onnx")
+    suspect = TargetSpec(python=sys.executable, host=board.host)
+    found = diagnose(save(tmp_path, SQRT), X, suspect=suspect, suspect_model=other)
+    assert (culprits(found), found.reference.runtime.host) == ([("wrong-result", "root")], board.host)
+    assert board.is_clean()
+
+
 def test_a_crash_and_a_hang_there_are_the_runtimes(board, start, store):
     feed = {"x": store.put(X["x"])}
     suspect = start("cpu", python=sys.executable, host=board.host)
