@@ -65,7 +65,7 @@ def of_verdict(diagnosis: Diagnosis) -> Story:
         return of_finding(diagnosis, findings[0])
     if diagnosis.verdict == "fault":
         culprits = words.names([node for finding in findings for node in finding.nodes])
-        cured = (f"With all of them{_and_amplifiers(diagnosis)} {_healed(diagnosis)}, {_cure(diagnosis)}.",)
+        cured = (f"With all of them{_and_others(diagnosis)} {_healed(diagnosis)}, {_cure(diagnosis)}.",)
         return Story(culprits, f"cause {len(findings)} faults {on_suspect}.", cured if diagnosis.complete else ())
     if diagnosis.verdict == "agree":
         claim = (
@@ -227,13 +227,15 @@ def _proof(diagnosis: Diagnosis, finding: Finding) -> str:
         # Here the surgery alone cures it, so the heal says nothing about the reference's values.
         return f"Cut out of the model, {these} still show{'s' * (total == 1)} it, and the rest of the model does not."
     if whole:
-        return f"With {these}{_and_amplifiers(diagnosis)} {_healed(diagnosis)}, {_cure(diagnosis)}."
+        return f"With {these}{_and_others(diagnosis)} {_healed(diagnosis)}, {_cure(diagnosis)}."
     if diagnosis.rewrite:
         return f"The outputs agree only with {these} restored too."
     return f"With {these} computed by the reference, this symptom goes."
 
 
-def _and_amplifiers(diagnosis: Diagnosis) -> str:
+def _and_others(diagnosis: Diagnosis) -> str:
+    if any(note.startswith("Also restored") for finding in diagnosis.findings for note in finding.notes):
+        return " and the others named below"
     return f" and {words.count(len(diagnosis.amplifiers), 'amplifier')}" if diagnosis.amplifiers else ""
 
 

@@ -1,24 +1,17 @@
-"""Pair the tensors of two graphs: by name, by value, and past a change by trying which partner mends what follows.
-
-After a change every value differs, so the rewritten graph is traced *in step*: each reader of a paired value gets
-the original's. That shows which values are the same again, and what each region gets wrong by itself.
-"""
+"""Pair the tensors of two graphs: by name, by value, and past a change by trying which partner mends what follows."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from math import prod
 
-from onnx import ValueInfoProto
-
-from bisect_ort.diagnosis.counterpart import Counterpart, converted
+from bisect_ort.diagnosis.counterpart import Counterpart
 from bisect_ort.diagnosis.scene import Scene
-from bisect_ort.diagnosis.trace import Trace, Tracer, estimate_sizes
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.protos import renamed
-from bisect_ort.graph.shapes import Knowledge, declare, infer_types
-from bisect_ort.rewrite.alignment import GIVEN, Alignment
+from bisect_ort.rewrite.alignment import Alignment
 from bisect_ort.rewrite.formats import Conversions
 from bisect_ort.rewrite.likeness import Likeness
 from bisect_ort.rewrite.pairing import Pairing, Region, data_values
+from bisect_ort.rewrite.stepper import Stepper
 from bisect_ort.tensors.compare import is_float
 from bisect_ort.tensors.store import Feed, Tensor
 
@@ -32,13 +25,11 @@ class Aligner:
     """`scene` has the original and the one run to trace."""
 
     def __init__(self, scene: Scene, other: Counterpart) -> None:
-        self._scene, self._original, self._graph = scene, scene.graph, other.graph
+        self._original, self._graph = scene.graph, other.graph
         self._conversions = Conversions(other.graph, scene.graph)
         self._likeness = Likeness(scene.store, _NEAR_IF_NARROW if self._conversions.formats else _NEAR)
-        (run,) = scene.runs
-        self._expected = scene.trace.values[run]
-        self._feed = other.feed(scene.store, scene.problem.runs[run])
-        self._known, self._sizes = Knowledge(infer_types(other.graph)), estimate_sizes(other.graph, self._feed)
+        self._stepper = Stepper(scene, other, self._conversions)
+        self._expected = self._stepper.expected
         self._data, self._original_data = data_values(other.graph), data_values(scene.graph)
         outputs = {self._conversions.root(own): name for own, name in other.outputs.items()}
         self._edges = {**outputs, **other.inputs}
@@ -47,17 +38,14 @@ class Aligner:
         self._guessed: set[tuple[str, str]] = set()
 
     def align(self) -> Alignment:
-        plain = self._trace(self._graph, list(self._graph.nodes), self._feed).values[0]
+        plain = self._stepper.plain
         self._by_name(plain)
         self._by_value(plain)
         self._drop_passing(plain)
         for _ in range(_MOST_ROUNDS):
-            pairing = self._pairing()
-            trace = self._trace_in_step(pairing)
-            alignment = Alignment(self._scene, pairing, self._expected, plain, trace.values[0], trace.failures)
-            if not (
-                self._by_value(alignment.in_step) or self._drop_unconfirmed(alignment) or self._by_guess(alignment)
-            ):
+            alignment = self._stepper.alignment(self._pairing())
+            steps = self._drop_rearranged, self._drop_unconfirmed, self._by_guess
+            if not (self._by_value(alignment.in_step) or any(step(alignment) for step in steps)):
                 break
         return alignment
 
@@ -133,7 +121,7 @@ class Aligner:
         """With the original's `value` in place of `root`, does a value after it become one of the original's?"""
         self._guessed.add((root, value))
         graph, conversions = self._graph, self._conversions
-        given = self._given({**self._pairs, root: value})
+        given = self._stepper.given({**self._pairs, root: value})
         following = _after(graph, region.rewritten, conversions.family(root))
         nodes = [
             node for node in following if given.keys().isdisjoint(graph.writes[node]) or _makes(graph, node, region)
@@ -141,7 +129,7 @@ class Aligner:
         nodes = nodes[:_NODES_AHEAD]
         made = {value for node in nodes for value in graph.writes[node]}
         known = {name: found for name, found in {**alignment.in_step, **given}.items() if name not in made}
-        got = self._trace(graph, nodes, known).values[0]
+        got = self._stepper.trace(nodes, known)
         later = (v for node in _after(self._original, region.original, [value]) for v in self._original.writes[node])
         wanted = {name: self._expected.get(name) for name in later}
         return any(
@@ -159,6 +147,18 @@ class Aligner:
             far = self._distance(root, self._pairs[root], plain) > _FAR
             if far and root in following and all(self._is_near(later, self._pairs[later], plain) for later in after):
                 self._refused.add((root, self._pairs.pop(root)))
+
+    def _drop_rearranged(self, alignment: Alignment) -> bool:
+        """A region that is made for a flattened value, or puts a shape right, can't be tried on the original's value."""
+        for region in filter(alignment.is_wrong, alignment.pairing.regions):
+            puts_right = all(root in alignment.plain and not alignment.other_shape(root) for root in region.made)
+            for root in (root for root in region.reads if root not in self._edges):
+                if shapes := alignment.other_shape(root):
+                    want, got = shapes
+                    if puts_right or (len(got) < len(want) and prod(got) == prod(want)):
+                        self._refused.add((root, self._pairs.pop(root)))
+                        return True
+        return False
 
     def _drop_unconfirmed(self, alignment: Alignment) -> bool:
         """Where the region before a pair is wrong and those after it are too, nodes may have moved across it."""
@@ -184,29 +184,6 @@ class Aligner:
             if not (inner := [root for root in pairing.cycle() if root not in self._edges]):
                 return pairing
             self._refused.add((inner[0], self._pairs.pop(inner[0])))
-
-    def _trace_in_step(self, pairing: Pairing) -> Trace:
-        graph, given = self._graph, self._given(dict(pairing.pairs))
-        names = {value: GIVEN.format(value) for value in given}
-        feed = {**self._feed, **{names[value]: given[value] for value in given}}
-        nodes = [n if name in self._conversions.nodes else renamed(n, names, {}) for name, n in graph.nodes.items()]
-        inputs = [graph.declared[name] for name in graph.inputs]
-        inputs += [declare(names[value], None, [given[value]], "static") for value in given]
-        outputs = [ValueInfoProto(name=value) for value in dict.fromkeys([*given, *graph.outputs])]
-        return self._trace(graph.rebuilt(nodes, inputs, outputs), list(graph.nodes), feed)
-
-    def _given(self, pairs: dict[str, str]) -> Feed:
-        """What the inputs go through is left to their first readers, which would else have no error to answer for."""
-        return {
-            value: converted(self._scene.store, self._expected[name], self._conversions.types.get(value, 0))
-            for root, name in pairs.items()
-            if root in self._graph.producer and name in self._expected
-            for value in self._conversions.family(root)
-        }
-
-    def _trace(self, graph: Graph, nodes: Sequence[str], feed: Feed) -> Trace:
-        tracer = Tracer(self._scene.oracle, self._scene.problem.suspect, graph, self._known, bool, persist=True)
-        return tracer.trace(nodes, {0: feed}, self._sizes)
 
     def _distance(self, root: str, value: str, trace: Feed) -> float:
         return self._likeness.distance(trace.get(self._conversions.family(root)[-1]), self._expected.get(value))

@@ -1,13 +1,14 @@
 """Two paired graphs with their traces: what each region gets wrong."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from bisect_ort.diagnosis.counterpart import converted
 from bisect_ort.diagnosis.limits import Scale
 from bisect_ort.diagnosis.scene import Scene
-from bisect_ort.rewrite.pairing import Pairing, Region
+from bisect_ort.rewrite.pairing import Pairing, Region, data_values
 from bisect_ort.targets.failure import Failure
-from bisect_ort.tensors.compare import Difference, compare, worst_of
+from bisect_ort.tensors.compare import Difference, compare, is_float, worst_of
 from bisect_ort.tensors.store import Feed, Store, Tensor, Value
 
 # The input that stands for a paired value in a trace in step.
@@ -60,6 +61,20 @@ class Alignment:
 
     def is_wrong(self, region: Region) -> bool:
         return not ((own := self.own(region)) and own.agrees)
+
+    def other_shape(self, root: str) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+        """The shape in the original and that in the rewritten model as it is, if they differ."""
+        want, got = self.expected.get(self.pairing.pairs[root]), self.plain.get(root)
+        if isinstance(want, Tensor) and isinstance(got, Tensor) and want.shape != got.shape:
+            return want.shape, got.shape
+        return None
+
+    def arithmetic(self, regions: Iterable[Region]) -> list[str]:
+        """The original's nodes, without those that only work out shapes, which no format makes less precise."""
+        graph, data = self.pairing.original, data_values(self.pairing.original)
+        floats = {name for name, value in self.expected.items() if isinstance(value, Tensor) and is_float(value.type)}
+        nodes, counted = graph.ordered({node for region in regions for node in region.original}), data | floats
+        return [node for node in nodes if not counted.isdisjoint(graph.writes[node])] or nodes
 
     def failure(self, region: Region) -> Failure | None:
         return next((self.failures[node] for node in region.rewritten if node in self.failures), None)

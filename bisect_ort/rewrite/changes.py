@@ -17,6 +17,8 @@ from bisect_ort.rewrite.ranges import array_in
 from bisect_ort.tensors.store import Array
 
 _SHOWN_VALUES = 8
+# What converters and simplifiers add to a body, or take out of it, without changing its meaning.
+_PLUMBING = ("Cast", "Constant", "Identity")
 
 
 @dataclass(frozen=True)
@@ -82,24 +84,33 @@ class ChangeReader:
         return inner == [*self._original.writes[theirs[-2]]] and not [*self._inputs(theirs[-1], own[-1])]
 
     def _exchange(self, theirs: Sequence[str], own: Sequence[str]) -> str:
-        old = ", ".join(f"{self._labels[name].title} ({self._labels[name].op_type})" for name in theirs)
-        new = ", ".join(f"{self._own_labels[name].title} ({self._own_labels[name].op_type})" for name in own)
+        old, new = _listed(theirs, self._labels), _listed(own, self._own_labels)
         return f"{old} became {new}." if old and new else f"It lacks {old}." if old else f"It adds {new}."
 
     def _attributes(self, name: str, own_name: str) -> Iterator[str]:
-        old, new = (_with_defaults(g, g.nodes[n]) for g, n in ((self._original, name), (self._rewritten, own_name)))
+        return self._node_attributes(self._original.nodes[name], self._rewritten.nodes[own_name])
+
+    def _node_attributes(self, node: NodeProto, own: NodeProto) -> Iterator[str]:
+        old, new = _with_defaults(self._original, node), _with_defaults(self._rewritten, own)
         for key in dict.fromkeys([*old, *new]):
             before, after = (attribute_text(side[key]) if key in side else "not set" for side in (old, new))
-            if key in old and old[key].type == AttributeProto.GRAPH:
-                if [node.op_type for node in old[key].g.node] != [node.op_type for node in new[key].g.node]:
+            if key in old and key in new and old[key].type == AttributeProto.GRAPH:
+                bodies = [[n for n in side[key].g.node if n.op_type not in _PLUMBING] for side in (old, new)]
+                if [inner.op_type for inner in bodies[0]] != [inner.op_type for inner in bodies[1]]:
                     yield f"its {key} has other nodes"
+                    continue
+                for inner, own_inner in zip(*bodies, strict=True):
+                    edits = self._node_attributes(inner, own_inner)
+                    yield from (f"at {inner.op_type} in its {key}, {edit}" for edit in edits)
             elif before != after:
                 yield f"{key} was {before}, and is {after}"
 
     def _inputs(self, name: str, own_name: str) -> Iterator[tuple[str, str]]:
         """The original's value, and how it differs. Of the data, only what is paired on both sides can be compared."""
         alignment, pairing = self._alignment, self._pairing
-        inputs = zip_longest(self._original.nodes[name].input, self._rewritten.nodes[own_name].input, fillvalue="")
+        listed = self._original.nodes[name].input, self._rewritten.nodes[own_name].input
+        captured = self._original.constants.intersection(self._original.reads[name], self._rewritten.reads[own_name])
+        inputs = [*zip_longest(*listed, fillvalue=""), *((v, v) for v in sorted(captured.difference(*listed)))]
         for position, (value, own) in enumerate(inputs):
             read = pairing.pairs.get(pairing.conversions.root(own))
             if not (value and own):
@@ -115,7 +126,7 @@ class ChangeReader:
             else:
                 old = array_in(self._original, alignment.expected, alignment.store, value)
                 new = array_in(self._rewritten, alignment.in_step, alignment.store, own)
-                if old is not None and new is not None and not np.array_equal(old, new):
+                if old is not None and new is not None and not _is_rounded(old, new):
                     yield value, f"{value} {self._gap(old, new)}"
 
     def _gap(self, old: Array, new: Array) -> str:
@@ -136,5 +147,19 @@ def _with_defaults(graph: Graph, node: NodeProto) -> dict[str, AttributeProto]:
     return {k: v for k, v in found.items() if k not in neutral or set(helper.get_attribute_value(v)) != neutral[k]}
 
 
+def _is_rounded(old: Array, new: Array) -> bool:
+    """Is `new` the same, but for the last bits of its type?"""
+    if old.shape != new.shape or old.dtype.kind != "f" or new.dtype.kind != "f":
+        return np.array_equal(old, new)
+    limits = np.finfo(new.dtype)
+    return np.allclose(new, old, 4 * float(limits.eps), 2 * float(limits.smallest_subnormal), equal_nan=True)
+
+
+def _listed(nodes: Sequence[str], labels: Labels) -> str:
+    return ", ".join(f"{n.name} ({n.op_type})" if n.name else n.title for n in map(labels.__getitem__, nodes))
+
+
 def _brief(values: Array) -> str:
-    return np.array2string(values, separator=", ", precision=6).replace("\n", "")
+    if values.dtype.kind == "f":
+        values = np.array([float(f"{value:.7g}") for value in values.flat]).reshape(values.shape)
+    return str(values.tolist())

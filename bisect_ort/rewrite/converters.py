@@ -24,12 +24,14 @@ def advice(
     alignment: Alignment, regions: Sequence[Region], subject: Subject, mixed: Counterpart
 ) -> tuple[str, str, list[str]]:
     """The argument, the code around it, and what to know about it."""
-    graph, quantized = subject.graph, INTEGERS in alignment.pairing.conversions.formats
-    nodes = graph.ordered({node for region in regions for node in region.original})
+    graph, nodes = subject.graph, alignment.arithmetic(regions)
+    formats = set[str]().union(*map(alignment.pairing.formats, regions))
+    if formats not in ({INTEGERS}, {"float16"}):
+        return "", "", []
     names = [subject.labels[node].name for node in nodes]
     if not all(names):
         return "", "", ["Some of these nodes have no name, so no converter can be told to leave them."]
-    if quantized:
+    if INTEGERS in formats:
         argument = f"nodes_to_exclude={[*names, *_renamed_gemms(alignment, regions, subject)]!r}"
         return argument, _TO_INTEGERS.format(argument=argument), []
     argument = f"node_block_list={[*_misfit_constants(alignment, nodes), *names]!r}"

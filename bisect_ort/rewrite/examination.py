@@ -1,48 +1,50 @@
 """The method for two models: pair them, measure each region, and find the fewest to restore."""
 
-import contextlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from math import inf
-
-from onnx import ValueInfoProto
 
 from bisect_ort.diagnosis.confirm import Confirmed
 from bisect_ort.diagnosis.counterpart import Counterpart
 from bisect_ort.diagnosis.method import Examination
 from bisect_ort.diagnosis.problem import Observation, Problem
+from bisect_ort.diagnosis.randomness import random_nodes
 from bisect_ort.diagnosis.scene import Scene
 from bisect_ort.diagnosis.subject import Subject
-from bisect_ort.graph.cut import cut
-from bisect_ort.graph.shapes import Knowledge
 from bisect_ort.rewrite.align import Aligner
 from bisect_ort.rewrite.alignment import Alignment
+from bisect_ort.rewrite.blame import Blame, blame
 from bisect_ort.rewrite.changes import ChangeReader
 from bisect_ort.rewrite.formats import Conversions
+from bisect_ort.rewrite.obstacles import by_chance, unhealed
 from bisect_ort.rewrite.pairing import Region
 from bisect_ort.rewrite.ranking import MOST_RANKED, effects
 from bisect_ort.rewrite.splice import Splicer
+from bisect_ort.rewrite.stepper import Stepper
 from bisect_ort.search.answer import Answer, Ask
 from bisect_ort.search.minimal import minimal
 from bisect_ort.targets.providers import CPU
-from bisect_ort.targets.referee import Referee
-from bisect_ort.tensors.compare import Difference, compare
+from bisect_ort.tensors.compare import Difference
 from bisect_ort.tensors.inputs import Inputs
 
 # Past this many regions, the set that heals is no longer thinned one region at a time.
 MOST_THINNED = 64
-_MOST_FIRSTS, _MOST_COMBINED = 3, 8
+_MOST_FIRSTS, _MOST_COMBINED, _MOST_RUNS = 3, 8, 4
 _BY_ITSELF = "Run the rewritten model by itself, without --suspect-model, to examine the runtime."
 
 
 @dataclass
 class Cure:
-    """With the regions `changed`, `narrowed` and `others` restored, the model is `mixed`, and is `seen` to agree."""
+    """With all these regions restored, the model is `mixed`, and is `seen` to agree.
 
-    changed: list[Region]
+    Each changed region has the run that shows its change.
+    """
+
+    changed: dict[Region, Alignment]
     narrowed: list[Region]
-    others: list[Region]
+    reshaped: list[Region]
+    rounded: list[Region]
     mixed: Counterpart
     seen: Observation
 
@@ -77,12 +79,19 @@ class RewriteExamination(Examination):
         return confirmed
 
     def search(self, confirmed: Confirmed) -> None:
+        graphs = self.subject.graph, self.rewritten.graph
+        if (lost := Conversions(*graphs).formats) and not Conversions(*graphs[::-1]).formats:
+            self.reason = (
+                f"Only the original computes in {' and '.join(sorted(lost))}, so it may be the less exact one. "
+                "Swap the two models."
+            )
+            return
         problem = self._inlined(confirmed.problem)
         assert problem.counterpart
         self.oracle.step("Pairing")
         run = confirmed.seen.symptoms[0].run
-        one_run = problem.only([min(confirmed.seen.reference.outputs) if run is None else run])
-        self.alignment = Aligner(Scene(self.oracle, replace(one_run, counterpart=None)), problem.counterpart).align()
+        scene = self._scene(problem, min(confirmed.seen.reference.outputs) if run is None else run)
+        self.alignment = Aligner(scene, problem.counterpart).align()
         alignment, splicer = self.alignment, Splicer(self.alignment, problem.counterpart)
 
         def mixed(regions: Collection[Region]) -> Counterpart:
@@ -107,11 +116,17 @@ class RewriteExamination(Examination):
                 "and its unused nodes are left out. Those are the likely cause, unless the symptom comes and goes."
             )
         elif heals(regions) != "same":
-            self.reason = _unhealed(problem, self.oracle.observe(replace(problem, counterpart=None)))
+            unchanged = self.oracle.observe(replace(problem, counterpart=None))
+            self.reason = unhealed(scene, problem.counterpart, observe(regions), unchanged, self.subject.labels)
         elif (seen := observe(needed := _fewest(alignment, regions, heals), attempt=1)).symptoms:
             self.reason = "The regions that healed the model did not heal it again."
         else:
-            self._conclude_from(alignment, needed, mixed(needed), seen)
+            needed = [region for region in alignment.pairing.regions if region in needed]
+            blamed = self._blamed(problem, alignment, needed, observe)
+            self._conclude_from(alignment, blamed, mixed(needed), seen)
+
+    def _scene(self, problem: Problem, run: int) -> Scene:
+        return Scene(self.oracle, replace(problem.only([run]), counterpart=None))
 
     def _inlined(self, problem: Problem) -> Problem:
         assert problem.counterpart
@@ -134,48 +149,59 @@ class RewriteExamination(Examination):
         shares = {r: inherited[r] / 2 if alignment.pairing.formats(r) else 0 for r in regions}
         return sorted(regions, key=lambda region: (max(self.effects.get(region, 0), shares[region]), errors[region]))
 
-    def _conclude_from(self, alignment: Alignment, needed: list[Region], mixed: Counterpart, seen: Observation) -> None:
-        reader = ChangeReader(alignment, self.subject.labels, self.rewritten.labels, private=True)
-        cure = Cure([], [], [], mixed, seen)
-        for region in filter(needed.__contains__, alignment.pairing.regions):
-            own, edits = alignment.own(region), reader.read([region]).edits
-            if alignment.pairing.formats(region) and not alignment.failure(region):
-                edited = edits and alignment.is_wrong(region)
-                (cure.changed if edited else cure.narrowed).append(region)
-            else:
-                wrong = alignment.failure(region) or (own and (not own.agrees or (edits and own.error)))
-                (cure.changed if wrong else cure.others).append(region)
-        if misrun := [region for region in cure.changed if self._is_misrun(alignment, region)]:
-            self.notebook.window = [node for region in misrun for node in region.original]
+    def _blamed(
+        self,
+        problem: Problem,
+        alignment: Alignment,
+        needed: list[Region],
+        observe: Callable[[list[Region]], Observation],
+    ) -> dict[Region, tuple[Blame, Alignment]]:
+        """A region that is right in the traced run is traced again in a run that needs it."""
+        assert problem.counterpart
+        blamed: dict[Region, tuple[Blame, Alignment]] = {}
+        unexplained, traced, pairing = needed, set(alignment.scene.runs), alignment.pairing
+        while True:
+            reader = ChangeReader(alignment, self.subject.labels, self.rewritten.labels, private=True)
+            blamed |= {region: (blame(alignment, region, reader.read([region])), alignment) for region in unexplained}
+            unexplained = [region for region in needed if blamed[region][0] == "rounded"]
+            left = observe([region for region in needed if region not in unexplained]).symptoms if unexplained else ()
+            runs = [symptom.run for symptom in left if symptom.run is not None and symptom.run not in traced]
+            if not runs or len(traced) == _MOST_RUNS:
+                return blamed
+            traced.add(runs[0])
+            stepper = Stepper(self._scene(problem, runs[0]), problem.counterpart, pairing.conversions)
+            alignment = stepper.alignment(pairing)
+
+    def _conclude_from(
+        self, alignment: Alignment, blamed: dict[Region, tuple[Blame, Alignment]], mixed: Counterpart, seen: Observation
+    ) -> None:
+        def those(kind: Blame) -> list[Region]:
+            return [region for region in blamed if blamed[region][0] == kind]
+
+        found = those("changed") or those("narrowed")
+        doubtful = those("misrun") or those("random") or those("unmeasured") or ([] if found else those("reshaped"))
+        nodes = [node for region in doubtful or blamed for node in region.original]
+        if those("misrun"):
             self.reason = f"By onnx.reference, the rewrite of these nodes is right, and the runtime wrong. {_BY_ITSELF}"
-        elif cure.changed or cure.narrowed:
-            self.verdict, self.cure = "fault", cure
+        elif those("random"):
+            random = alignment.scene.graph.ordered(random_nodes(alignment.scene, nodes))
+            self.reason = by_chance([self.subject.labels[node].title for node in random])
+        elif doubtful:
+            self.reason = "Restoring these nodes heals the model, but their results could not be traced and compared."
+        elif found:
+            changed = {region: blamed[region][1] for region in those("changed")}
+            self.cure = Cure(changed, those("narrowed"), those("reshaped"), those("rounded"), mixed, seen)
+            self.verdict = "fault"
         elif any(not each.agrees for r in alignment.pairing.regions for each in _outputs(alignment, r)):
             self.verdict = "noise"
             self.reason = (
-                "On the same inputs, no region that matters differs beyond rounding. The model amplifies that."
+                "On the same inputs, no region that matters differs beyond rounding. "
+                "The model amplifies that, or the tolerance leaves no room for it."
             )
         else:
-            self.notebook.window = [node for region in needed for node in region.original]
             self.reason = f"The symptom goes when inner tensors are exposed, which stops optimizations. {_BY_ITSELF}"
-
-    def _is_misrun(self, alignment: Alignment, region: Region) -> bool:
-        """Does a third opinion get the original's results out of the rewritten nodes?"""
-        pairing, store, graph = alignment.pairing, alignment.store, alignment.pairing.rewritten
-        given = {
-            value: alignment.given(value) for value in graph.needs(region.rewritten) if value not in graph.constants
-        }
-        if not region.rewritten or alignment.failure(region) or None in given.values():
-            return False
-        outputs = [ValueInfoProto(name=root) for root in region.made]
-        model = cut(graph, region.rewritten, outputs, Knowledge({}), [given], store)
-        with contextlib.closing(Referee(store.folder)) as referee:
-            opinion = referee.evaluate(self.oracle.file_of(model), given)
-        limit = self.blank.tolerance.limit("node", narrow=False)
-        return bool(opinion and alignment.is_wrong(region)) and all(
-            compare(store, alignment.expected[pairing.pairs[root]], value, limit).agrees
-            for root, value in (opinion or {}).items()
-        )
+        if self.verdict == "inconclusive":
+            self.notebook.window = nodes
 
 
 def _fewest(alignment: Alignment, regions: list[Region], heals: Ask[Region]) -> list[Region]:
@@ -195,14 +221,3 @@ def _fewest(alignment: Alignment, regions: list[Region], heals: Ask[Region]) -> 
 def _outputs(alignment: Alignment, region: Region) -> list[Difference]:
     found = alignment.differences(region, alignment.plain)
     return [found[root] for root in found if alignment.pairing.pairs[root] in alignment.pairing.original.outputs]
-
-
-def _unhealed(problem: Problem, original_on_suspect: Observation) -> str:
-    if original_on_suspect.symptoms:
-        return "The original goes wrong on the suspect too. Run it without --suspect-model first."
-    assert problem.counterpart
-    advice = " Keep those in float32 (keep_io_types=True)." if problem.counterpart.narrow else ""
-    return (
-        "The outputs differ even with every region restored, which leaves the types and the order of the "
-        f"inputs and outputs, or the opset.{advice}"
-    )

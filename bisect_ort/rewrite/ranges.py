@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from onnx import TensorProto
 
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.weights import array_of
@@ -42,9 +43,13 @@ def array_in(graph: Graph, trace: Feed, store: Store, value: str) -> Array | Non
 
 def _in_float16(alignment: Alignment, region: Region) -> Iterator[str]:
     graph, found = alignment.pairing.original, list[str]()
+    # Where only the weights are stored in float16, the rest has the range of float32.
+    rewritten, types = alignment.pairing.rewritten, alignment.pairing.conversions.types
+    nodes = (*region.rewritten, *alignment.pairing.converting(region))
+    computes = any(types.get(value) == TensorProto.FLOAT16 for node in nodes for value in rewritten.writes[node])
     results = [value for node in region.original for value in graph.writes[node]]
     for role, values in (("its result", results), ("its input", graph.needs(region.original))):
-        for value in values:
+        for value in values if computes else filter(graph.constants.__contains__, values):
             array = array_in(graph, alignment.expected, alignment.store, value)
             if array is not None and array.dtype.kind == "f" and (misfit := misfit_in_float16(array)):
                 found.append(

@@ -21,7 +21,7 @@ from bisect_ort.tensors.excerpt import excerpt
 from bisect_ort.tensors.store import describe
 
 _MIXED = "mixed.onnx"
-_MOST_DETAILS, _MOST_TENSORS = 12, 2
+_MOST_DETAILS, _MOST_TENSORS, _MOST_NAMED = 12, 2, 8
 # Values that don't fit are common and mostly harmless, so they are named only for regions near the top.
 _NOTABLE = 0.1
 
@@ -38,15 +38,21 @@ def with_rewrite(diagnosis: Diagnosis, examination: RewriteExamination, out: Pat
     diagnosis = replace(diagnosis, rewrite=rewrite, nodes=teller.measured(rows))
     if not cure:
         return diagnosis
-    findings = [teller.of_change(group) for group in _adjoining(cure.changed)]
+    findings = [
+        _Teller(examination, cure.changed[group[0]], diagnosis.private).of_change(group)
+        for group in _adjoining(list(cure.changed))
+    ]
     argument, notes, python = "", list[str](), ""
     if cure.narrowed:
         argument, python, notes = converters.advice(alignment, cure.narrowed, examination.subject, cure.mixed)
         findings.append(teller.of_narrowing(cure, notes))
-    if cure.others:
-        note = "These had to be restored too, though they differ only by rounding in this run: "
-        titles = ", ".join(node.title for node in teller.nodes(cure.others)[:8])
-        findings[0] = replace(findings[0], notes=(*findings[0].notes, f"{note}{titles}."))
+    for regions, why in (
+        (cure.reshaped, "They get inputs of another shape, so they could not be tried by themselves"),
+        (cure.rounded, "They differ only by rounding in the runs that were traced"),
+    ):
+        if nodes := teller.nodes(regions):
+            titles = ", ".join(node.title for node in nodes[:_MOST_NAMED]) + ", ..." * (len(nodes) > _MOST_NAMED)
+            findings[0] = replace(findings[0], notes=(*findings[0].notes, f"Also restored: {titles}. {why}."))
     if out:
         save(cure.mixed.graph.proto, out / _MIXED, alignment.store)
         summary = f"Use {_MIXED}: the rewritten model, with these nodes as in the original"
@@ -74,7 +80,7 @@ class _Teller:
                 self.nodes([region]),
                 _labelled(region.rewritten, self._own_labels),
                 effect if isfinite(effect) else None,
-                tuple(causes(self._alignment, region)) if effect >= _NOTABLE * top else (),
+                tuple(self._causes(region)) if effect >= _NOTABLE * top else (),
             )
 
     def measured(self, rows: Sequence[Row]) -> tuple[Row, ...]:
@@ -101,13 +107,17 @@ class _Teller:
         told = [
             f"{self._labels[region.original[-1]].title}: {cause}."
             for region in regions
-            for cause in causes(self._alignment, region)
+            for cause in self._causes(region)
         ]
-        if len(cure.changed) + len(regions) + len(cure.others) > MOST_THINNED:
+        if len(cure.changed) + len(regions) + len(cure.reshaped) + len(cure.rounded) > MOST_THINNED:
             notes = [*notes, "With so many, it was not tried whether each one is needed."]
-        original = [node for region in regions for node in region.original]
+        original = self._alignment.arithmetic(regions)
         own = [node for region in regions for node in region.rewritten]
         return replace(self._finding(regions, original, own, told), kind="precision", notes=tuple(notes))
+
+    def _causes(self, region: Region) -> list[str]:
+        found = causes(self._alignment, region)
+        return list(dict.fromkeys(cause.partition(":")[0] for cause in found)) if self._private else found
 
     def _finding(
         self, regions: Sequence[Region], original: Sequence[str], own: Sequence[str], changes: Sequence[str]
