@@ -44,14 +44,14 @@ class Aligner:
         self._drop_passing(plain)
         for _ in range(_MOST_ROUNDS):
             alignment = self._stepper.alignment(self._pairing())
-            steps = self._drop_rearranged, self._drop_unconfirmed, self._by_guess
+            steps = self._slide, self._drop_rearranged, self._drop_unconfirmed, self._by_guess
             if not (self._by_value(alignment.in_step) or any(step(alignment) for step in steps)):
                 break
         return alignment
 
     def _by_name(self, plain: Feed) -> None:
         """Unless the names were given out anew, and most of those that both graphs have mean something else."""
-        graph, original, types = self._graph, self._original, self._conversions.types
+        graph, original = self._graph, self._original
         named = {
             self._conversions.root(name): name
             for name in graph.producer
@@ -60,11 +60,7 @@ class Aligner:
         named = {r: name for r, name in named.items() if r in graph.producer and self._is_free(r, name)}
         if 2 * sum(self._same_operator(*pair) or self._is_near(*pair, plain) for pair in named.items()) <= len(named):
             return
-        for root, name in named.items():
-            want = self._expected[name]
-            assert isinstance(want, Tensor)
-            if is_float(want.type) == is_float(types.get(root) or want.type):
-                self._pairs[root] = name
+        self._pairs |= {root: name for root, name in named.items() if self._can_stand_for(root, name)}
 
     def _by_value(self, trace: Feed) -> bool:
         """A pair that differs gives way to one that doesn't. In a narrow format, any pair may differ."""
@@ -94,6 +90,19 @@ class Aligner:
                 pairs[root] = value
         return pairs != before
 
+    def _slide(self, alignment: Alignment) -> bool:
+        """A narrow format hides that a pair is a little off, as where a Conv took in a norm and kept its own name."""
+        pairing, before = alignment.pairing, dict(self._pairs)
+        for root, after in pairing.following.items() if self._conversions.formats else ():
+            nodes = _after(self._original, [node for region in after for node in region.original], [before[root]])
+            made = (value for node in nodes for value in self._original.writes[node])
+            free = [value for value in made if value not in self._pairs.values() and (root, value) not in self._refused]
+            distances = {value: self._distance(root, value, alignment.in_step) for value in (before[root], *free)}
+            nearest = min(distances, key=distances.__getitem__)
+            if root not in self._edges and distances[nearest] <= _FAR:
+                self._pairs[root] = nearest
+        return self._pairs != before
+
     def _by_guess(self, alignment: Alignment) -> bool:
         for region in alignment.pairing.regions:
             if len(region.original) > 1 < len(region.rewritten) and alignment.is_wrong(region):
@@ -113,7 +122,8 @@ class Aligner:
         for one, root in enumerate(roots[:_FIRST_VALUES]):
             for other, value in enumerate(values[:_FIRST_VALUES]):
                 want, got, same = self._expected.get(value), trace.get(root), self._same_operator(root, value)
-                if isinstance(want, Tensor) and (same or (isinstance(got, Tensor) and got.shape == want.shape)):
+                fits = isinstance(want, Tensor) and isinstance(got, Tensor) and got.shape == want.shape
+                if (same or fits) and self._can_stand_for(root, value):
                     ranked.append((one + other, not same, root, value))
         return ((root, value) for *_, root, value in sorted(ranked))
 
@@ -149,7 +159,7 @@ class Aligner:
                 self._refused.add((root, self._pairs.pop(root)))
 
     def _drop_rearranged(self, alignment: Alignment) -> bool:
-        """A region that is made for a flattened value, or puts a shape right, can't be tried on the original's value."""
+        """A region that is made for a flattened value, or puts a shape right, can't be tried on the original's."""
         for region in filter(alignment.is_wrong, alignment.pairing.regions):
             puts_right = all(root in alignment.plain and not alignment.other_shape(root) for root in region.made)
             for root in (root for root in region.reads if root not in self._edges):
@@ -190,6 +200,12 @@ class Aligner:
 
     def _is_near(self, root: str, value: str, trace: Feed) -> bool:
         return self._distance(root, value, trace) <= self._likeness.near
+
+    def _can_stand_for(self, root: str, value: str) -> bool:
+        """Quantized integers can't stand for floats. Past a contrib operator, only the trace knows the type."""
+        want, got = self._expected.get(value), self._stepper.plain.get(root)
+        own = got.type if isinstance(got, Tensor) else self._conversions.types.get(root)
+        return isinstance(want, Tensor) and is_float(want.type) == is_float(own or want.type)
 
     def _is_free(self, root: str, value: str) -> bool:
         return root not in self._edges and value not in self._edges.values()

@@ -32,12 +32,13 @@ def blame(alignment: Alignment, region: Region, change: Change) -> Blame:
     # A simplifier writes the shapes that follow from an edit into the nodes after it.
     if any(map(alignment.other_shape, region.reads)) and not (change.edits and pairing.is_alike(region)):
         return "reshaped"
-    if alignment.failure(region):
+    # Nodes that fail only on the original's values may do so because of the surgery.
+    if alignment.failure(region) and not all(root in alignment.plain for root in region.made):
         return "changed"
     if not change.edits and random_nodes(alignment.scene, change.original):
         return "random"
     if pairing.formats(region):
-        edited = change.edits and alignment.is_wrong(region)
+        edited = change.edits and own and not own.agrees
         if not (edited or ((change.edits or change.others) and _differs_in_float32(alignment, region))):
             return "narrowed"
     elif not own:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
-from itertools import zip_longest
+from itertools import product, zip_longest
 
 import numpy as np
 from onnx import AttributeProto, NodeProto, defs, helper
@@ -44,17 +43,20 @@ class ChangeReader:
             theirs, own = theirs[:-1], own[:-1]
         edits, others, blamed = list[str](), list[str](), set(theirs)
         operators = [self._original.nodes[n].op_type for n in theirs], [self._rewritten.nodes[n].op_type for n in own]
-        for verb, start, end, own_start, own_end in SequenceMatcher(None, *operators, autojunk=False).get_opcodes():
-            if verb != "equal":
-                others.append(self._exchange(theirs[start:end], own[own_start:own_end]))
-                continue
-            for name, own_name in zip(theirs[start:end], own[own_start:own_end], strict=True):
+        start = own_start = 0
+        folded_into = ""
+        for end, own_end in (*_in_common(*operators), (len(theirs), len(own))):
+            if (start, own_start) != (end, own_end):
+                others.append(self._exchange(theirs[start:end], own[own_start:own_end], folded_into))
+            start, own_start, folded_into = end + 1, own_end + 1, ""
+            for name, own_name in zip(theirs[end:start], own[own_end:own_start], strict=True):
                 title = self._labels[name].title
                 edits += (f"{title}: {edit}." for edit in self._attributes(name, own_name))
                 for value, phrase in self._inputs(name, own_name):
                     (edits if value in self._data else others).append(f"{title}: {phrase}.")
                     if value not in self._data:
                         blamed |= self._original.ancestors([value], {n for r in regions for n in r.original})
+                        folded_into = title
         return Change(tuple(self._original.ordered(blamed)), tuple(own), tuple(edits), tuple(others))
 
     def _working(self, regions: Sequence[Region]) -> tuple[list[str], list[str]]:
@@ -83,8 +85,10 @@ class ChangeReader:
         inner = [value for value in node.input if self._original.producer.get(value) in theirs]
         return inner == [*self._original.writes[theirs[-2]]] and not [*self._inputs(theirs[-1], own[-1])]
 
-    def _exchange(self, theirs: Sequence[str], own: Sequence[str]) -> str:
+    def _exchange(self, theirs: Sequence[str], own: Sequence[str], folded_into: str) -> str:
         old, new = _listed(theirs, self._labels), _listed(own, self._own_labels)
+        if old and not new and folded_into:
+            return f"It lacks {old}, which may have been folded into the weights of {folded_into}."
         return f"{old} became {new}." if old and new else f"It lacks {old}." if old else f"It adds {new}."
 
     def _attributes(self, name: str, own_name: str) -> Iterator[str]:
@@ -135,6 +139,20 @@ class ChangeReader:
         if old.shape != new.shape:
             return f"had the shape {list(old.shape)}, and has {list(new.shape)}"
         return f"differs in {np.count_nonzero(old != new):,} of {old.size:,} values"
+
+
+def _in_common(ones: Sequence[str], others: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """The positions of a longest common subsequence. difflib matches fewer, and so compares unrelated nodes."""
+    longest = [[0] * (len(others) + 1) for _ in range(len(ones) + 1)]
+    for i, j in product(reversed(range(len(ones))), reversed(range(len(others)))):
+        longest[i][j] = longest[i + 1][j + 1] + 1 if ones[i] == others[j] else max(longest[i + 1][j], longest[i][j + 1])
+    i = j = 0
+    while longest[i][j]:
+        if ones[i] == others[j]:
+            yield i, j
+            i, j = i + 1, j + 1
+        else:
+            i, j = (i + 1, j) if longest[i + 1][j] >= longest[i][j + 1] else (i, j + 1)
 
 
 def _with_defaults(graph: Graph, node: NodeProto) -> dict[str, AttributeProto]:
