@@ -235,7 +235,7 @@ def _proof(diagnosis: Diagnosis, finding: Finding) -> str:
 
 def _and_others(diagnosis: Diagnosis) -> str:
     if any(note.startswith("Also restored") for finding in diagnosis.findings for note in finding.notes):
-        return " and the others named below"
+        return " and others"
     return f" and {words.count(len(diagnosis.amplifiers), 'amplifier')}" if diagnosis.amplifiers else ""
 
 

@@ -38,7 +38,8 @@ def blame(alignment: Alignment, region: Region, change: Change) -> Blame:
     if not change.edits and random_nodes(alignment.scene, change.original):
         return "random"
     if pairing.formats(region):
-        edited = change.edits and own and not own.agrees
+        in_integers = formats_of((pairing.rewritten.nodes[node] for node in change.rewritten), {})
+        edited = change.edits and own and not own.agrees and not in_integers
         if not (edited or ((change.edits or change.others) and _differs_in_float32(alignment, region))):
             return "narrowed"
     elif not own:

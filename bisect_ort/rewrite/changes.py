@@ -50,6 +50,10 @@ class ChangeReader:
                 others.append(self._exchange(theirs[start:end], own[own_start:own_end], folded_into))
             start, own_start, folded_into = end + 1, own_end + 1, ""
             for name, own_name in zip(theirs[end:start], own[own_end:own_start], strict=True):
+                # Among several of its operator, a node's place in a rearranged region doesn't tell which one it is.
+                only = all(side.count(operators[0][end]) == 1 for side in operators)
+                if not (only or name == own_name or operators[0] == operators[1]):
+                    continue
                 title = self._labels[name].title
                 edits += (f"{title}: {edit}." for edit in self._attributes(name, own_name))
                 for value, phrase in self._inputs(name, own_name):

@@ -17,7 +17,7 @@ from onnxruntime.transformers.onnx_model import OnnxModel
 model = OnnxModel(onnx.load({model!r}))
 model.convert_float_to_float16(keep_io_types={keeps}, {argument})
 model.save_model_to_file("converted.onnx")"""
-_TO_INTEGERS = "# Add to your call of quantize_dynamic or quantize_static:\n{argument}"
+_TO_INTEGERS = "# Add to your call of quantize_dynamic, quantize_static or MatMulNBitsQuantizer:\n{argument}"
 
 
 def advice(

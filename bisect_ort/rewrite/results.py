@@ -43,8 +43,9 @@ def with_rewrite(diagnosis: Diagnosis, examination: RewriteExamination, out: Pat
         for group in _adjoining(list(cure.changed))
     ]
     argument, notes, python = "", list[str](), ""
+    if kept := [*cure.narrowed, *filter(teller.fails_in_its_format, cure.changed)]:
+        argument, python, notes = converters.advice(alignment, kept, examination.subject, cure.mixed)
     if cure.narrowed:
-        argument, python, notes = converters.advice(alignment, cure.narrowed, examination.subject, cure.mixed)
         findings.append(teller.of_narrowing(cure, notes))
     for regions, why in (
         (cure.reshaped, "They get inputs of another shape, so they could not be tried by themselves"),
@@ -96,10 +97,20 @@ class _Teller:
             )
         return tuple(measured)
 
+    def fails_in_its_format(self, region: Region) -> bool:
+        """It fails, and differs in nothing else."""
+        change, alignment = self._reader.read([region]), self._alignment
+        return bool(
+            alignment.failure(region) and alignment.pairing.formats(region) and not change.edits + change.others
+        )
+
     def of_change(self, regions: Sequence[Region]) -> Finding:
         change = self._reader.read(regions)
         failure = next(filter(None, map(self._alignment.failure, regions)), None)
-        finding = self._finding(regions, change.original, change.rewritten, [*change.edits, *change.others])
+        told = [*change.edits, *change.others]
+        if all(map(self.fails_in_its_format, regions)):
+            told = [f"It computes in {' and '.join(sorted(self._alignment.pairing.formats(regions[0])))} there."]
+        finding = self._finding(regions, change.original, change.rewritten, told)
         return replace(finding, kind=failure.kind, failure=failure.trimmed()) if failure else finding
 
     def of_narrowing(self, cure: Cure, notes: list[str]) -> Finding:

@@ -97,7 +97,7 @@ def with_an_outlier():
         b2=(32,),
         w3=(32, 32),
     )
-    gains, weights = np.ones(32, np.float32), (RANDOM.randn(32, 32) / 6).astype(np.float32)
+    gains, weights = np.ones(32, np.float32), (np.random.RandomState(2).randn(32, 32) / 6).astype(np.float32)
     gains[0], weights[0] = 1000, 0
     model.graph.initializer.extend([numpy_helper.from_array(gains, "gains"), numpy_helper.from_array(weights, "w2")])
     return model
