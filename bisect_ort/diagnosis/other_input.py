@@ -37,8 +37,9 @@ def try_generated_input(examination: Examination) -> None:
             part = "values" if _shapes(inputs.feeds[0]) == _shapes(feed) else "shape or values"
             examination.notebook.warn(
                 f"The failure goes away on {inputs.sources[0].replace('generated', 'generated input', 1)}, "
-                f"so it takes the {part} of {sources[min(symptom.run, len(sources) - 1)]}. "
-                "Check that file, though the reference runs on it."
+                "so the input file is the likely cause: "
+                f"check the {part} of {sources[min(symptom.run, len(sources) - 1)]}. "
+                "If it is as you meant it, report the fault, since the reference runs on it."
             )
             return
 

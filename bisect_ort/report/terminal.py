@@ -14,6 +14,10 @@ from bisect_ort.report import advice, story, words
 
 _WIDTH, _HEIGHT = 80, 24
 _STYLES = {"agree": "bold green", "fault": "bold red", "noise": "bold yellow", "inconclusive": "bold magenta"}
+_TAKERS = {
+    "node_block_list": "Pass it to ONNX Runtime's OnnxModel.convert_float_to_float16.",
+    "nodes_to_exclude": "Pass it to ONNX Runtime's quantize_dynamic or quantize_static.",
+}
 
 
 @dataclass(frozen=True)
@@ -175,7 +179,7 @@ def _answer(diagnosis: Diagnosis, room: _Room) -> Iterator[Text]:
 def _ranking(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
     ranking = diagnosis.rewrite.ranking[:most] if diagnosis.rewrite else ()
     if ranking:
-        yield Text("error    in the outputs, if only this is narrow", "dim")
+        yield Text("error    of the outputs, with only this converted", "dim")
     for entry in ranking:
         causes = ", ".join(dict.fromkeys(cause.partition(":")[0] for cause in entry.causes))
         told = words.names(entry.nodes, 2) + (f": {causes}" if causes else "")
@@ -200,6 +204,7 @@ def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]
         yield from _wrapped(advice.without_workaround(diagnosis), "Next    ", " " * 8)
     if diagnosis.rewrite and diagnosis.rewrite.argument:
         yield _copyable("Convert", diagnosis.rewrite.argument)
+        yield Text(" " * 8 + _TAKERS[diagnosis.rewrite.argument.partition("=")[0]], "dim")
     if diagnosis.history:
         yield from _wrapped(advice.of_history(diagnosis.history), "History ", " " * 8)
     if out is None:

@@ -25,7 +25,7 @@ def test_a_failure_that_takes_the_users_values_names_the_node_and_the_input_file
     assert culprits(found) == [("run-error", "root")]
     assert found.findings[0].failure.message == "no kernel <b>for</b> a node of model.onnx"
     warnings = " ".join(found.warnings)
-    assert "so it takes the values of bright.npz" in warnings
+    assert "the input file is the likely cause: check the values of bright.npz" in warnings
     assert "keeps no state" in warnings
     assert "does not tell where each node ran" in warnings
     assert (found.findings[0].level, found.suspect.nodes_run) == (None, None)
