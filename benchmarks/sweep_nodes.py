@@ -25,11 +25,11 @@ from onnx import helper, numpy_helper
 from sweeps import CPU, HOME, SUSPECTS, Results, spec_of
 
 from bisect_ort.api.run import follow_up, write_reports
-from bisect_ort.diagnosis.assemble import assemble
-from bisect_ort.diagnosis.limits import Tolerance
+from bisect_ort.diagnosis.concluding.assemble import assemble
 from bisect_ort.diagnosis.method import Examination
-from bisect_ort.diagnosis.oracle import Oracle
-from bisect_ort.diagnosis.problem import Problem
+from bisect_ort.diagnosis.probing.oracle import Oracle
+from bisect_ort.diagnosis.probing.problem import Problem
+from bisect_ort.diagnosis.probing.tolerance import Tolerance
 from bisect_ort.diagnosis.subject import Subject
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.read import read_model

@@ -10,10 +10,10 @@ import psutil
 
 from bisect_ort.api.job import Job, filled_in
 from bisect_ort.api.scratch import Scratch, scratch_for
-from bisect_ort.diagnosis.limits import Tolerance
 from bisect_ort.diagnosis.method import Examination
-from bisect_ort.diagnosis.oracle import Oracle
-from bisect_ort.diagnosis.problem import Problem
+from bisect_ort.diagnosis.probing.oracle import Oracle
+from bisect_ort.diagnosis.probing.problem import Problem
+from bisect_ort.diagnosis.probing.tolerance import Tolerance
 from bisect_ort.diagnosis.subject import Subject
 from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.graph.read import read_model

@@ -10,12 +10,12 @@ from pathlib import Path
 from bisect_ort.api.bench import Bench, set_up
 from bisect_ort.api.job import Job
 from bisect_ort.api.output import check_writable, holds_any, publish
-from bisect_ort.diagnosis.assemble import assemble, culprits_of, finding_of
-from bisect_ort.diagnosis.expected import against_expected
-from bisect_ort.diagnosis.explain import explain
+from bisect_ort.diagnosis.concluding.assemble import assemble, culprits_of, finding_of
+from bisect_ort.diagnosis.concluding.expected import against_expected
+from bisect_ort.diagnosis.concluding.explain import explain
+from bisect_ort.diagnosis.concluding.other_input import try_generated_input
 from bisect_ort.diagnosis.method import Examination
-from bisect_ort.diagnosis.oracle import OutOfTime
-from bisect_ort.diagnosis.other_input import try_generated_input
+from bisect_ort.diagnosis.probing.oracle import OutOfTime
 from bisect_ort.diagnosis.result import Diagnosis, Finding
 from bisect_ort.errors import BisectError
 from bisect_ort.remedies.workarounds import with_workarounds

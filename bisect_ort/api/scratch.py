@@ -14,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from bisect_ort.errors import BisectError
-from bisect_ort.targets.cache import cache_folder
+from bisect_ort.targets.installs.cache import cache_folder
 
 _PREFIX = "bisect-ort-scratch-"
 _KEPT_SECONDS = 24 * 3600

@@ -13,9 +13,9 @@ from bisect_ort.api.bench import Bench, set_up
 from bisect_ort.api.job import Job
 from bisect_ort.api.output import check_writable, publish, written_in
 from bisect_ort.api.run import check_out, follow_up, fresh_stage, write_reports
-from bisect_ort.diagnosis.assemble import assemble, culprits_of
+from bisect_ort.diagnosis.concluding.assemble import assemble, culprits_of
 from bisect_ort.diagnosis.method import Examination
-from bisect_ort.diagnosis.oracle import OutOfTime
+from bisect_ort.diagnosis.probing.oracle import OutOfTime
 from bisect_ort.diagnosis.result import Diagnosis, Finding, History, Release, Workaround
 from bisect_ort.errors import BisectError
 from bisect_ort.remedies.versions import ReleaseSearch, describe_reference, last_patches
@@ -23,8 +23,8 @@ from bisect_ort.report.stored import load
 from bisect_ort.repro.folder import write_archive
 from bisect_ort.repro.issue import with_history
 from bisect_ort.targets.connect import connect
+from bisect_ort.targets.installs.releases import as_version, list_releases
 from bisect_ort.targets.providers import find_provider
-from bisect_ort.targets.releases import as_version, list_releases
 from bisect_ort.targets.target import Target
 
 

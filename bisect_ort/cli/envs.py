@@ -14,7 +14,7 @@ def envs(
     """List or remove the environments that PROVIDER@VERSION has cached."""
     from tabulate import tabulate
 
-    from bisect_ort.targets.cache import cache_folder, cached_environments, remove_environments
+    from bisect_ort.targets.installs.cache import cache_folder, cached_environments, remove_environments
 
     if remove:
         typer.echo(f"Removed {', '.join(remove_environments(remove)) or 'nothing'}.")

@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from bisect_ort.diagnosis.events import Event, Narrowed, Notice, Probed, Progress, Step
+from bisect_ort.diagnosis.probing.events import Event, Narrowed, Notice, Probed, Progress, Step
 from bisect_ort.diagnosis.result import Diagnosis
 from bisect_ort.report import words
 from bisect_ort.report.stored import to_json

@@ -3,21 +3,21 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from bisect_ort.diagnosis.audit import Audit
-from bisect_ort.diagnosis.confirm import Confirmed, confirm
-from bisect_ort.diagnosis.coverage import hollow_outputs, idle_nodes
-from bisect_ort.diagnosis.history import focus
-from bisect_ort.diagnosis.inquiry import Inquiry
-from bisect_ort.diagnosis.leads import nodes_of
-from bisect_ort.diagnosis.notebook import Notebook
-from bisect_ort.diagnosis.oracle import Oracle
-from bisect_ort.diagnosis.precision import at_full_precision
-from bisect_ort.diagnosis.problem import Problem
-from bisect_ort.diagnosis.prove import Proof, Unsteady
+from bisect_ort.diagnosis.confirming.confirm import Confirmed, confirm
+from bisect_ort.diagnosis.confirming.coverage import hollow_outputs, idle_nodes
+from bisect_ort.diagnosis.confirming.precision import at_full_precision
+from bisect_ort.diagnosis.confirming.steadiness import measure_rate, repeats_itself
+from bisect_ort.diagnosis.locating.audit import Audit
+from bisect_ort.diagnosis.locating.history import focus
+from bisect_ort.diagnosis.locating.inquiry import Inquiry
+from bisect_ort.diagnosis.locating.leads import nodes_of
+from bisect_ort.diagnosis.locating.notebook import Notebook
+from bisect_ort.diagnosis.locating.prove import Proof, Unsteady
+from bisect_ort.diagnosis.locating.rounding import rounding_moves_as_far
+from bisect_ort.diagnosis.probing.oracle import Oracle
+from bisect_ort.diagnosis.probing.problem import Problem
+from bisect_ort.diagnosis.probing.scene import Scene
 from bisect_ort.diagnosis.result import Rate, Verdict
-from bisect_ort.diagnosis.rounding import rounding_moves_as_far
-from bisect_ort.diagnosis.scene import Scene
-from bisect_ort.diagnosis.steadiness import measure_rate, repeats_itself
 from bisect_ort.diagnosis.subject import Subject
 from bisect_ort.tensors.inputs import Inputs
 

@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from onnx import NodeProto, TensorProto, TypeProto
 
-from bisect_ort.diagnosis.leads import Culprit
-from bisect_ort.diagnosis.problem import Problem
+from bisect_ort.diagnosis.locating.leads import Culprit
+from bisect_ort.diagnosis.probing.problem import Problem
 from bisect_ort.diagnosis.result import Finding
 from bisect_ort.graph.cut import values_of
 from bisect_ort.graph.graph import Graph

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import onnx
 
-from bisect_ort.diagnosis.oracle import Oracle
-from bisect_ort.diagnosis.problem import Problem
+from bisect_ort.diagnosis.probing.oracle import Oracle
+from bisect_ort.diagnosis.probing.problem import Problem
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.prepare import prepare
 from bisect_ort.graph.weights import move_to_store

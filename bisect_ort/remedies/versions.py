@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
-from bisect_ort.diagnosis.cure import cures
-from bisect_ort.diagnosis.heal import Change, heal
-from bisect_ort.diagnosis.leads import Culprit, nodes_of
-from bisect_ort.diagnosis.problem import Observation, Problem
-from bisect_ort.diagnosis.prove import Proof
+from bisect_ort.diagnosis.concluding.cure import cures
+from bisect_ort.diagnosis.locating.heal import Change, heal
+from bisect_ort.diagnosis.locating.leads import Culprit, nodes_of
+from bisect_ort.diagnosis.locating.prove import Proof
+from bisect_ort.diagnosis.probing.problem import Observation, Problem
+from bisect_ort.diagnosis.probing.scene import Scene
 from bisect_ort.diagnosis.result import History, Release
-from bisect_ort.diagnosis.scene import Scene
 from bisect_ort.errors import BisectError
 from bisect_ort.search.answer import Answer
 from bisect_ort.search.history import Stretch, bad_stretch, survey

@@ -6,12 +6,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from bisect_ort.diagnosis.cure import cures
-from bisect_ort.diagnosis.leads import Culprit
-from bisect_ort.diagnosis.problem import Problem
-from bisect_ort.diagnosis.prove import Proof
+from bisect_ort.diagnosis.concluding.cure import cures
+from bisect_ort.diagnosis.locating.leads import Culprit
+from bisect_ort.diagnosis.locating.prove import Proof
+from bisect_ort.diagnosis.probing.problem import Problem
+from bisect_ort.diagnosis.probing.scene import Scene
 from bisect_ort.diagnosis.result import Finding, Workaround
-from bisect_ort.diagnosis.scene import Scene
 from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.graph.weights import save
 from bisect_ort.remedies import snippets

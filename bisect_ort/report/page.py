@@ -12,7 +12,7 @@ from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUn
 from markupsafe import Markup
 
 from bisect_ort.diagnosis.result import Comparison, Diagnosis, Side
-from bisect_ort.report import advice, chart, drawing, heatmaps, roles, story, strips, words
+from bisect_ort.report import advice, chart, drawing, evidence, heatmaps, roles, story, strips, words
 
 _STYLES = ("base.css", "answer.css", "figures.css")
 
@@ -114,6 +114,7 @@ def _environment() -> Environment:
         drawing=drawing,
         heatmaps=heatmaps,
         roles=roles,
+        evidence=evidence,
         story=story,
         strips=strips,
         words=words,

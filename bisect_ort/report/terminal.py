@@ -10,7 +10,7 @@ from rich.text import Text
 from tabulate import tabulate
 
 from bisect_ort.diagnosis.result import Diagnosis, History, Row
-from bisect_ort.report import advice, story, words
+from bisect_ort.report import advice, evidence, story, words
 
 _WIDTH, _HEIGHT = 80, 24
 _STYLES = {"agree": "bold green", "fault": "bold red", "noise": "bold yellow", "inconclusive": "bold magenta"}
@@ -169,7 +169,7 @@ def _answer(diagnosis: Diagnosis, room: _Room) -> Iterator[Text]:
     shown = diagnosis.findings[:8]
     for position, finding in enumerate(shown, 1):
         told = story.of_finding(diagnosis, finding)
-        unproven = "" if story.is_proven(finding) else " (not proven)"
+        unproven = "" if evidence.is_proven(finding) else " (not proven)"
         yield from _wrapped(told.headline + unproven, f"{position}. ", "   ", "bold")
         yield from _body(told, room, "   ") if room.each else ()
     if rest := len(diagnosis.findings) - len(shown):

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, TypeProto
 
-from bisect_ort.diagnosis.problem import Problem
+from bisect_ort.diagnosis.probing.problem import Problem
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import bodies, walk
 from bisect_ort.graph.weights import array_of, initializer

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bisect_ort.diagnosis.problem import Observation, Symptom
+from bisect_ort.diagnosis.probing.problem import Observation, Symptom
 from bisect_ort.tensors.compare import Difference, is_float, scale_of
 from bisect_ort.tensors.store import Array, Store, Tensor
 

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 from tabulate import tabulate
 
-from bisect_ort.diagnosis.problem import Observation, Symptom
+from bisect_ort.diagnosis.probing.problem import Observation, Symptom
 from bisect_ort.diagnosis.result import Finding, History, Kind
 from bisect_ort.repro.disclosure import without_paths
 from bisect_ort.repro.draft import Draft

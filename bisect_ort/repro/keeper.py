@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from bisect_ort.diagnosis.oracle import Oracle
-from bisect_ort.diagnosis.problem import Observation, Symptom
+from bisect_ort.diagnosis.probing.oracle import Oracle
+from bisect_ort.diagnosis.probing.problem import Observation, Symptom
 from bisect_ort.repro.draft import Draft
 from bisect_ort.search.answer import Answer
 from bisect_ort.tensors.compare import Difference, has_nonfinite, is_float, worst_of

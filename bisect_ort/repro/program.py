@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from bisect_ort.diagnosis.problem import Observation, Symptom
+from bisect_ort.diagnosis.probing.problem import Observation, Symptom
 from bisect_ort.repro.draft import Draft
 from bisect_ort.repro.folder import CASE, TRIAL
 from bisect_ort.repro.script import PATIENCE, safe_title, tolerance

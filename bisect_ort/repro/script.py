@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from bisect_ort.diagnosis.problem import Observation, Symptom
+from bisect_ort.diagnosis.probing.problem import Observation, Symptom
 from bisect_ort.repro import formula
 from bisect_ort.repro.draft import Draft
 from bisect_ort.repro.evidence import spread, wrong_outputs

@@ -7,7 +7,7 @@ import numpy as np
 from google.protobuf.message import Message
 from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
-from bisect_ort.diagnosis.problem import Outcome
+from bisect_ort.diagnosis.probing.problem import Outcome
 from bisect_ort.graph.cut import PADDING
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import renamed, walk

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from onnx.checker import MAXIMUM_PROTOBUF
 
-from bisect_ort.diagnosis.leads import Culprit
-from bisect_ort.diagnosis.oracle import Oracle
-from bisect_ort.diagnosis.problem import Observation, Symptom
+from bisect_ort.diagnosis.locating.leads import Culprit
+from bisect_ort.diagnosis.probing.oracle import Oracle
+from bisect_ort.diagnosis.probing.problem import Observation, Symptom
+from bisect_ort.diagnosis.probing.scene import Trial
 from bisect_ort.diagnosis.result import Finding, ReproFacts
-from bisect_ort.diagnosis.scene import Trial
 from bisect_ort.graph.protos import walk
 from bisect_ort.repro import folder as files
 from bisect_ort.repro.disclosure import holds, their_values
@@ -25,7 +25,7 @@ from bisect_ort.repro.script import script
 from bisect_ort.repro.shrink import replace_values, shrink
 from bisect_ort.repro.structure import beyond_numpy, tidy, with_float_edges
 from bisect_ort.targets.programs.runner import ProgramRunner
-from bisect_ort.tensors.store import tensors_in
+from bisect_ort.tensors.store import bytes_in
 
 _PRIVATE = "No repro was written: the fault did not show without values or names of yours, which --private keeps out."
 
@@ -114,7 +114,7 @@ def _finish(
     if not (archive := files.write_archive(folder)):
         notes = [*notes, "There is no archive to attach: it would pass GitHub's limit of 25 MB."]
     nodes = sum(node.op_type != "Constant" for node in walk(draft.problem.graph.proto.graph.node))
-    fed = sum(tensor.nbytes for feed in draft.problem.runs.values() for tensor in tensors_in(tuple(feed.values())))
+    fed = sum(bytes_in(value) for feed in draft.problem.runs.values() for value in feed.values())
     size = (folder / files.MODEL).stat().st_size + fed
     return ReproFacts(nodes, size, held, tuple(notes), archive.name if archive else None, text)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from math import prod
 
-from bisect_ort.diagnosis.counterpart import Counterpart
-from bisect_ort.diagnosis.scene import Scene
+from bisect_ort.diagnosis.probing.counterpart import Counterpart
+from bisect_ort.diagnosis.probing.scene import Scene
 from bisect_ort.graph.graph import Graph
 from bisect_ort.rewrite.alignment import Alignment
 from bisect_ort.rewrite.formats import Conversions

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from bisect_ort.diagnosis.counterpart import converted
-from bisect_ort.diagnosis.limits import Scale
-from bisect_ort.diagnosis.scene import Scene
+from bisect_ort.diagnosis.probing.counterpart import converted
+from bisect_ort.diagnosis.probing.scene import Scene
+from bisect_ort.diagnosis.probing.tolerance import Scale
 from bisect_ort.rewrite.pairing import Pairing, Region, data_values
 from bisect_ort.targets.failure import Failure
 from bisect_ort.tensors.compare import Difference, compare, is_float, worst_of

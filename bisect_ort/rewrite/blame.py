@@ -6,9 +6,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto
 
-from bisect_ort.diagnosis.counterpart import converted
-from bisect_ort.diagnosis.limits import NARROW
-from bisect_ort.diagnosis.randomness import random_nodes
+from bisect_ort.diagnosis.locating.randomness import random_nodes
+from bisect_ort.diagnosis.probing.counterpart import converted
+from bisect_ort.diagnosis.probing.tolerance import NARROW
 from bisect_ort.graph.cut import cut
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.shapes import Knowledge

@@ -7,7 +7,7 @@ from itertools import product, zip_longest
 import numpy as np
 from onnx import AttributeProto, NodeProto, defs, helper
 
-from bisect_ort.diagnosis.details import attribute_text
+from bisect_ort.diagnosis.concluding.details import attribute_text
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.labels import Labels
 from bisect_ort.rewrite.alignment import Alignment

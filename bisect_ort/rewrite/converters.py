@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from bisect_ort.diagnosis.counterpart import Counterpart
+from bisect_ort.diagnosis.probing.counterpart import Counterpart
 from bisect_ort.diagnosis.subject import Subject
 from bisect_ort.graph.weights import array_of
 from bisect_ort.rewrite.alignment import Alignment
@@ -12,7 +12,8 @@ from bisect_ort.rewrite.ranges import misfit_in_float16
 
 # The function of the same name casts to float16 between two blocked nodes, where the values overflow again.
 _TO_FLOAT16 = """\
-from onnxruntime.transformers.onnx_model import OnnxModel
+import onnx
+from onnxruntime.transformers.onnx_model import OnnxModel  # needs sympy
 
 model = OnnxModel(onnx.load({model!r}))
 model.convert_float_to_float16(keep_io_types={keeps}, {argument})

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 from math import inf
 
-from bisect_ort.diagnosis.confirm import Confirmed
-from bisect_ort.diagnosis.counterpart import Counterpart
+from bisect_ort.diagnosis.confirming.confirm import Confirmed
+from bisect_ort.diagnosis.locating.randomness import random_nodes
 from bisect_ort.diagnosis.method import Examination
-from bisect_ort.diagnosis.problem import Observation, Problem
-from bisect_ort.diagnosis.randomness import random_nodes
-from bisect_ort.diagnosis.scene import Scene
+from bisect_ort.diagnosis.probing.counterpart import Counterpart
+from bisect_ort.diagnosis.probing.problem import Observation, Problem
+from bisect_ort.diagnosis.probing.scene import Scene
 from bisect_ort.diagnosis.subject import Subject
 from bisect_ort.rewrite.align import Aligner
 from bisect_ort.rewrite.alignment import Alignment

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from bisect_ort.diagnosis.counterpart import Counterpart
-from bisect_ort.diagnosis.problem import Observation
-from bisect_ort.diagnosis.randomness import random_nodes
-from bisect_ort.diagnosis.scene import Scene
+from bisect_ort.diagnosis.locating.randomness import random_nodes
+from bisect_ort.diagnosis.probing.counterpart import Counterpart
+from bisect_ort.diagnosis.probing.problem import Observation
+from bisect_ort.diagnosis.probing.scene import Scene
 from bisect_ort.graph.labels import Labels
 from bisect_ort.graph.shapes import describe_type
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from math import isfinite
 from pathlib import Path
 
-from bisect_ort.diagnosis import table
-from bisect_ort.diagnosis.details import detail
+from bisect_ort.diagnosis.concluding import table
+from bisect_ort.diagnosis.concluding.details import detail
 from bisect_ort.diagnosis.result import Comparison, Diagnosis, Finding, Loss, Rewrite, Row, Workaround
 from bisect_ort.graph.labels import Labels, Node
 from bisect_ort.graph.weights import save

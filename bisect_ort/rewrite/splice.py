@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper, version_converter
 
-from bisect_ort.diagnosis.counterpart import Counterpart
+from bisect_ort.diagnosis.probing.counterpart import Counterpart
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import defined_in, renamed, walk
 from bisect_ort.rewrite.alignment import Alignment

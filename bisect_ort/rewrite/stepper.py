@@ -9,9 +9,9 @@ from functools import cached_property
 
 from onnx import ValueInfoProto
 
-from bisect_ort.diagnosis.counterpart import Counterpart, converted
-from bisect_ort.diagnosis.scene import Scene
-from bisect_ort.diagnosis.trace import Trace, Tracer, estimate_sizes
+from bisect_ort.diagnosis.probing.counterpart import Counterpart, converted
+from bisect_ort.diagnosis.probing.scene import Scene
+from bisect_ort.diagnosis.probing.trace import Trace, Tracer, estimate_sizes
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import renamed
 from bisect_ort.graph.shapes import Knowledge, declare, infer_types

@@ -11,13 +11,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from bisect_ort.errors import BisectError
-from bisect_ort.targets.environments import python_for, python_with_plugin
+from bisect_ort.targets.installs.environments import python_for, python_with_plugin
+from bisect_ort.targets.installs.releases import as_version
 from bisect_ort.targets.native import RUNTIME_NAME, find_library, is_plugin
 from bisect_ort.targets.ort import OrtRunner, describe
 from bisect_ort.targets.process import Worker
 from bisect_ort.targets.programs.connect import DIALECTS, connect_program
 from bisect_ort.targets.providers import CPU, CUDA, PROVIDERS, Provider, default_suspect, find_provider
-from bisect_ort.targets.releases import as_version
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.ssh import Machine
 from bisect_ort.targets.target import CUSTOM_OPS, Runtime, Settings, Target

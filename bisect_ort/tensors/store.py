@@ -55,6 +55,10 @@ def tensors_in(value: Value) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
+def bytes_in(value: Value) -> int:
+    return sum(tensor.nbytes for tensor in tensors_in(value))
+
+
 def type_name(element_type: int) -> str:
     return "string" if element_type == TensorProto.STRING else helper.tensor_dtype_to_np_dtype(element_type).name
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bisect_ort.api.bench import set_up
 from bisect_ort.api.job import Job
-from bisect_ort.diagnosis.scene import Plan, Scene
+from bisect_ort.diagnosis.probing.scene import Plan, Scene
 from tests.models import X, generated_models, save
 from tests.planted import Fault, blamed, diagnose_with, planted
 

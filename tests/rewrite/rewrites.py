@@ -66,12 +66,13 @@ def network():
 def normalizing(gain):
     """Squares of `gain`, under a root that no fusion knows."""
     return weighted(
-        f"""g (float[N, 32] x) => (float[N, 32] y) <float gain = {{{gain}}}, int64[1] last = {{-1}}> {{
+        f"""g (float[N, 32] x) => (float[N, 32] y)
+        <float gain = {{{gain}}}, float two = {{2}}, int64[1] last = {{-1}}> {{
         first = MatMul(x, w1)
         loud = Mul(first, gain)
         mean = ReduceMean(loud, last)
         centred = Sub(loud, mean)
-        square = Mul(centred, centred)
+        square = Pow(centred, two)
         variance = ReduceMean(square, last)
         deviation = Sqrt(variance)
         normal = Div(centred, deviation)

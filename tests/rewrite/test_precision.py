@@ -30,7 +30,7 @@ def causes(diagnosis):
     ("gain", "kept", "cause"),
     [(150.0, ["square", "variance"], "overflow"), (1e-4, ["square", "variance", "deviation"], "underflow")],
 )
-def test_the_list_mends_a_variance_in_float16_and_holds_no_needless_node(tmp_path, gain, kept, cause):
+def test_the_list_mends_a_variance_in_float16_and_holds_no_needless_node(tmp_path, monkeypatch, gain, kept, cause):
     model, options = normalizing(gain), {"suspect": TargetSpec("webgpu", python=webgpu("1.32.0"))}
     diagnosis = compared(tmp_path, model, in_float16(model), ROWS, out=tmp_path / "out", **options)
     assert (blamed(diagnosis), diagnosis.findings[0].kind) == ([kept], "precision")
@@ -41,7 +41,9 @@ def test_the_list_mends_a_variance_in_float16_and_holds_no_needless_node(tmp_pat
         return compared(tmp_path, model, rewritten, ROWS, **options).verdict
 
     assert verdict(onnx.load(tmp_path / "out" / "mixed.onnx")) == "agree"
-    assert verdict(in_float16(model, node_block_list=kept)) == "agree"
+    monkeypatch.chdir(tmp_path)
+    exec(diagnosis.workarounds[0].python, {})
+    assert verdict(onnx.load("converted.onnx")) == "agree"
     bare = convert_float_to_float16(normalizing(gain), keep_io_types=True, node_block_list=kept)
     assert verdict(bare) == "fault", "the note that warns of the bare function"
     for node in kept:

@@ -13,9 +13,9 @@ import pytest
 from uv import find_uv_bin
 
 from bisect_ort.errors import BisectError
-from bisect_ort.targets.cache import cache_folder
-from bisect_ort.targets.environments import python_for
-from bisect_ort.targets.index import uv_environ
+from bisect_ort.targets.installs.cache import cache_folder
+from bisect_ort.targets.installs.environments import python_for
+from bisect_ort.targets.installs.index import uv_environ
 from bisect_ort.targets.providers import find_provider
 from tests.support import needs
 

@@ -14,11 +14,11 @@ from typer.testing import CliRunner
 
 from bisect_ort.cli.envs import envs
 from bisect_ort.errors import BisectError
-from bisect_ort.targets.cache import Environment
-from bisect_ort.targets.environments import clear_executable_stack, python_for
-from bisect_ort.targets.index import Index, configured_index
+from bisect_ort.targets.installs.cache import Environment
+from bisect_ort.targets.installs.environments import clear_executable_stack, python_for
+from bisect_ort.targets.installs.index import Index, configured_index
+from bisect_ort.targets.installs.releases import list_releases, published
 from bisect_ort.targets.providers import CPU, find_provider
-from bisect_ort.targets.releases import list_releases, published
 
 HERE = f"cp3{sys.version_info.minor}-none-{next(iter(platform_tags()))}"
 

@@ -9,8 +9,8 @@ import pytest
 from uv import find_uv_bin
 
 from bisect_ort import diagnose
-from bisect_ort.targets.cache import cache_folder
-from bisect_ort.targets.index import uv_environ
+from bisect_ort.targets.installs.cache import cache_folder
+from bisect_ort.targets.installs.index import uv_environ
 from tests.models import parse, save
 from tests.support import needs
 from tests.targets.programs.support import POOLING, ROOT, X, culprits, repro_exit, target

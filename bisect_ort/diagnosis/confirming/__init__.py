@@ -1,0 +1,1 @@
+"""What runs of the whole, untouched model show."""

@@ -1,0 +1,155 @@
+"""The first step: run the untouched model on both sides, and make sure that the comparison means something."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from onnx import ModelProto, TensorProto, helper
+
+from bisect_ort.diagnosis.locating.notebook import Notebook
+from bisect_ort.diagnosis.probing.oracle import Oracle
+from bisect_ort.diagnosis.probing.problem import Observation, Outcome, Problem
+from bisect_ort.diagnosis.probing.scene import Scene
+from bisect_ort.diagnosis.subject import Subject
+from bisect_ort.errors import BisectError
+from bisect_ort.graph.graph import Graph
+from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.target import Target
+from bisect_ort.tensors.inputs import Inputs
+
+# The second wording is that of a session whose provider has memory of its own.
+_NO_KERNEL = re.compile(r"(?:Could not find an implementation|Provider type) for (\w+)")
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    subject: Subject
+    inputs: Inputs
+    problem: Problem
+    seen: Observation
+
+
+def confirm(
+    oracle: Oracle, subject: Subject, blank: Problem, attempts: Iterable[Inputs], notebook: Notebook
+) -> Confirmed:
+    """Tries each of the `attempts` until one shows a symptom. `blank` is the problem without its runs."""
+    oracle.step("Confirming", 1)
+    tried: list[Confirmed] = []
+    refused = None
+    for inputs in attempts:
+        # A single input runs twice, since some faults show only from the second run on.
+        problem = replace(blank, runs=dict(enumerate(inputs.feeds * 2 if len(inputs.feeds) == 1 else inputs.feeds)))
+        found = Confirmed(subject, inputs, problem, _observe(oracle, problem, notebook))
+        if not found.seen.reference.outputs:
+            refused = refused or found
+            if found.seen.reference.load_failure:
+                break
+            continue
+        tried.append(found)
+        if found.seen.symptoms:
+            break
+    if not tried:
+        assert refused
+        raise _reference_fails(oracle, refused)
+    found = tried[-1]
+    _check_suspect(oracle, found)
+    for note in (
+        *(note for earlier in tried[:-1] if not found.seen.symptoms for note in earlier.inputs.notes),
+        *found.inputs.notes,
+    ):
+        notebook.warn(note)
+    for run, result in found.seen.reference.results.items():
+        if isinstance(result, Failure):
+            notebook.warn(f"Run {run + 1} is not compared, since the reference fails on it: {result.trimmed().message}")
+    return _inlined(oracle, _without_idle_repeat(oracle, found))
+
+
+def _observe(oracle: Oracle, problem: Problem, notebook: Notebook) -> Observation:
+    seen = oracle.observe(problem)
+    while (missing := _missing_kernel(seen.reference)) and missing not in oracle.widened:
+        oracle.widened |= {missing}
+        seen = oracle.observe(problem)
+    if _missing_kernel(seen.suspect) in oracle.widened:
+        # What both sides lack is no fault of the suspect.
+        oracle.widened = frozenset()
+        return oracle.observe(problem)
+    if oracle.widened and not seen.reference.load_failure:
+        operators = ", ".join(sorted(oracle.widened))
+        notebook.warn(f"The reference has no kernel for {operators} in the model's type, so it used a wider type.")
+    return seen
+
+
+def _missing_kernel(outcome: Outcome) -> str | None:
+    found = outcome.load_failure and _NO_KERNEL.search(outcome.load_failure.message)
+    return found[1] if found else None
+
+
+def _reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:
+    problem, failure = found.problem, found.seen.reference.failure
+    assert failure
+    _check_loads_at_all(oracle, problem.reference, problem.graph, failure, "reference")
+    oracle.step("Finding where the reference fails")
+    failures = Scene(oracle, problem.only([0])).trace.failures
+    node = next((found.subject.labels[name] for name in problem.graph.ordered(failures)), None)
+    place = f" at {node.title} ({node.op_type})" if node else ""
+    if _NO_KERNEL.search(failure.message) or "is not a registered function/op" in failure.message:
+        advice = "It lacks this operator or type: name another --reference, or the model's custom operator library."
+    elif failure.phase == "load":
+        advice = "The model is the likely cause: check it with onnx.checker, or export it again."
+    else:
+        advice = "The model or the input is the likely cause: check the values and shapes of --input or --shape."
+    return BisectError(f"The reference fails too{place}: {failure.trimmed().message}\n{advice}")
+
+
+def _check_suspect(oracle: Oracle, found: Confirmed) -> None:
+    suspect, outcome = found.problem.suspect, found.seen.suspect
+    if outcome.load_failure:
+        graph = (found.problem.counterpart or found.problem).graph
+        _check_loads_at_all(oracle, suspect, graph, outcome.load_failure, "suspect")
+    elif outcome.placement and not outcome.failure and suspect.runtime.provider not in outcome.placement.values():
+        raise BisectError(
+            f"{suspect.runtime.label} took no node of this model, so there is nothing to compare. "
+            "It may lack these operators, their types or their opset: try a newer release, or another opset."
+        )
+
+
+def _check_loads_at_all(oracle: Oracle, target: Target, graph: Graph, failure: Failure, side: str) -> None:
+    """If a trivial model with the same versions fails alike, every cut would, and the search would blame any node."""
+    model = ModelProto(ir_version=graph.proto.ir_version, opset_import=graph.proto.opset_import)
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [2]) for name in ("x0", "y0"))
+    model.graph.CopyFrom(
+        helper.make_graph([helper.make_node("Add", ["x0", "x0"], ["y0"], "add0")], "trivial", [x], [y])
+    )
+    if not graph.opset:
+        return
+    trivial = oracle.execute(target, Graph(model), {}).load_failure
+    if trivial and trivial.signature(oracle.names) == failure.signature(oracle.names):
+        raise BisectError(
+            f"{target.runtime.package} {target.runtime.release}, the {side}, loads no model with this IR version and "
+            f"opset, or with these options: {trivial.trimmed().message}\n"
+            "Use a newer release, check the options, or export the model for an older opset."
+        )
+
+
+def _without_idle_repeat(oracle: Oracle, found: Confirmed) -> Confirmed:
+    """The second run of a single input is dropped once it has shown nothing new."""
+    results = found.seen.suspect.results
+    if len(found.inputs.feeds) > 1 or 1 not in results:
+        return found
+    first, second = ([(s.signature,) for s in found.seen.symptoms if s.run == run] for run in (0, 1))
+    if first != second or found.seen.wrong(0) != found.seen.wrong(1):
+        return found
+    problem = found.problem.only([0])
+    return replace(found, problem=problem, seen=oracle.observe(problem))
+
+
+def _inlined(oracle: Oracle, found: Confirmed) -> Confirmed:
+    """Runtimes write local functions out before they fuse anything, so the search does too, if the symptom stays."""
+    if not found.subject.source.functions:
+        return found
+    subject = found.subject.inlined()
+    problem = replace(found.problem, graph=subject.graph)
+    seen = oracle.observe(problem)
+    kinds = [[(s.run, s.failure and s.failure.kind) for s in each.symptoms] for each in (seen, found.seen)]
+    usable = kinds[0] == kinds[1] and not seen.reference.load_failure
+    return Confirmed(subject, found.inputs, problem, seen) if usable else found

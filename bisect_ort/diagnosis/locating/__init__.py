@@ -1,0 +1,1 @@
+"""From a symptom to the nodes that cause it, and their proof. Start at `inquiry`."""

@@ -1,0 +1,59 @@
+"""The outcome of every session, also on disk, so that an interrupted diagnosis goes on where it stopped."""
+
+import contextlib
+import hashlib
+import os
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bisect_ort.diagnosis.probing.problem import Outcome, Runs
+from bisect_ort.graph.graph import Graph
+from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.process import feed_from_wire
+from bisect_ort.targets.target import Target
+
+
+@dataclass
+class _Line:
+    key: str
+    load_failure: Failure | None
+    results: dict[int, tuple[Failure | None, dict[str, Any]]]
+    placement: dict[str, str] | None
+    seconds: float
+
+
+def key_of(target: Target, graph: Graph, runs: Runs, *more: object) -> str:
+    """Tensors and weights are named by their content, so a changed model, input or target gives another key."""
+    runtime, settings = target.runtime, target.settings
+    named = (runtime.library, *runtime.companions, *settings.options.values(), *settings.config.values())
+    changed = [os.stat(path).st_mtime_ns for path in named if os.path.isfile(path)]
+    question = msgspec.json.encode([runtime, settings, changed, list(runs.items()), more], order="deterministic")
+    return hashlib.sha256(graph.serialized + question).hexdigest()
+
+
+class Journal(dict[str, Outcome]):
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, threading.Lock()
+        path.touch()
+        for text in path.read_bytes().splitlines():
+            # The last line is cut short if the tool was killed while it wrote.
+            with contextlib.suppress(msgspec.DecodeError):
+                line = msgspec.json.decode(text, type=_Line)
+                results = {run: failure or feed_from_wire(values) for run, (failure, values) in line.results.items()}
+                self[line.key] = Outcome(line.load_failure, results, line.placement, line.seconds)
+
+    def add(self, key: str, outcome: Outcome) -> None:
+        self[key] = outcome
+        results = {run: (r, {}) if isinstance(r, Failure) else (None, dict(r)) for run, r in outcome.results.items()}
+        placement = None if outcome.placement is None else dict(outcome.placement)
+        line = _Line(key, outcome.load_failure, dict(results), placement, outcome.seconds)
+        with self._lock, self._path.open("ab") as file:
+            file.write(b"\n" + msgspec.json.encode(line))
+
+    def clear(self) -> None:
+        super().clear()
+        self._path.write_bytes(b"")

@@ -1,0 +1,139 @@
+"""A problem with the reference's trace, from which any plan becomes a problem of its own."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from onnx import TensorProto, ValueInfoProto
+
+from bisect_ort.diagnosis.probing.oracle import Oracle
+from bisect_ort.diagnosis.probing.problem import Observation, Problem, Runs, Symptom
+from bisect_ort.diagnosis.probing.trace import Trace, Tracer, estimate_sizes
+from bisect_ort.graph.cut import cut, pad, values_of
+from bisect_ort.graph.shapes import Knowledge, Shapes, declare, fold, infer_types
+from bisect_ort.graph.weights import initializer
+from bisect_ort.search.answer import Answer
+from bisect_ort.tensors.store import Tensor, bytes_in
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Run `nodes` as one model. What they read comes from `given`, or else from the reference's trace.
+
+    A cut is the plan of a few nodes, a heal that of all the others, and its control the heal with the cut's
+    results given. `padded` values are kept from the edge of the graph, and `constant` ones are no inputs.
+    """
+
+    nodes: frozenset[str]
+    runs: tuple[int, ...]
+    given: Runs = field(default_factory=dict)
+    padded: frozenset[str] = frozenset()
+    constant: frozenset[str] = frozenset()
+    shapes: Shapes = "known"
+
+    def of(self, nodes: Iterable[str]) -> "Plan":
+        return replace(self, nodes=frozenset(nodes))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A plan that was run, and asked for a symptom."""
+
+    plan: Plan
+    problem: Problem
+    seen: Observation
+    symptom: Symptom
+
+    @property
+    def answer(self) -> Answer:
+        return self.seen.answer(self.symptom)
+
+
+class Scene:
+    """`placement` is where the nodes ran in the whole model, once it has loaded on the suspect."""
+
+    def __init__(self, oracle: Oracle, problem: Problem, placement: Mapping[str, str] | None = None) -> None:
+        self.oracle, self.problem, self.graph, self.store = oracle, problem, problem.graph, oracle.store
+        self.runs = tuple(problem.runs)
+        self.placement = placement
+        self._never_taken: set[str] = set()
+
+    @cached_property
+    def trace(self) -> Trace:
+        graph, runs = self.graph, self.problem.runs
+        sizes = estimate_sizes(graph, next(iter(runs.values()), {}))
+        tracer = Tracer(self.oracle, self.problem.reference, graph, Knowledge(infer_types(graph)), bool, persist=True)
+        return tracer.trace(list(graph.nodes), runs, sizes)
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        sizes = dict.fromkeys(self.graph.producer, 0)
+        for values in self.trace.values.values():
+            for name, value in values.items():
+                sizes[name] = max(sizes.get(name, 0), bytes_in(value))
+        return sizes
+
+    @cached_property
+    def known(self) -> Knowledge:
+        def fixed_value(name: str) -> TensorProto | None:
+            seen = set(values_of(name, self.trace.values.values()))
+            value = seen.pop() if len(seen) == 1 else None
+            return initializer(self.store, value, name) if isinstance(value, Tensor) else None
+
+        return fold(self.graph, fixed_value)
+
+    def problem_of(self, plan: Plan) -> Problem:
+        """Without the runs for which the reference could not compute what the nodes read."""
+        traces = {run: {**self.trace.values[run], **plan.given.get(run, {})} for run in plan.runs}
+        outputs = [self._declare_output(value, traces) for value in self._outputs(plan)]
+        known = replace(self.known, folded=self.known.folded | plan.constant)
+        model = cut(self.graph, plan.nodes, outputs, known, traces.values(), self.store, plan.shapes)
+        model = pad(model, plan.padded)
+        able = {run: values for run, values in traces.items() if all(name in values for name in model.inputs)}
+        runs = {run: {name: values[name] for name in model.inputs} for run, values in able.items()}
+        return replace(self.problem, graph=model, runs=runs, scale="node" if len(plan.nodes) == 1 else "group")
+
+    def attempt(self, plan: Plan, symptom: Symptom) -> Trial:
+        """A cut that agrees only because the provider left it to the CPU is tried again, padded."""
+        trial = self._run(plan, symptom)
+        if trial.answer == "gone" and (fallen := self._fallen(trial)):
+            trial = self._run(replace(plan, padded=plan.padded | self.edges(plan.nodes, fallen)), symptom)
+            if trial.answer == "gone":
+                self._never_taken.update(node for node in self._fallen(trial) if self.placement is None)
+        return trial
+
+    def edges(self, nodes: Collection[str], of: Iterable[str]) -> frozenset[str]:
+        """The values at the edge of a cut of `nodes` that the nodes `of` touch, and that can be padded."""
+        touched = {value for node in of for value in (*self.graph.reads[node], *self.graph.writes[node])}
+        edge = touched.intersection([*self.graph.needs(nodes), *self.graph.results(nodes)]) - self.known.folded
+        seen = {value: values_of(value, self.trace.values.values()) for value in edge}
+        return frozenset(
+            value
+            for value, tensors in seen.items()
+            if tensors and all(isinstance(tensor, Tensor) and tensor.shape and tensor.size for tensor in tensors)
+        )
+
+    def _run(self, plan: Plan, symptom: Symptom) -> Trial:
+        problem = self.problem_of(plan)
+        return Trial(plan, problem, self.oracle.observe(problem, symptom), symptom)
+
+    def _fallen(self, trial: Trial) -> list[str]:
+        provider, nodes = self.problem.suspect.runtime.provider, trial.plan.nodes
+        placement = trial.seen.suspect.placement or {}
+        left = [node for node in nodes - self._never_taken if placement.get(node, provider) != provider]
+        if self.placement is not None:
+            return [node for node in left if self.placement.get(node, provider) == provider]
+        # With nothing to compare with, only a cut that is mostly on the CPU is in doubt.
+        return left if 2 * len(left) >= len(nodes) else []
+
+    def _outputs(self, plan: Plan) -> list[str]:
+        graph = self.graph
+        results = graph.results(plan.nodes)
+        live = [value for value in results if value not in self.known.folded or value in graph.outputs]
+        # Nodes that fold, or that nothing reads, must still show something when they are all there is.
+        return list(live or results or graph.writes[graph.ordered(plan.nodes)[-1]])
+
+    def _declare_output(self, value: str, traces: Runs) -> ValueInfoProto:
+        if value in self.graph.outputs:
+            return self.graph.declared[value]
+        return declare(value, self.known.types.get(value), values_of(value, traces.values()), "dynamic")

@@ -1,0 +1,134 @@
+"""What the runs showed about one finding, in sentences. Each follows from stored facts."""
+
+from collections.abc import Iterator
+
+from bisect_ort.diagnosis.result import Diagnosis, Finding
+from bisect_ort.report import words
+
+_REFEREE = {
+    "reference": "onnx.reference agrees with the reference here.",
+    "suspect": "onnx.reference agrees with the suspect here, so check the reference too.",
+    "neither": "onnx.reference agrees with neither side here.",
+}
+_MOST_CHANGES = 3
+
+
+def for_claim(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
+    symptom = () if finding.kind == "precision" else _symptom(finding)
+    return (*_circumstances(diagnosis, finding), *_changes(finding), *symptom, _proof(diagnosis, finding))
+
+
+def background(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
+    return (*_causes(diagnosis, finding), *_patterns(diagnosis, finding), *finding.notes, *_checks(diagnosis, finding))
+
+
+def is_proven(finding: Finding) -> bool:
+    return finding.heals and finding.proof is not None
+
+
+def all_healed(diagnosis: Diagnosis, culprits: str) -> str:
+    return f"With {culprits}{_and_others(diagnosis)} {_healed(diagnosis)}, {_cure(diagnosis)}."
+
+
+def _circumstances(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
+    if finding.nodes and (place := words.place(finding.nodes[0])):
+        iterations = f", in iteration {' > '.join(map(str, finding.iterations))}" if finding.iterations else ""
+        yield f"It happens inside {place}{iterations}."
+    if finding.earlier_runs:
+        earlier = words.listed([_run(diagnosis, run) for run in finding.earlier_runs])
+        yield f"It shows in {_run(diagnosis, finding.run)} only after {earlier} in the same session."
+    if finding.repeats:
+        others = [node for repeat in finding.repeats for node in repeat]
+        yield f"The same fault is in {words.count(len(finding.repeats), 'more place')}: {words.names(others, 3)}."
+
+
+def _run(diagnosis: Diagnosis, run: int) -> str:
+    return f"run {run + 1}" + (f" ({diagnosis.runs[run].source})" if run < len(diagnosis.runs) else "")
+
+
+def _changes(finding: Finding) -> Iterator[str]:
+    if finding.rewritten and finding.kind != "precision":
+        yield f"There it is {words.names(finding.rewritten)}."
+    yield from finding.changes[:_MOST_CHANGES]
+    if rest := finding.changes[_MOST_CHANGES:]:
+        yield f"report.json lists {len(rest)} more."
+
+
+def _symptom(finding: Finding) -> Iterator[str]:
+    if not (wrong := [each.difference for each in finding.tensors if not each.difference.agrees]):
+        return
+    worst = max(wrong, key=lambda difference: difference.severity)
+    share = words.share(worst.wrong, worst.total)
+    differ = "differs" if worst.wrong == 1 else "differ"
+    if worst.mismatch == "shape":
+        yield f"Given the same inputs, the result is {words.gap(worst)}."
+    elif worst.mismatch == "nonfinite":
+        yield f"Given the same inputs, {share} {differ}, and NaN or Inf are in other places."
+    elif worst.mismatch == "exact":
+        yield f"Given the same inputs, {share} {differ}, in a type that has no rounding."
+    else:
+        yield (
+            f"Given the same inputs, {share} {differ}, at worst by {words.number(worst.worst)}: "
+            f"a relative error of {words.number(worst.error)}, where the limit is {words.number(worst.limit)}."
+        )
+
+
+def _proof(diagnosis: Diagnosis, finding: Finding) -> str:
+    total = len(finding.nodes) + sum(map(len, finding.repeats))
+    these = "this one node" if total == 1 else f"these {total} nodes"
+    if not is_proven(finding):
+        return f"Not proven on the whole model: computing {these} on the reference was not shown to cure it."
+    whole = diagnosis.complete and len(diagnosis.findings) == 1
+    if finding.proof == "separation":
+        # Here the surgery alone cures it, so the heal says nothing about the reference's values.
+        return f"Cut out of the model, {these} still show{'s' * (total == 1)} it, and the rest of the model does not."
+    if whole:
+        return all_healed(diagnosis, these)
+    if diagnosis.rewrite:
+        return f"The outputs agree only with {these} restored too."
+    return f"With {these} computed by the reference, this symptom goes."
+
+
+def _healed(diagnosis: Diagnosis) -> str:
+    return "restored from the original" if diagnosis.rewrite else "computed by the reference"
+
+
+def _and_others(diagnosis: Diagnosis) -> str:
+    if any(note.startswith("Also restored") for finding in diagnosis.findings for note in finding.notes):
+        return " and others"
+    return f" and {words.count(len(diagnosis.amplifiers), 'amplifier')}" if diagnosis.amplifiers else ""
+
+
+def _cure(diagnosis: Diagnosis) -> str:
+    return "the model runs and every output agrees" if diagnosis.failure else "every output agrees"
+
+
+def _patterns(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
+    """Only of a lone wrong tensor, where it is clear which values are meant."""
+    wrong = [each for each in finding.tensors if not each.difference.agrees]
+    telling = len(wrong) == 1 and finding.kind != "precision" and not diagnosis.private
+    return wrong[0].excerpt.patterns[:2] if telling and wrong[0].excerpt else ()
+
+
+def _checks(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
+    if diagnosis.rewrite:
+        if healed := diagnosis.rewrite.healed:
+            yield f"The largest error is then {words.error(healed)}."
+    elif finding.kind == "wrong-result" and finding.heals and finding.proof == "substitution":
+        yield "As a control, the suspect's own values fed in the same way leave it wrong."
+    if exact := finding.float64:
+        yield (
+            f"Against float64, the suspect's error is {words.number(exact.suspect)} "
+            f"and the reference's {words.number(exact.reference)}."
+        )
+
+
+def _causes(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
+    if finding.optimizers:
+        yield f"Disabling {words.listed(finding.optimizers, 8)} cures it."
+    elif finding.level not in (None, "disable"):
+        yield f"It shows from optimization level '{finding.level}' on."
+    elif finding.level and diagnosis.suspect.settings.level != "disable":
+        yield "It shows with optimizations off too."
+    if finding.referee in _REFEREE:
+        yield _REFEREE[finding.referee]

@@ -1,0 +1,1 @@
+"""Releases of a runtime as cached environments."""

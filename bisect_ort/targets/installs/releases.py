@@ -1,0 +1,81 @@
+"""The releases of a provider that can run here, and the packages that make up each."""
+
+import sys
+from dataclasses import dataclass
+
+from packaging.version import InvalidVersion, Version
+
+from bisect_ort.errors import BisectError
+from bisect_ort.targets.installs.cache import cached_environments
+from bisect_ort.targets.installs.index import wheels
+from bisect_ort.targets.providers import Provider
+
+_CUDA_PARTS = ("cuda-runtime", "cuda-nvrtc", "cublas", "cufft", "curand")
+# On Windows onnxruntime-openvino needs the release of OpenVINO that it was built with.
+_OPENVINO = {
+    15: "2023.0",
+    16: "2023.1",
+    17: "2023.3",
+    18: "2024.1",
+    19: "2024.3",
+    20: "2024.4",
+    21: "2025.0",
+    22: "2025.1",
+    23: "2025.3",
+    24: "2025.4",
+}
+
+
+@dataclass(frozen=True)
+class Release:
+    """`pythons` are minor versions of Python 3."""
+
+    version: Version
+    packages: tuple[str, ...]
+    pythons: frozenset[int]
+
+    @property
+    def requirements(self) -> list[str]:
+        package, minor = self.packages[0], self.version.minor
+        extras = "[cuda,cudnn]" if package == "onnxruntime-gpu" and minor >= 21 else ""
+        wanted = [f"{package}{extras}=={self.version}", *self.packages[1:], "numpy<2" if minor < 19 else "numpy"]
+        if package == "onnxruntime-gpu" and not extras:
+            cuda, cudnn = (12, 9) if minor >= 19 else (11, 8)
+            wanted += [*(f"nvidia-{part}-cu{cuda}" for part in _CUDA_PARTS), f"nvidia-cudnn-cu{cuda}=={cudnn}.*"]
+        if package == "onnxruntime-openvino" and sys.platform == "win32":
+            wanted.append(f"openvino=={_OPENVINO[minor]}.*" if minor in _OPENVINO else "openvino")
+        return wanted
+
+
+def list_releases(provider: Provider) -> list[str]:
+    """Ascending. Offline, those that are cached."""
+    versions = sorted({*published(provider), *cached(provider)})
+    if not versions:
+        raise BisectError(
+            f"Found no release of {provider.packages[0]} for this platform: the package index can't be reached, or "
+            f"has no wheel for it. Check the network and the index configured for pip or uv."
+        )
+    return [str(version) for version in versions]
+
+
+def published(provider: Provider) -> dict[Version, Release]:
+    """Where the provider once had a build of its own, that build as long as it lasted."""
+    found: dict[Version, Release] = {}
+    for packages in filter(None, (provider.former_packages, provider.packages)):
+        newest = max(found, default=None)
+        for version, pythons in wheels(packages[0]).items():
+            if version >= Version(provider.since) and (newest is None or version > newest):
+                found[version] = Release(version, packages, frozenset(minor for minor in pythons if minor >= 7))
+    return found
+
+
+def cached(provider: Provider) -> list[Version]:
+    names = (environment.name.partition("@") for environment in cached_environments() if environment.ready)
+    return [version for short, _, where in names if short == provider.family and (version := as_version(where))]
+
+
+def as_version(text: str) -> Version | None:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return None
