@@ -1,9 +1,4 @@
-"""Record how near Polygraphy comes to each case's culprits, in polygraphy.json. Its misses take minutes each.
-
-    benchmarks/corpus/score --tool "$PWD/benchmarks/corpus/peer" --through locate --skip-tag directml \\
-        --limit 3000 --keep KEPT
-    python benchmarks/accuracy.py KEPT
-"""
+"""Record how near Polygraphy comes to each case's culprits, in polygraphy.json. docs/benchmarks.md has the commands."""
 
 import json
 import sys
