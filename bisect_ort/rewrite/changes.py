@@ -41,6 +41,7 @@ class ChangeReader:
         theirs, own = self._working(regions)
         while len(theirs) > 1 and own and self._only_passes_on(theirs, own):
             theirs, own = theirs[:-1], own[:-1]
+        own = self._in_order_of(theirs, own)
         edits, others, blamed = list[str](), list[str](), set(theirs)
         operators = [self._original.nodes[n].op_type for n in theirs], [self._rewritten.nodes[n].op_type for n in own]
         start = own_start = 0
@@ -80,6 +81,15 @@ class ChangeReader:
             )
 
         return list(filter(works, theirs)) or theirs, own
+
+    def _in_order_of(self, theirs: Sequence[str], own: Sequence[str]) -> list[str]:
+        """A simplifier sorts parallel branches anew. Names show the old order, if most kept their operator."""
+        operators = {node: self._rewritten.nodes[node].op_type for node in own if self._own_labels[node].name}
+        shared = [node for node in theirs if node in operators]
+        if 2 * sum(self._original.nodes[node].op_type == operators[node] for node in shared) <= len(shared):
+            return list(own)
+        ordered = iter(shared)
+        return [next(ordered) if node in shared else node for node in own]
 
     def _only_passes_on(self, theirs: Sequence[str], own: Sequence[str]) -> bool:
         """The last nodes are alike in all but one input, which the original computes in the node before."""

@@ -42,7 +42,7 @@ def test_the_list_mends_a_variance_in_float16_and_holds_no_needless_node(tmp_pat
 
     assert verdict(onnx.load(tmp_path / "out" / "mixed.onnx")) == "agree"
     monkeypatch.chdir(tmp_path)
-    exec(diagnosis.workarounds[0].python, {})
+    exec(diagnosis.findings[0].workarounds[0].python, {})
     assert verdict(onnx.load("converted.onnx")) == "agree"
     bare = convert_float_to_float16(normalizing(gain), keep_io_types=True, node_block_list=kept)
     assert verdict(bare) == "fault", "the note that warns of the bare function"
