@@ -88,7 +88,7 @@ def test_a_node_that_fails_in_float16_goes_on_the_list(tmp_path):
 
 
 def test_shape_arithmetic_is_not_on_the_list(tmp_path):
-    diagnosis = compared(tmp_path, network(), anonymous(quantized(network(), tmp_path, IMAGE)), IMAGE, rtol=0.03)
+    diagnosis = compared(tmp_path, network(), anonymous(quantized(network(), tmp_path, IMAGE)), IMAGE, rtol=0.01)
     assert "flat" in blamed(diagnosis)[0] and "'batch'" not in diagnosis.rewrite.argument
 
 
