@@ -16,7 +16,7 @@ def answer(case, kept):
     report = json.loads((kept / "out" / "report.json").read_text())
     left = [node["name"] for finding in report["findings"] for node in finding["nodes"]]
     found = {"nodes": len(left), "probes": report["cost"]["probes"]}
-    if not score["judge_locate"](case, report, int(bool(left)), None):
+    if not score["judge_locate"](case, report, int(bool(left)), None, None):
         return {"answer": "exact", **found}
     culprits = {name for group in case["culprits"] for name in group}
     last = [node for node in onnx.load(kept / "model.onnx").graph.node if node.name in left[-1:]]

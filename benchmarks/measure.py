@@ -52,12 +52,12 @@ def tool(folder, *flags, program="bisect-ort", watch=False):
     case = case_in(folder)
     command = [program, "run", folder / "model.onnx", "--out", "out", *flags]
     command += [word for run in runtimes.runs_in(folder) for word in ("--input", run)]
-    command += [word for side in ("reference", "suspect") for word in score["target_flags"](side, case[side])]
+    command += [word for side in ("reference", "suspect") for word in runtimes.target_flags(side, case[side])]
     with tempfile.TemporaryDirectory() as work:
         measured = timed(command, runtimes.environ_for(case["suspect"]), work, watch)
         report = Path(work, "out", "report.json")
         measured.report = json.loads(report.read_text()) if report.exists() else {}
-    measured.right = bool(measured.report) and not score["judge_locate"](case, measured.report, measured.code, None)
+    measured.right = bool(measured.report) and not score["judge_locate"](case, measured.report, measured.code, folder, None)
     return measured
 
 

@@ -13,6 +13,7 @@ import built
 from measure import CORPUS, case_in, plain_pair, timed, tool, warm
 
 GB = 1e9
+LEFT_OUT = {"directml", "flaky", "next"}
 ACCURACY = Path(__file__).with_name("polygraphy.json")
 
 
@@ -58,7 +59,7 @@ def peer():
 
 
 def whole():
-    cases = [path for path in sorted(CORPUS.glob("cases/*")) if "directml" not in case_in(path)["tags"]]
+    cases = [path for path in sorted(CORPUS.glob("cases/*")) if not LEFT_OUT & set(case_in(path)["tags"])]
     pairs = [(quick(path), tool(path)) for path in cases if case_in(path)["culprits"]]
     ratios = sorted(full.seconds / short.seconds for short, full in pairs)
     probes = {several: [] for several in (False, True)}

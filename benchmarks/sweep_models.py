@@ -13,12 +13,15 @@ from pathlib import Path
 
 from sweeps import CPU, HOME, SUSPECTS, Results, runtimes
 
-MODELS = ("minilm", "piper", "piper-without-noise", "resnet18", "distilgpt2", "whisper-tiny")
+# These have a float16 copy too.
+CONVERTED = ("minilm", "resnet18", "distilgpt2", "detr", "magika", "ppocr")
+MODELS = (*CONVERTED, "piper", "piper-without-noise", "whisper-tiny", *(f"{name}-float16" for name in CONVERTED))
 PROVIDERS = ("openvino", "webgpu")
-EXPORTERS = ("timm==1.0.32", "transformers==5.27.1")
+EXPORTERS = ("timm==1.0.32", "transformers==5.27.1", "onnxscript", "onnxruntime==1.32.0")
 
 
 def export(names):
+    names = dict.fromkeys([*(name.removesuffix("-float16") for name in names), *names])
     if missing := [name for name in names if not (HOME / name / "run0.npz").exists()]:
         python = runpy.run_path(str(runtimes.HERE / "large"))["torch_python"]()
         subprocess.run([runtimes.tools() / "uv", "pip", "install", "-q", "--python", python, *EXPORTERS], check=True)
