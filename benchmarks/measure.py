@@ -57,7 +57,9 @@ def tool(folder, *flags, program="bisect-ort", watch=False):
         measured = timed(command, runtimes.environ_for(case["suspect"]), work, watch)
         report = Path(work, "out", "report.json")
         measured.report = json.loads(report.read_text()) if report.exists() else {}
-    measured.right = bool(measured.report) and not score["judge_locate"](case, measured.report, measured.code, folder, None)
+    measured.right = bool(measured.report) and not score["judge_locate"](
+        case, measured.report, measured.code, folder, None
+    )
     return measured
 
 

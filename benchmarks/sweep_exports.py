@@ -15,7 +15,6 @@ from huggingface_hub import hf_hub_download
 from PIL import Image, ImageDraw
 
 
-
 class Traced(torch.nn.Module):
     """A model behind a function that takes and returns plain tensors."""
 

@@ -27,9 +27,9 @@ from sweeps import CPU, HOME, SUSPECTS, Results, spec_of
 from bisect_ort.api.run import follow_up, write_reports
 from bisect_ort.diagnosis.concluding.assemble import assemble
 from bisect_ort.diagnosis.method import Examination
+from bisect_ort.diagnosis.probing.criterion import Criterion, Tolerance
 from bisect_ort.diagnosis.probing.oracle import Oracle
 from bisect_ort.diagnosis.probing.problem import Problem
-from bisect_ort.diagnosis.probing.tolerance import Tolerance
 from bisect_ort.diagnosis.subject import Subject
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.read import read_model
@@ -46,7 +46,7 @@ RENDERED_ONE_IN = 40
 REFUSALS = {
     "loads no model with this IR version": "opset too new",
     "took no node": "provider took no node",
-    "The reference fails too": "reference fails",
+    "The reference fails": "reference fails",
 }
 
 
@@ -106,11 +106,13 @@ class KeptRunner(OrtRunner):
 
 def examine(case, store, reference, suspect):
     """What `bisect-ort run CASE --quick` does, on targets that are already running."""
-    (store.folder / "journal").unlink(missing_ok=True)
+    for journal in store.folder.glob("journal-*"):
+        journal.unlink()
     subject, data = Subject.of(read_model(case / "model.onnx"), store), case / "test_data_set_0"
     inputs = read_inputs([data], subject.source.graph, InputOptions(), store)
-    with contextlib.closing(Oracle(store, reference, subject.names(), lambda event: None, 1 << 28)) as oracle:
-        examination = Examination(oracle, subject, Problem(subject.graph, {}, reference, suspect, Tolerance()))
+    with contextlib.closing(Oracle(store, reference, subject.names(), lambda event: None, 1 << 28, 60)) as oracle:
+        criterion = Criterion.of_model(subject.graph, Tolerance(), suspect.precision)
+        examination = Examination(oracle, subject, Problem(subject.graph, {}, reference, suspect, criterion))
         examination.run([inputs])
         findings, out = [], store.folder / "out"
         shutil.rmtree(out, ignore_errors=True)

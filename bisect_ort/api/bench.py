@@ -11,9 +11,10 @@ import psutil
 from bisect_ort.api.job import Job, filled_in
 from bisect_ort.api.scratch import Scratch, scratch_for
 from bisect_ort.diagnosis.method import Examination
+from bisect_ort.diagnosis.probing.criterion import Criterion, Tolerance
+from bisect_ort.diagnosis.probing.limits import coarsest
 from bisect_ort.diagnosis.probing.oracle import Oracle
 from bisect_ort.diagnosis.probing.problem import Problem
-from bisect_ort.diagnosis.probing.tolerance import Tolerance
 from bisect_ort.diagnosis.subject import Subject
 from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.graph.read import read_model
@@ -63,13 +64,14 @@ def set_up(job: Job) -> Iterator[Bench]:
                 cleanup.callback(targets[-1].runner.close)
             memory = job.max_memory or min(psutil.virtual_memory().available // 2, _DEFAULT_MEMORY)
             names = subject.names() | (rewritten.names() if rewritten else set())
-            oracle = Oracle(store, targets[0], names, job.progress, memory // _WINDOWS_IN_MEMORY)
+            oracle = Oracle(store, targets[0], names, job.progress, memory // _WINDOWS_IN_MEMORY, job.timeout)
             cleanup.callback(oracle.close)
             if job.max_time is not None:
                 timer = threading.Timer(job.max_time, _expire, (oracle, targets))
                 cleanup.callback(timer.cancel)
                 timer.start()
-            blank = Problem(subject.graph, {}, targets[0], targets[1], job.tolerance)
+            criterion = Criterion.of_model(subject.graph, job.tolerance, coarsest(each.precision for each in targets))
+            blank = Problem(subject.graph, {}, targets[0], targets[1], criterion)
             examination = (
                 RewriteExamination(oracle, subject, blank, rewritten=rewritten)
                 if rewritten

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from bisect_ort.api.job import Given, Job
 from bisect_ort.api.run import run
+from bisect_ort.diagnosis.probing.criterion import Tolerance
 from bisect_ort.diagnosis.probing.judge import Judge, JudgeFunction
-from bisect_ort.diagnosis.probing.tolerance import Tolerance
 from bisect_ort.diagnosis.result import Diagnosis
 from bisect_ort.targets.spec import TargetSpec
 

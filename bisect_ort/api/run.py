@@ -11,7 +11,6 @@ from bisect_ort.api.bench import Bench, set_up
 from bisect_ort.api.job import Job
 from bisect_ort.api.output import check_writable, holds_any, publish
 from bisect_ort.diagnosis.concluding.assemble import assemble, culprits_of, finding_of
-from bisect_ort.diagnosis.concluding.expected import against_expected
 from bisect_ort.diagnosis.concluding.explain import explain
 from bisect_ort.diagnosis.concluding.other_input import try_generated_input
 from bisect_ort.diagnosis.method import Examination
@@ -42,12 +41,11 @@ def run(job: Job, out: Path | None, quick: bool, private: bool, expected: Path |
     with set_up(job) as bench:
         examination, findings = bench.examination, list[Finding]()
         store, staged = examination.oracle.store, fresh_stage(bench)
-        saved = expected and read_expected(expected, examination.subject.source.graph, store)
+        if expected:
+            examination.expected = read_expected(expected, examination.subject.source.graph, store)
 
         def steps() -> None:
             examination.run(bench.attempts)
-            if saved and examination.confirmed:
-                examination.notebook.warn(against_expected(store, examination.confirmed, saved))
             follow_up(examination, findings, staged if out else None, quick, private)
             if bench.job.inputs and not quick:
                 try_generated_input(examination)
@@ -134,6 +132,8 @@ def follow_up(
                 findings[number] = explain(scene, proof, culprit, findings[number], referee)
     if staged:
         for number, culprit in enumerate(culprits):
-            findings[number] = with_repro(culprit, findings[number], number, staged, quick=quick, private=private)
+            # An overflow is the model's own, and nothing to report to the runtime's makers.
+            if not culprit.overflows:
+                findings[number] = with_repro(culprit, findings[number], number, staged, quick=quick, private=private)
     if culprits and not quick:
-        findings[:] = with_workarounds(scene, proof, culprits, findings, staged, examination.subject.name)
+        findings[:] = with_workarounds(proof.scene, proof, culprits, findings, staged, examination.subject.name)

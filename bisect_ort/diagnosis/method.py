@@ -1,25 +1,35 @@
 """The method from the first run to the verdict."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bisect_ort.diagnosis.confirming.confirm import Confirmed, confirm
 from bisect_ort.diagnosis.confirming.coverage import hollow_outputs, idle_nodes
+from bisect_ort.diagnosis.confirming.expected import Misses, against_expected, told
 from bisect_ort.diagnosis.confirming.precision import at_full_precision
-from bisect_ort.diagnosis.confirming.steadiness import measure_rate, repeats_itself
+from bisect_ort.diagnosis.confirming.steadiness import both_sides_repeat, measure_rate, repeats_itself
 from bisect_ort.diagnosis.locating.audit import Audit
-from bisect_ort.diagnosis.locating.history import focus
+from bisect_ort.diagnosis.locating.heal import heal
 from bisect_ort.diagnosis.locating.inquiry import Inquiry
-from bisect_ort.diagnosis.locating.leads import nodes_of
+from bisect_ort.diagnosis.locating.leads import Role, nodes_in_role
 from bisect_ort.diagnosis.locating.notebook import Notebook
 from bisect_ort.diagnosis.locating.prove import Proof, Unsteady
-from bisect_ort.diagnosis.locating.rounding import rounding_moves_as_far
 from bisect_ort.diagnosis.probing.oracle import Oracle
-from bisect_ort.diagnosis.probing.problem import Problem
+from bisect_ort.diagnosis.probing.problem import Observation, Problem
 from bisect_ort.diagnosis.probing.scene import Scene
+from bisect_ort.diagnosis.reasons import in_words
 from bisect_ort.diagnosis.result import Rate, Verdict
 from bisect_ort.diagnosis.subject import Subject
+from bisect_ort.diagnosis.verdict import Evidence, Reason, decide
+from bisect_ort.targets.target import Variant
 from bisect_ort.tensors.inputs import Inputs
+from bisect_ort.tensors.store import Feed
+
+_SET_ASIDE: dict[Role, str] = {
+    "random": "are random by design",
+    "unexamined": "may be random inside a body that could not be searched",
+    "surgery": "fail, perhaps only because others are cut away,",
+}
 
 
 @dataclass
@@ -34,6 +44,12 @@ class Examination:
     scene: Scene | None = None
     proof: Proof | None = None
     rate: Rate | None = None
+    # The run in which both sides got the same random values, if there are any.
+    shared: Observation | None = None
+    expected: Feed | None = None
+    misses: Misses = field(default_factory=dict)
+    # The setting that gives float32, if the outputs agree with it.
+    precise: Variant | None = None
     verdict: Verdict = "inconclusive"
     reason: str = ""
     probes: int | None = None
@@ -46,15 +62,48 @@ class Examination:
 
     def run(self, attempts: Iterable[Inputs]) -> None:
         confirmed = self.confirm(attempts)
-        if confirmed.seen.symptoms:
-            self.search(confirmed)
-        else:
-            self.verdict = "agree"
+        if self.expected:
+            self.misses = against_expected(self.oracle.store, confirmed, self.expected)
+            self.notebook.warn(told(self.misses))
+        evidence = self._in_float32_first(confirmed)
+        self.verdict, reason = decide(evidence)
+        self.reason = self.reason or (self._in_words(reason) if reason else "")
         self.probes = len(self.oracle.log)
-        if sentence := at_full_precision(self.oracle, confirmed.problem, confirmed.seen):
-            self.notebook.warn(sentence)
         if self.verdict == "agree":
+            self.notebook.window = []
             self._qualify(confirmed)
+
+    def _in_words(self, reason: Reason) -> str:
+        return in_words(reason, self.misses)
+
+    def _in_float32_first(self, confirmed: Confirmed) -> Evidence:
+        """A narrow format hides small faults, so it is searched only if it is all that differs."""
+        found = at_full_precision(self.oracle, confirmed)
+        if found is None:
+            return self._evidence(confirmed)
+        variant, precise = found
+        self.confirmed, self.blank, blank = precise, replace(self.blank, suspect=precise.problem.suspect), self.blank
+        first = self._evidence(precise)
+        if decide(first)[0] in ("fault", "inconclusive"):
+            self.notebook.warn(f"The outputs differ with {variant.summary} too, so the search used that setting.")
+            return first
+        self.confirmed, self.blank, self.scene, self.proof = confirmed, blank, None, None
+        self.notebook.audits.clear()
+        if not first.beyond_limit:
+            self.precise = variant
+            narrow = confirmed.problem.suspect.precision
+            self.notebook.warn(f"With {variant.summary}, every output agrees: {narrow} is the whole difference.")
+        return self._evidence(confirmed)
+
+    def _evidence(self, confirmed: Confirmed) -> Evidence:
+        seen = confirmed.seen
+        untouched = Evidence(
+            failed=any(symptom.failure for symptom in seen.symptoms),
+            beyond_limit=bool(self.oracle.rejudge(seen, "whole").wrong()),
+            runs_not_compared=len(seen.reference.outputs) < len(confirmed.problem.runs),
+            misses_expected=bool(self.misses) and all(self.misses.values()),
+        )
+        return self.search(confirmed, untouched) if seen.symptoms else untouched
 
     def trace(self, attempts: Iterable[Inputs]) -> None:
         """Stops after the trace and the audit, of the first run that shows a symptom."""
@@ -71,68 +120,60 @@ class Examination:
             title = self.subject.labels[node].title
             self.notebook.warn(f"The trace stops at {title}, which fails on the suspect: {failure.trimmed().message}")
 
-    def search(self, confirmed: Confirmed) -> None:
+    def search(self, confirmed: Confirmed, untouched: Evidence) -> Evidence:
+        """Adds what the search shows to the evidence of the `untouched` model."""
         oracle, problem, seen = self.oracle, confirmed.problem, confirmed.seen
-        problem.suspect.runner.stand_by()
-        if not repeats_itself(oracle, problem, seen):
-            self.rate = measure_rate(oracle, problem, seen)
-        focused = focus(oracle, problem, seen)
-        if len(focused.runs) < len(problem.runs):
-            runs = ", ".join(str(run + 1) for run in focused.runs)
-            self.notebook.warn(f"All {len(problem.runs)} runs were compared, and the search used runs {runs}.")
-        self.scene = Scene(oracle, focused)
+        if untouched.failed or untouched.beyond_limit:
+            problem.suspect.runner.stand_by()
+            if not repeats_itself(oracle, problem, seen):
+                self.rate = measure_rate(oracle, problem, seen)
         try:
-            self.proof = Inquiry(self.scene, self.notebook).settle()
+            proof = self._settled(problem, seen)
         except Unsteady:
             # Either the fault comes and goes, or a worker kept something from an earlier probe.
             oracle.forget()
             oracle.fresh_workers = True
             self.rate = self.rate or measure_rate(oracle, problem, seen)
-            self.notebook.unproven.clear()
             try:
-                self.proof = Inquiry(self.scene, self.notebook).settle()
+                proof = self._settled(problem, seen)
             except Unsteady:
-                self.reason = "The nodes that showed the symptom did not show it again in a fresh process."
-                return
-        self._conclude(self.scene, self.proof)
-
-    def _conclude(self, scene: Scene, proof: Proof) -> None:
-        self.notebook.unproven.clear()
-        complete = not proof.healed.seen.symptoms
-        if complete:
-            self.notebook.window = []
-        for role, why in (
-            ("random", "are random by design"),
-            ("surgery", "fail, perhaps only because others are cut away,"),
-        ):
-            if nodes := scene.graph.ordered(nodes_of(lead for lead in proof.kept if lead.role == role)):
-                titles = ", ".join(self.subject.labels[node].title for node in nodes[:5])
-                self.notebook.warn(f"Nodes that {why} were computed by the reference, and not examined: {titles}.")
+                return replace(untouched, unsteady=True)
+        self._note_what_was_set_aside(proof)
         roles = {lead.role for lead in proof.kept}
-        if proof.culprits:
-            self.verdict = "fault"
-        elif complete and proof.amplifiers and "surgery" not in roles:
-            self.verdict = "noise"
-            self.reason = (
-                "No node is wrong beyond rounding. The amplifiers get inputs that differ only by rounding, "
-                "and with them computed by the reference, every output agrees."
-            )
-        elif complete and roles == {"random"}:
-            self.verdict = "agree"
-        elif self._rounding_explains(scene):
-            self.verdict = "noise"
-            self.reason = "No node stands out, and disturbing the inputs by rounding moves the reference as far."
-        else:
-            self.reason = "No set of nodes that shows the symptom by itself could be shown to cause it in the model."
-
-    def _rounding_explains(self, scene: Scene) -> bool:
-        seen = self.oracle.observe(scene.problem)
-        return bool(seen.symptoms) and all(
-            symptom.run is not None
-            and not symptom.failure
-            and rounding_moves_as_far(self.oracle, scene.problem, seen, symptom.run)
-            for symptom in seen.symptoms
+        evidence = replace(
+            untouched,
+            culprits=bool(proof.culprits),
+            rounding=bool(proof.rounding),
+            unexamined=not roles.isdisjoint(("unexamined", "surgery")),
+            complete=proof.complete,
         )
+        if any(lead.is_random for lead in proof.kept):
+            self.shared = heal(proof.scene, [lead for lead in proof.kept if lead.is_random]).seen
+            evidence = replace(evidence, beyond_limit=bool(oracle.rejudge(self.shared, "whole").wrong()))
+        elif decide(evidence)[0] == "noise":
+            evidence = replace(evidence, repeats_itself=not self.rate and both_sides_repeat(oracle, problem, seen))
+        return evidence
+
+    def _settled(self, problem: Problem, seen: Observation) -> Proof:
+        self.notebook.unproven.clear()
+        inquiry = Inquiry(self.oracle, problem, seen, self.notebook)
+        self.scene = inquiry.scene
+        self.proof = inquiry.settle()
+        self.scene = inquiry.scene
+        self.notebook.unproven.clear()
+        if len(self.scene.runs) < len(problem.runs):
+            runs = ", ".join(str(run + 1) for run in self.scene.runs)
+            self.notebook.warn(f"The search used runs {runs}, and its result was tried on all {len(problem.runs)}.")
+        return self.proof
+
+    def _note_what_was_set_aside(self, proof: Proof) -> None:
+        if proof.complete:
+            self.notebook.window = []
+        for role, why in _SET_ASIDE.items():
+            nodes = sorted(map(self.subject.labels.__getitem__, nodes_in_role(proof.kept, role)), key=lambda n: n.id)
+            if nodes:
+                titles = ", ".join(node.title for node in nodes[:5])
+                self.notebook.warn(f"Nodes that {why} were computed by the reference, and not examined: {titles}.")
 
     def _qualify(self, confirmed: Confirmed) -> None:
         for sentence in hollow_outputs(self.oracle.store, confirmed.problem, confirmed.seen):

@@ -13,7 +13,8 @@ from bisect_ort.tensors.excerpt import Excerpt
 SCHEMA = 1
 
 Verdict: TypeAlias = Literal["agree", "fault", "noise", "inconclusive"]
-Kind: TypeAlias = Literal["wrong-result", "stateful", "precision"] | FailureKind
+Kind: TypeAlias = Literal["wrong-result", "stateful", "precision", "overflow", "nondeterministic"] | FailureKind
+SideName: TypeAlias = Literal["reference", "suspect"]
 Referee: TypeAlias = Literal["reference", "suspect", "neither", "unavailable"]
 
 
@@ -154,6 +155,7 @@ class Finding:
     `tensors` compares the outputs of these nodes on identical inputs.
     `level` is the lowest optimization level that shows the fault, and `referee` the side that onnx.reference takes.
     Where two models are compared, `rewritten` are the nodes that stand for these, and `changes` what differs.
+    `unsteady` are the sides that differ from themselves, in a `nondeterministic` finding.
     """
 
     kind: Kind
@@ -177,6 +179,7 @@ class Finding:
     workarounds: tuple[Workaround, ...] = ()
     rewritten: tuple[Node, ...] = ()
     changes: tuple[str, ...] = ()
+    unsteady: tuple[SideName, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -210,6 +213,16 @@ class Nonfinite:
 
     node: Node
     overflow: str | None
+
+
+@dataclass(frozen=True)
+class Leeway:
+    """What allows the rounding behind `noise`: an `attribute` of the sources, an `option` of the suspect, the
+    `type` that the nodes compute in, or a `choice` that their operator leaves open. `name` says which one.
+    """
+
+    kind: Literal["attribute", "option", "type", "choice"]
+    name: str
 
 
 @dataclass(frozen=True)
@@ -257,7 +270,7 @@ class Diagnosis:
     `failure` is how the untouched model first fails on the suspect, and `outputs` how its outputs compare.
     `first_divergence_note` says why that node is not a culprit, where it is not.
     `harmless` nodes are wrong by themselves without reaching an output. `narrowed` is where an unfinished search stood.
-    `complete` is true if the model runs and agrees once the reference computes the findings and the amplifiers.
+    `complete` is true if every run agrees once the reference computes the findings, sources and amplifiers.
     `quick` is true if the steps after the proof were left out, so that no optimizers or workarounds were looked for.
     """
 
@@ -277,7 +290,9 @@ class Diagnosis:
     first_divergence_note: str = ""
     first_nonfinite: Nonfinite | None = None
     findings: tuple[Finding, ...] = ()
+    sources: tuple[Node, ...] = ()
     amplifiers: tuple[Node, ...] = ()
+    leeway: Leeway | None = None
     harmless: tuple[Node, ...] = ()
     narrowed: tuple[Node, ...] = ()
     complete: bool = False

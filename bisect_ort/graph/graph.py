@@ -95,6 +95,17 @@ class Graph:
                 pending += self.sources(node)
         return found
 
+    def descendants(self, nodes: Iterable[str]) -> set[str]:
+        """The nodes that depend on the results of these."""
+        found: set[str] = set()
+        pending = [sink for node in nodes for sink in self.sinks(node)]
+        while pending:
+            node = pending.pop()
+            if node not in found:
+                found.add(node)
+                pending += self.sinks(node)
+        return found
+
     def needs(self, nodes: Iterable[str]) -> list[str]:
         """The values that these nodes read from outside, constants included."""
         inside = set(nodes)

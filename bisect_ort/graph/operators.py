@@ -8,12 +8,17 @@ RANDOM = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
 
+# Operators on quantized tensors, each with the position of its result's scale among its inputs.
+OUTPUT_SCALE_AT = {
+    "QLinearConcat": 0,
+    **dict.fromkeys(("QLinearAveragePool", "QLinearGlobalAveragePool", "QLinearLeakyRelu"), 3),
+    **dict.fromkeys(("QLinearSigmoid", "QLinearSoftmax"), 3),
+    **dict.fromkeys(("QLinearAdd", "QLinearConv", "QLinearMatMul", "QLinearMul"), 6),
+    "QGemm": 7,
+}
+
 # They round a float that they computed themselves to a small integer.
-QUANTIZING = frozenset(
-    {"DynamicQuantizeLinear", "QuantizeLinear", "QGemm", "QLinearAdd", "QLinearAveragePool", "QLinearConcat"}
-    | {"QLinearConv", "QLinearGlobalAveragePool", "QLinearLeakyRelu", "QLinearMatMul", "QLinearMul"}
-    | {"QLinearSigmoid", "QLinearSoftmax"}
-)
+QUANTIZING = frozenset({"DynamicQuantizeLinear", "QuantizeLinear", *OUTPUT_SCALE_AT})
 
 # Their result jumps when a float input passes some point.
 STEPPING = QUANTIZING | (
@@ -26,6 +31,46 @@ ILL_CONDITIONED = frozenset(
     {"AveragePool", "Conv", "ConvTranspose", "CumSum", "DFT", "Det", "Einsum", "Gemm", "GlobalAveragePool", "MatMul"}
     | {"Mean", "ReduceMean", "ReduceSum", "STFT", "Sum"}
     | {"GRU", "LSTM", "RNN", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "NonMaxSuppression"}
+)
+
+# They are approximated to a fixed distance, so a tiny result may be off by much of itself.
+CURVES = frozenset(
+    {"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BiasGelu", "Celu", "Cos", "Elu", "Erf", "FastGelu", "Gelu"}
+    | {"HardSigmoid", "HardSwish", "Log", "LogSoftmax", "Mish", "QuickGelu", "Selu", "Sigmoid", "Sin", "Sinh"}
+    | {"Softplus", "Swish", "Tan", "Tanh"}
+)
+
+# Each value of their result comes from one value of each input.
+ELEMENTWISE = (CURVES - {"LogSoftmax"}) | (
+    {"Abs", "Add", "BatchNormalization", "Cast", "CastLike", "Ceil", "Clip", "Cosh", "DequantizeLinear", "Div", "Exp"}
+    | {"Floor", "LeakyRelu", "Max", "Mean", "Min", "Mul", "Neg", "PRelu", "Pow", "Reciprocal", "Relu", "Round"}
+    | {"Shrink", "Sign", "Softsign", "Sqrt", "Sub", "Sum", "ThresholdedRelu", "Where"}
+)
+
+# They only move or pick values.
+MOVING = frozenset(
+    {"Compress", "Concat", "ConstantOfShape", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather"}
+    | {"GatherElements", "GatherND", "GlobalMaxPool", "Identity", "MaxPool", "Pad", "ReduceMax", "ReduceMin"}
+    | {"Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "TopK", "Transpose", "Trilu", "Unsqueeze"}
+)
+
+# They add up values along some axes: to give the sum or the like, or to divide by it.
+REDUCING = frozenset(
+    {"GlobalAveragePool", "GlobalLpPool", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMean"}
+    | {"ReduceSum", "ReduceSumSquare"}
+)
+_BY_SQUARES = frozenset(
+    {"GroupNormalization", "InstanceNormalization", "LayerNormalization", "LpNormalization", "RMSNormalization"}
+    | {"SimplifiedLayerNormalization", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}
+)
+NORMALIZING = _BY_SQUARES | {"LogSoftmax", "Softmax"}
+SQUARING = _BY_SQUARES | {"GlobalLpPool", "ReduceL2", "ReduceSumSquare"}
+
+# They hold a matrix product or a convolution, which is all that an NVIDIA card computes in TF32.
+USING_TF32 = frozenset(
+    {"Attention", "Conv", "ConvTranspose", "DecoderAttention", "DeformConv", "Einsum", "FusedConv", "FusedGemm"}
+    | {"FusedMatMul", "GRU", "Gemm", "GroupQueryAttention", "LSTM", "MatMul", "MatMulNBits", "MultiHeadAttention"}
+    | {"NhwcConv", "PackedAttention", "PackedMultiHeadAttention", "RNN"}
 )
 
 # The size of their result depends on the data.

@@ -6,7 +6,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, 
 
 from bisect_ort.graph.functions import instantiate
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.protos import bodies, renamed, writes
+from bisect_ort.graph.protos import bodies, renamed, walk, writes
 
 # Their result depends on the type itself, not only on the values.
 _TYPE_BOUND = ("BitCast", "BitShift", "Cast", "CastLike", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear")
@@ -52,6 +52,30 @@ def retyped(node: NodeProto, types: Mapping[str, TypeProto], wider: Mapping[int,
         renamed(node, inputs, outputs),
         *(helper.make_node("Cast", [new], [old], new, to=own[old]) for old, new in outputs.items()),
     ]
+
+
+def in_float32(graph: Graph, nodes: Collection[str], types: Mapping[str, TypeProto]) -> Graph:
+    """A copy in which these nodes, at any depth, compute in float32, with no cast between one and the next."""
+    members = [node for node in walk(graph.proto.graph.node) if node.name in nodes]
+    narrow = {value for value, known in types.items() if known.tensor_type.elem_type == TensorProto.FLOAT16}
+    wide = {value: f"{value}_float32_0" for node in members for value in node.output if value in narrow}
+    replacements = {}
+    for node in members:
+        cast_in = {value: _own_name(node, value) for value in node.input if value in narrow and value not in wide}
+        inner = renamed(node, wide | cast_in, wide)
+        for found in inner.attribute:
+            if found.name == "to" and found.i == TensorProto.FLOAT16:
+                found.i = TensorProto.FLOAT
+        replacements[node.name] = [
+            *(helper.make_node("Cast", [old], [new], new, to=TensorProto.FLOAT) for old, new in cast_in.items()),
+            inner,
+            *(
+                helper.make_node("Cast", [wide[v]], [v], wide[v], to=TensorProto.FLOAT16)
+                for v in node.output
+                if v in wide
+            ),
+        ]
+    return patched(graph, replacements)
 
 
 def fenced(node: NodeProto, values: Collection[str], opset: int) -> list[NodeProto] | None:

@@ -12,8 +12,7 @@ from bisect_ort.diagnosis.probing.problem import Problem
 from bisect_ort.diagnosis.result import Finding
 from bisect_ort.graph.cut import values_of
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.patch import expanded, fenced, patched, retyped, twin
-from bisect_ort.graph.shapes import declare
+from bisect_ort.graph.patch import expanded, fenced, in_float32, patched, retyped, twin
 from bisect_ort.remedies.shape_tools import shape_tools
 from bisect_ort.targets.target import LEVELS, Settings
 from bisect_ort.tensors.store import Tensor
@@ -81,6 +80,11 @@ def patches_for(cases: Sequence[Case]) -> Iterator[Fix]:
         (f"computes {what} in float64", lambda culprit, node: retyped(node, _types(culprit, node), _TO_FLOAT64)),
         (f"replaces {what} by the com.microsoft operator of the same name", lambda culprit, node: twin(node)),
     ]
+    if all(culprit.overflows for culprit, _ in cases):
+        nodes = [node for culprit, _ in cases for node in _all_nodes(culprit)]
+        types = {value: known for c, _ in cases for value, known in c.scene.types_at(_all_nodes(c)).items()}
+        widened = partial(in_float32, nodes=nodes, types=types)
+        yield Fix(-1, f"Use a copy of the model that computes {what} in float32", problem.suspect.settings, (widened,))
     for number, (summary, way) in enumerate(ways):
         rewritten = {name: way(c, c.scene.graph.nodes[name]) for c, _ in cases for name in _all_nodes(c)}
         if replacements := {name: nodes for name, nodes in rewritten.items() if nodes}:
@@ -123,11 +127,7 @@ def _all_nodes(culprit: Culprit) -> list[str]:
 
 
 def _types(culprit: Culprit, node: NodeProto) -> dict[str, TypeProto]:
-    scene = culprit.scene
-    traces = scene.trace.values.values()
-    return {
-        v: declare(v, scene.known.types.get(v), values_of(v, traces)).type for v in (*node.input, *node.output) if v
-    }
+    return culprit.scene.types_at([node.name])
 
 
 def _fence(culprit: Culprit, node: NodeProto, inner: bool) -> list[NodeProto] | None:

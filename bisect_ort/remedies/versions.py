@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
-from bisect_ort.diagnosis.concluding.cure import cures
+from bisect_ort.diagnosis.concluding.cure import cures, leads_of
 from bisect_ort.diagnosis.locating.heal import Change, heal
-from bisect_ort.diagnosis.locating.leads import Culprit, nodes_of
+from bisect_ort.diagnosis.locating.leads import Culprit
 from bisect_ort.diagnosis.locating.prove import Proof
 from bisect_ort.diagnosis.probing.problem import Observation, Problem
 from bisect_ort.diagnosis.probing.scene import Scene
@@ -74,15 +74,15 @@ class ReleaseSearch:
         return self._judged(position, seen)
 
     def _on_model(self, position: int) -> Answer:
-        scene, proof = self.scene, self.proof
+        proof = self.proof
         try:
             with self._release(position) as change:
-                if seen := cures(scene, proof, [self.culprit], change):
+                if seen := cures(proof, [self.culprit], change):
                     self.cured.append(self.releases[position])
                     return self._judged(position, replace(seen, symptoms=()))
-                seen = heal(scene, nodes_of(proof.kept) - self.culprit.aside, change=change).seen
+                seen = heal(proof.scene, proof.without(leads_of(proof, [self.culprit])), change=change).seen
                 # Outputs that stay wrong with the culprit healed are wrong for another reason.
-                if not seen.suspect.failure and not cures(scene, proof, [], change):
+                if not seen.suspect.failure and not cures(proof, [], change):
                     return "other"
         except BisectError as error:
             return self._skipped(position, str(error))

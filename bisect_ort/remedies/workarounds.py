@@ -98,7 +98,7 @@ class _Search:
         for fix in fixes:
             try:
                 promising = not fix.local or all(self._cures_cut(fix, culprit) for culprit in culprits)
-                if promising and (self.out or not fix.patches) and cures(self.scene, self.proof, culprits, fix.apply):
+                if promising and (self.out or not fix.patches) and cures(self.proof, culprits, fix.apply):
                     yield fix
             except ConnectionLost:
                 raise
@@ -111,7 +111,7 @@ class _Search:
         if trial.plan.padded and fix.patches:
             return True
         seen = self.scene.oracle.observe(fix.apply(trial.problem), trial.symptom, expected=trial.seen.reference)
-        return not seen.symptoms
+        return not self.scene.oracle.rejudge(seen, "slices").symptoms
 
     def _seconds(self, problem: Problem) -> float | None:
         if self.scene.problem.suspect.runtime.host:

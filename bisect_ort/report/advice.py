@@ -12,7 +12,7 @@ def without_workaround(diagnosis: Diagnosis) -> str:
             return again
         return f"{again} If it takes earlier runs, repeat the flag for each, in order."
     if diagnosis.verdict == "noise":
-        return "Judge the model by your task's own metric, or by the tensors before the amplifiers."
+        return _for_noise(diagnosis)
     if diagnosis.rewrite and not diagnosis.interrupted:
         if diagnosis.verdict == "fault":
             return "Rewrite the model again without these nodes, or name a folder for the mixed model."
@@ -20,7 +20,11 @@ def without_workaround(diagnosis: Diagnosis) -> str:
     if diagnosis.verdict == "inconclusive":
         if diagnosis.interrupted or diagnosis.narrowed:
             return "Run again and let the search finish, with a larger `--max-time` if one was set."
+        if all(each.difference.agrees for each in diagnosis.outputs) and not diagnosis.failure:
+            return "Check what the reason names, and run again."
         return "Look at where the error first rises (`bisect-ort trace`), or try other inputs or another `--reference`."
+    if all(finding.kind == "overflow" for finding in diagnosis.findings):
+        return "Convert the model again, and keep these nodes in float32."
     if optimizers := list(dict.fromkeys(name for finding in diagnosis.findings for name in finding.optimizers)):
         return f"Create the InferenceSession with `disabled_optimizers={optimizers}`"
     if diagnosis.quick:
@@ -32,6 +36,29 @@ def without_workaround(diagnosis: Diagnosis) -> str:
     if diagnosis.history:
         return "No workaround was found. The releases that were tried may hold a good one."
     return "No workaround was found. `bisect-ort versions` looks for a release without the fault."
+
+
+def _for_noise(diagnosis: Diagnosis) -> str:
+    leeway, own_metric = diagnosis.leeway, "judge the model by your task's own metric (`--judge`)"
+    if leeway is None or leeway.name == "float32":
+        return f"Compare the tensors before the nodes named, or {own_metric}."
+    if leeway.kind == "attribute":
+        return f"Set `{leeway.name}` to 0 where the model has it, or {own_metric}."
+    if leeway.kind == "option":
+        return f"Run with {leeway.name}, or {own_metric}."
+    if leeway.kind == "choice":
+        return f"{leeway.name} may treat equal values or indices in any order. Make them distinct, or {own_metric}."
+    nodes = "the nodes named and those that feed them" if diagnosis.amplifiers else "the nodes named"
+    return f"Compute {nodes} in float32 in place of {leeway.name}, or {own_metric}."
+
+
+def converter_argument(diagnosis: Diagnosis) -> str:
+    """What keeps the nodes in float32 when the model is converted again."""
+    if diagnosis.rewrite:
+        return diagnosis.rewrite.argument
+    overflows = (finding for finding in diagnosis.findings if finding.kind == "overflow")
+    names = [node.name for finding in overflows for group in (finding.nodes, *finding.repeats) for node in group]
+    return f"node_block_list={names!r}" if names and all(names) else ""
 
 
 def best_workarounds(diagnosis: Diagnosis) -> list[Workaround]:

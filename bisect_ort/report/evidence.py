@@ -7,9 +7,10 @@ from bisect_ort.report import words
 
 _REFEREE = {
     "reference": "onnx.reference agrees with the reference here.",
-    "suspect": "onnx.reference agrees with the suspect here, so check the reference too.",
+    "suspect": "onnx.reference can share a bug with either side, so check the reference too.",
     "neither": "onnx.reference agrees with neither side here.",
 }
+_NO_OPINION = "onnx.reference could not run these nodes: try another release as --reference, or give --expected."
 _MOST_CHANGES = 3
 
 
@@ -19,7 +20,8 @@ def for_claim(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
 
 
 def background(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
-    return (*_causes(diagnosis, finding), *_patterns(diagnosis, finding), *finding.notes, *_checks(diagnosis, finding))
+    told = (*_sides(diagnosis, finding), *_causes(diagnosis, finding), *_patterns(diagnosis, finding))
+    return (*told, *finding.notes, *_checks(diagnosis, finding))
 
 
 def is_proven(finding: Finding) -> bool:
@@ -79,9 +81,13 @@ def _proof(diagnosis: Diagnosis, finding: Finding) -> str:
     if not is_proven(finding):
         return f"Not proven on the whole model: computing {these} on the reference was not shown to cure it."
     whole = diagnosis.complete and len(diagnosis.findings) == 1
+    if finding.kind == "nondeterministic":
+        return f"With the values of {these} fixed for both sides, {_cure(diagnosis) if whole else 'this symptom goes'}."
     if finding.proof == "separation":
         # Here the surgery alone cures it, so the heal says nothing about the reference's values.
         return f"Cut out of the model, {these} still show{'s' * (total == 1)} it, and the rest of the model does not."
+    if diagnosis.outputs and not diagnosis.failure and all(each.difference.agrees for each in diagnosis.outputs):
+        return f"The outputs stay within their limit on these inputs, but {these} move{'s' * (total == 1)} them."
     if whole:
         return all_healed(diagnosis, these)
     if diagnosis.rewrite:
@@ -96,6 +102,8 @@ def _healed(diagnosis: Diagnosis) -> str:
 def _and_others(diagnosis: Diagnosis) -> str:
     if any(note.startswith("Also restored") for finding in diagnosis.findings for note in finding.notes):
         return " and others"
+    if diagnosis.sources:
+        return f" and {len(diagnosis.sources) + len(diagnosis.amplifiers)} that only round"
     return f" and {words.count(len(diagnosis.amplifiers), 'amplifier')}" if diagnosis.amplifiers else ""
 
 
@@ -130,5 +138,14 @@ def _causes(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
         yield f"It shows from optimization level '{finding.level}' on."
     elif finding.level and diagnosis.suspect.settings.level != "disable":
         yield "It shows with optimizations off too."
-    if finding.referee in _REFEREE:
+
+
+def _sides(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
+    """Which side is wrong, as far as anything shows it."""
+    if finding.kind == "overflow":
+        yield "The runtime is right by the specification: the model needs float32 here."
+    elif finding.referee in _REFEREE:
         yield _REFEREE[finding.referee]
+    elif finding.kind == "wrong-result" and not diagnosis.rewrite:
+        how = "Run without --quick to ask onnx.reference." if diagnosis.quick else _NO_OPINION
+        yield f"There is no third opinion on which side is wrong. {how}"

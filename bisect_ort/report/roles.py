@@ -4,6 +4,7 @@ from bisect_ort.diagnosis.result import Diagnosis, Row
 
 TITLES = {
     "culprit": "culprit",
+    "source": "source of rounding",
     "amplifier": "amplifier",
     "harmless": "harmless",
     "narrowed": "not ruled out",
@@ -21,6 +22,7 @@ def of(diagnosis: Diagnosis) -> dict[int, str]:
         "encloses": [row.node for row in diagnosis.nodes if (row.node.scope, row.node.index) in enclosing],
         "narrowed": diagnosis.narrowed,
         "harmless": diagnosis.harmless,
+        "source": diagnosis.sources,
         "amplifier": diagnosis.amplifiers,
         "culprit": culprits,
     }

@@ -15,8 +15,11 @@ _DEEDS = {
     "run-error": ("fails to run", "fail to run"),
     "crash": ("crashes", "crash"),
     "hang": ("hangs", "hang"),
+    "overflow": ("overflows float16", "overflow float16"),
+    "nondeterministic": ("gives other values from one run to the next", "give other values from one run to the next"),
     "precision": ("loses too much precision", "lose too much precision"),
 }
+_SOURCE = "A source is a correct node that rounds otherwise than the reference, as it is allowed to."
 _AMPLIFIER = "An amplifier is a correct node that turns a difference in rounding into a visible one."
 
 
@@ -68,13 +71,24 @@ def of_verdict(diagnosis: Diagnosis) -> Story:
             else f"{suspect} agrees with the reference"
         )
         return Story("", f"{claim} on these inputs.", (*reason, *_agreement(diagnosis)))
-    if diagnosis.verdict == "noise" and diagnosis.amplifiers:
-        verb = "amplifies" if len(diagnosis.amplifiers) == 1 else "amplify"
-        claim = f"{verb} rounding on {suspect}. No fault was found."
-        return Story(words.names(diagnosis.amplifiers, 3), claim, reason, (_AMPLIFIER,))
+    if diagnosis.verdict == "noise" and (diagnosis.sources or diagnosis.amplifiers):
+        return _of_noise(diagnosis)
     if diagnosis.verdict == "noise":
         return Story("", f"Outputs differ {on_suspect} through rounding. No fault was found.", reason)
     return Story("", _unsolved(diagnosis), (*reason, *_narrowed(diagnosis)), failure=diagnosis.failure)
+
+
+def _of_noise(diagnosis: Diagnosis) -> Story:
+    sources, amplifiers = diagnosis.sources, diagnosis.amplifiers
+    where = f"on {suspect_name(diagnosis)}. No fault was found."
+    if not sources:
+        verb = "amplifies" if len(amplifiers) == 1 else "amplify"
+        return Story(words.names(amplifiers, 3), f"{verb} rounding {where}", (diagnosis.reason,), (_AMPLIFIER,))
+    claim = f"{'rounds' if len(sources) == 1 else 'round'} differently {where}"
+    if not amplifiers:
+        return Story(words.names(sources, 3), claim, (diagnosis.reason,), (_SOURCE,))
+    amplified = f"Rounding is amplified by {words.names(amplifiers, 3)}."
+    return Story(words.names(sources, 3), claim, (amplified, diagnosis.reason), (_SOURCE, _AMPLIFIER))
 
 
 def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
@@ -84,9 +98,16 @@ def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
         deed = deed.replace("wrong values", "the wrong shape or type")
     if diagnosis.rewrite and finding.kind == "wrong-result":
         deed = "compute something else" if several else "computes something else"
+    where, suspect = _on_suspect(diagnosis), suspect_name(diagnosis)
+    if "reference" in finding.unsteady:
+        where = "on both sides" if "suspect" in finding.unsteady else "on the reference"
+    if finding.kind == "wrong-result" and not diagnosis.rewrite and finding.referee != "reference":
+        deed, where = "differ" if several else "differs", f"between {suspect} and the reference"
+    if finding.referee == "suspect" and not finding.failure:
+        where += f", and onnx.reference agrees with {suspect}"
     return Story(
         words.names(finding.nodes, 3 if finding.kind == "precision" else 4),
-        f"{'together ' if several else ''}{deed} {_on_suspect(diagnosis)}.",
+        f"{'together ' if several else ''}{deed} {where}.",
         evidence.for_claim(diagnosis, finding),
         evidence.background(diagnosis, finding),
         finding.failure,
@@ -117,6 +138,8 @@ def asides(diagnosis: Diagnosis) -> list[str]:
     noted = first if note else None
     if diagnosis.verdict != "noise" and (amplifiers := [node for node in diagnosis.amplifiers if node != noted]):
         told.append(f"Rounding is amplified, without a fault, by {words.names(amplifiers)}.")
+    if diagnosis.verdict != "noise" and (sources := [node for node in diagnosis.sources if node != noted]):
+        told.append(f"Rounding differs, without a fault, at {words.names(sources)}.")
     if harmless := [node for node in diagnosis.harmless if node != noted]:
         told.append(f"Also wrong, but harmless to the outputs here: {words.names(harmless)}.")
     return told
@@ -136,6 +159,8 @@ def _agreement(diagnosis: Diagnosis) -> Iterator[str]:
         runs = words.count(len({each.run for each in diagnosis.outputs}), "run")
         limit = "" if diagnosis.judge else f"; the limit is {words.number(worst.limit)}"
         yield f"Every output agrees in {runs}. The largest error is {words.number(worst.error)}{limit}."
+        if worst.error > worst.limit and worst.limit and not diagnosis.judge:
+            yield "That error is relative to values that are small, and its gap is one that rounding or --atol allows."
 
 
 def _on_suspect(diagnosis: Diagnosis) -> str:
@@ -149,6 +174,8 @@ def _unsolved(diagnosis: Diagnosis) -> str:
         symptom = f"The rewritten model {deed}" if diagnosis.rewrite else f"The model {deed} on {suspect}"
     elif any(not each.difference.agrees for each in diagnosis.outputs):
         symptom = f"Outputs differ {_on_suspect(diagnosis)}"
+    elif diagnosis.outputs and not (diagnosis.interrupted or diagnosis.narrowed):
+        return f"{suspect} gives the reference's outputs, but the model is not cleared."
     else:
         return f"The comparison with {suspect} reached no verdict."
     return f"{symptom}, but no cause was proven."

@@ -202,9 +202,9 @@ def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]
         yield from _wrapped(advice.of_workaround(diagnosis, workaround), "Try     ", " " * 8)
     if not steps:
         yield from _wrapped(advice.without_workaround(diagnosis), "Next    ", " " * 8)
-    if diagnosis.rewrite and diagnosis.rewrite.argument:
-        yield _copyable("Convert", diagnosis.rewrite.argument)
-        yield Text(" " * 8 + _TAKERS[diagnosis.rewrite.argument.partition("=")[0]], "dim")
+    if argument := advice.converter_argument(diagnosis):
+        yield _copyable("Convert", argument)
+        yield Text(" " * 8 + _TAKERS[argument.partition("=")[0]], "dim")
     if diagnosis.history:
         yield from _wrapped(advice.of_history(diagnosis.history), "History ", " " * 8)
     if out is None:

@@ -1,12 +1,14 @@
 """Where two tensors differ, for people to read."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from bisect_ort.diagnosis.probing.problem import Observation, Symptom
-from bisect_ort.tensors.compare import Difference, is_float, scale_of
-from bisect_ort.tensors.store import Array, Store, Tensor
+from bisect_ort.tensors.compare import Difference, pair_of
+from bisect_ort.tensors.pair import Pair
+from bisect_ort.tensors.store import Array, Store, Tensor, tensors_in
 
 
 @dataclass(frozen=True)
@@ -15,19 +17,12 @@ class WrongOutput:
     difference: Difference
     expected: Array
     actual: Array
-    floats: bool
+    # None where the shapes or the types differ.
+    pair: Pair | None
 
     def places(self) -> Array:
-        """The flat indices of the wrong values, in order. None are named where the shapes differ."""
-        want, got = self.expected.reshape(-1), self.actual.reshape(-1)
-        if self.difference.mismatch == "shape":
-            return np.zeros(0, int)
-        if not self.floats:
-            return np.flatnonzero(want != got)
-        want, got, limit = widened(want), widened(got), self.difference.limit
-        with np.errstate(all="ignore"):
-            close = np.abs(got - want) <= limit * np.maximum(np.abs(want), scale_of(want) or 1)
-        return np.flatnonzero(~((close & np.isfinite(want)) | (got == want) | (np.isnan(want) & np.isnan(got))))
+        """The flat indices of the wrong values, in order."""
+        return self.pair.wrong_places() if self.pair else np.zeros(0, int)
 
     def telling(self, most: int) -> list[int]:
         """The worst place, and others from the first wrong value to the last."""
@@ -44,13 +39,20 @@ def wrong_outputs(seen: Observation, symptom: Symptom, store: Store) -> list[Wro
     for (run, name), difference in seen.differences.items():
         want, got = seen.reference.outputs[run][name], seen.suspect.outputs[run][name]
         if run == symptom.run and not difference.agrees and isinstance(want, Tensor) and isinstance(got, Tensor):
-            found.append(WrongOutput(name, difference, store.get(want), store.get(got), is_float(want.type)))
+            pair = pair_of(store, want, got, seen.criterion.limit(name))
+            found.append(WrongOutput(name, difference, store.get(want), store.get(got), pair))
     return sorted(found, key=lambda output: -output.difference.severity)
+
+
+def pairs_of(store: Store, seen: Observation, run: int, name: str) -> Iterator[Pair]:
+    """Each tensor of an output, with the limit and the scale by which it was judged."""
+    limit = seen.criterion.limit(name)
+    actual = tensors_in(seen.suspect.outputs.get(run, {}).get(name))
+    for want in tensors_in(seen.reference.outputs[run][name]):
+        pair = pair_of(store, want, next(actual, None), limit) or pair_of(store, want, want, limit)
+        assert pair
+        yield pair
 
 
 def spread(size: int, most: int) -> Array:
     return np.linspace(0, size - 1, min(size, most)).astype(np.int64)
-
-
-def widened(values: Array) -> Array:
-    return values if values.dtype == np.float64 else values.astype(np.float32, copy=False)

@@ -29,6 +29,7 @@ _SHOWN_INPUT, _MOST_INPUTS, _LONGEST_LINE = 10, 16, 160
 _SYMPTOMS = {
     "wrong-result": "gives wrong results",
     "stateful": "gives wrong results after an earlier run",
+    "nondeterministic": "gives results that vary from run to run",
     "load-error": "fails to load",
     "run-error": "fails to run",
     "crash": "crashes the process",

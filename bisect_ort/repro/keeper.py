@@ -6,8 +6,8 @@ from bisect_ort.diagnosis.probing.oracle import Oracle
 from bisect_ort.diagnosis.probing.problem import Observation, Symptom
 from bisect_ort.repro.draft import Draft
 from bisect_ort.search.answer import Answer
-from bisect_ort.tensors.compare import Difference, has_nonfinite, is_float, worst_of
-from bisect_ort.tensors.store import tensors_in
+from bisect_ort.tensors.compare import Difference, has_nonfinite, worst_of
+from bisect_ort.tensors.store import is_float, tensors_in
 
 # In probes of a small model that runs. A failure costs a new worker, a hang the whole timeout, and data its time.
 BUDGET = 32

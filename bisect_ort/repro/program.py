@@ -12,11 +12,12 @@ import numpy as np
 
 from bisect_ort.diagnosis.probing.problem import Observation, Symptom
 from bisect_ort.repro.draft import Draft
+from bisect_ort.repro.evidence import pairs_of
 from bisect_ort.repro.folder import CASE, TRIAL
-from bisect_ort.repro.script import PATIENCE, safe_title, tolerance
+from bisect_ort.repro.script import PATIENCE, safe_title
 from bisect_ort.repro.text import render
 from bisect_ort.targets.programs.runner import Attempt, ProgramRunner
-from bisect_ort.tensors.store import Store, Tensor
+from bisect_ort.tensors.store import Store
 
 HOLDS_COMMAND = "Its script has your command line, with ~ for your home folder."
 
@@ -31,15 +32,16 @@ def write_program_files(
     trial = runner.trial(settings)
     _write(case, folder / CASE, draft.store)
     _write(trial, folder / TRIAL, draft.store)
-    expected: dict[str, str] = {}
+    expected: dict[str, dict[str, object]] = {}
     for name, original in case.outputs.items() if symptom.run in seen.reference.outputs else ():
-        tensor = seen.reference.outputs[symptom.run][original]
-        assert isinstance(tensor, Tensor)
-        expected[name] = f"{CASE}/expected_{len(expected)}.npy"
-        np.save(folder / expected[name], draft.store.get(tensor))
+        (pair,) = pairs_of(draft.store, seen, symptom.run, original)
+        file = f"{CASE}/expected_{len(expected)}.npy"
+        np.save(folder / file, pair.want)
+        expected[name] = {"file": file}
+        if pair.floats:
+            expected[name] |= {"rtol": pair.limit.rtol, "scale": pair.scale.tolist()}
     command, dialect = runner.command(settings), runner.dialect
     public = [_file_name_only(word) for word in command]
-    rtol, atol = tolerance(draft, seen, symptom)
     script = render(
         "program.py.jinja",
         title=safe_title(title),
@@ -50,8 +52,6 @@ def write_program_files(
         expected=expected,
         refused=symptom.run not in seen.reference.outputs,
         reader=textwrap.dedent(inspect.getsource(dialect.read_outputs)).removeprefix("@staticmethod").strip(),
-        rtol=f"{rtol:.2g}",
-        atol=f"{atol:.2g}",
         patience=PATIENCE,
     )
     return script, _shell_line(public, case.call.arguments, dialect.inside)

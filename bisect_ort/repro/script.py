@@ -9,11 +9,11 @@ import numpy as np
 from bisect_ort.diagnosis.probing.problem import Observation, Symptom
 from bisect_ort.repro import formula
 from bisect_ort.repro.draft import Draft
-from bisect_ort.repro.evidence import spread, wrong_outputs
+from bisect_ort.repro.evidence import pairs_of, spread, wrong_outputs
 from bisect_ort.repro.folder import MODEL, data_file
 from bisect_ort.repro.session import session_code
 from bisect_ort.repro.text import code, dtype_code, graph_text, literal, render, weights_of
-from bisect_ort.tensors.compare import is_float, scale_of
+from bisect_ort.tensors.pair import Pair
 from bisect_ort.tensors.store import Tensor, Value, tensors_in
 
 # Up to this many values are spelt out; from the first figure on, a formula is preferred.
@@ -27,7 +27,6 @@ PATIENCE = 300
 def script(draft: Draft, seen: Observation, symptom: Symptom, title: str, operators: Collection[str]) -> str:
     problem, expected = draft.problem, seen.reference.outputs
     data = "\n".join([*_model(draft), "", *_runs(draft, seen, symptom)])
-    rtol, atol = tolerance(draft, seen, symptom)
     values = {
         "title": safe_title(title),
         "data": data,
@@ -38,8 +37,6 @@ def script(draft: Draft, seen: Observation, symptom: Symptom, title: str, operat
         "sampled": any(t.size > _READABLE for feed in expected.values() for t in tensors_in(tuple(feed.values()))),
         "refused": len(expected) < len(problem.runs),
         "judged": max((number for number, run in enumerate(problem.runs) if run in expected), default=None),
-        "rtol": f"{rtol:.2g}",
-        "atol": f"{atol:.2g}",
         "patience": PATIENCE,
     }
     body = render("repro.py.jinja", modules=(), **values)
@@ -66,7 +63,7 @@ def _model(draft: Draft) -> Iterator[str]:
 def _runs(draft: Draft, seen: Observation, symptom: Symptom) -> Iterator[str]:
     graph = draft.problem.graph
     telling = {output.name: output.telling(_SAMPLED) for output in wrong_outputs(seen, symptom, draft.store)}
-    yield "# The inputs and the expected outputs of each run. All runs go through one session."
+    yield "# The inputs of each run, and each output with what rounding allows it. All runs go through one session."
     yield "runs = ["
     for number, (run, feed) in enumerate(draft.problem.runs.items()):
         yield "    ({"
@@ -81,9 +78,8 @@ def _runs(draft: Draft, seen: Observation, symptom: Symptom) -> Iterator[str]:
         yield "    }, ["
         for name in graph.outputs:
             places = telling.get(name, []) if run == symptom.run else []
-            yield from (
-                f"        {_expected(draft, t, places)}," for t in tensors_in(seen.reference.outputs[run][name])
-            )
+            for pair in pairs_of(draft.store, seen, run, name):
+                yield f"        {_expected(pair, places)},"
         yield "    ]),"
     yield "]"
 
@@ -103,24 +99,16 @@ def _spelt(draft: Draft, tensor: Tensor, indent: int) -> str | None:
     return literal(array, indent) if tensor.size <= _LONGEST_LITERAL else None
 
 
-def _expected(draft: Draft, tensor: Tensor, wrong: list[int]) -> str:
+def _expected(pair: Pair, wrong: list[int]) -> str:
     """Of a large tensor, its shape and its values at some places: wrong ones, and others from all over it."""
-    array = draft.store.get(tensor)
-    if tensor.size <= _READABLE:
-        return literal(array, 8)
-    places = np.union1d(wrong, spread(tensor.size, _SAMPLED)).astype(int).tolist()
-    return f"({tensor.shape},\n         {places},\n         {literal(array.reshape(-1)[places], 9)})"
-
-
-def tolerance(draft: Draft, seen: Observation, symptom: Symptom) -> tuple[float, float]:
-    """The diagnosis's limit in numpy's terms, tightened where it would let the wrong result pass."""
-    rtol, atol = 0.0, 0.0
-    for outputs in seen.reference.outputs.values():
-        for name, value in outputs.items():
-            for tensor in (tensor for tensor in tensors_in(value) if is_float(tensor.type)):
-                limit = draft.problem.limit(name).rtol
-                rtol, atol = max(rtol, limit), max(atol, limit * (scale_of(draft.store.get(tensor)) or 1))
-    for output in wrong_outputs(seen, symptom, draft.store)[:1]:
-        if not (difference := output.difference).mismatch:
-            return min(rtol, difference.error * 0.45), min(atol, difference.worst * 0.45)
-    return rtol, atol
+    want, _, scale = pair.arrays
+    sample = ""
+    if want.size > _READABLE:
+        places = np.union1d(wrong, spread(want.size, _SAMPLED)).astype(int).tolist()
+        sample = f",\n             shape={want.shape}, places={places}"
+        want, scale = want.flat[places], scale.flat[places]
+    limit = ""
+    if pair.floats and want.size:
+        scales = literal(scale.astype(np.float32), 19) if pair.scale.ndim else f"{pair.scale:.8g}"
+        limit = f",\n             rtol={pair.limit.rtol:g}, scale={scales}"
+    return f"dict(expected={literal(want, 22)}{limit}{sample})"

@@ -8,10 +8,9 @@ import numpy as np
 
 from bisect_ort.repro.disclosure import MOST_RANKED, is_theirs
 from bisect_ort.repro.draft import Draft, Made, Slot
-from bisect_ort.repro.evidence import widened
 from bisect_ort.repro.formula import Formula
-from bisect_ort.tensors.compare import is_float
-from bisect_ort.tensors.store import Array
+from bisect_ort.tensors.scales import numbers
+from bisect_ort.tensors.store import Array, is_float
 
 # Given a slot, its values, and a number that only equal tensors share.
 Style: TypeAlias = Callable[[Slot, Array, int], Made | None]
@@ -101,6 +100,6 @@ def _bounds(slot: Slot, values: Array) -> tuple[float, float] | None:
     if values.dtype.kind == "c":
         return None
     sample = values.reshape(-1)[:: values.size // _SAMPLE | 1]
-    sample = widened(sample) if is_float(slot.tensor.type) else sample.astype(np.float64)
+    sample = numbers(sample) if is_float(slot.tensor.type) else sample.astype(np.float64)
     finite = sample[np.isfinite(sample)]
     return (float(finite.min()), float(finite.max())) if finite.size else None

@@ -12,8 +12,7 @@ from bisect_ort.rewrite.formats import Conversions
 from bisect_ort.rewrite.likeness import Likeness
 from bisect_ort.rewrite.pairing import Pairing, Region, data_values
 from bisect_ort.rewrite.stepper import Stepper
-from bisect_ort.tensors.compare import is_float
-from bisect_ort.tensors.store import Feed, Tensor
+from bisect_ort.tensors.store import Feed, Tensor, is_float
 
 _NEAR, _NEAR_IF_NARROW, _FAR = 1e-3, 0.05, 0.25
 _MOST_ROUNDS = 100

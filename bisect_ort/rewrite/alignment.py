@@ -1,15 +1,17 @@
 """Two paired graphs with their traces: what each region gets wrong."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from bisect_ort.diagnosis.probing.counterpart import converted
+from bisect_ort.diagnosis.probing.limits import HALF, WIDE, group_limit, narrowly_computed
 from bisect_ort.diagnosis.probing.scene import Scene
-from bisect_ort.diagnosis.probing.tolerance import Scale
 from bisect_ort.rewrite.pairing import Pairing, Region, data_values
 from bisect_ort.targets.failure import Failure
-from bisect_ort.tensors.compare import Difference, compare, is_float, worst_of
-from bisect_ort.tensors.store import Feed, Store, Tensor, Value
+from bisect_ort.tensors.compare import Difference, compare, worst_of
+from bisect_ort.tensors.pair import Limit
+from bisect_ort.tensors.store import Feed, Store, Tensor, Value, is_float
 
 # The input that stands for a paired value in a trace in step.
 GIVEN = "{}_given"
@@ -42,16 +44,25 @@ class Alignment:
 
     def differences(self, region: Region, trace: Feed) -> dict[str, Difference]:
         """By root. Empty if the rewritten nodes failed."""
-        problem, pairing = self.scene.problem, self.pairing
-        scale: Scale = "model" if trace is self.plain else "node" if len(region.original) == 1 else "group"
-        formats = pairing.conversions.formats if scale == "model" else pairing.formats(region)
         found = {}
         for root in region.made:
-            name, got = pairing.pairs[root], self.value(root, trace)
+            name, got = self.pairing.pairs[root], self.value(root, trace)
             if got and name in self.expected:
-                limit = problem.tolerance.limit(scale, bool(formats) or problem.is_narrow(name), name)
+                limit = self.scene.problem.criterion.limit(name) if trace is self.plain else self.limit(region, name)
                 found[root] = compare(self.store, self.expected[name], got, limit)
         return found
+
+    def limit(self, region: Region, name: str) -> Limit:
+        """For a result of the region, on the original's inputs."""
+        problem = self.scene.problem
+        if self.pairing.formats(region) or problem.precision != "float32" or name in self._narrow_in_original:
+            return problem.criterion.tolerance.loosen(Limit(HALF.group))
+        rtol = WIDE.node if len(region.original) == 1 else WIDE.group
+        return problem.criterion.tolerance.loosen(replace(group_limit(WIDE), rtol=rtol))
+
+    @cached_property
+    def _narrow_in_original(self) -> set[str]:
+        return narrowly_computed(self.pairing.original)
 
     def own(self, region: Region) -> Difference | None:
         if region not in self._own:

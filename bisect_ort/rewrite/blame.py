@@ -8,7 +8,7 @@ from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from bisect_ort.diagnosis.locating.randomness import random_nodes
 from bisect_ort.diagnosis.probing.counterpart import converted
-from bisect_ort.diagnosis.probing.tolerance import NARROW
+from bisect_ort.diagnosis.probing.limits import NARROW, WIDE
 from bisect_ort.graph.cut import cut
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.shapes import Knowledge
@@ -18,8 +18,9 @@ from bisect_ort.rewrite.formats import INTEGERS, formats_of
 from bisect_ort.rewrite.pairing import Region
 from bisect_ort.rewrite.ranges import array_in, misfit_in_float16
 from bisect_ort.targets.referee import Referee
-from bisect_ort.tensors.compare import Limit, compare, is_float
-from bisect_ort.tensors.store import Feed, Tensor, Value
+from bisect_ort.tensors.compare import compare
+from bisect_ort.tensors.pair import Limit
+from bisect_ort.tensors.store import Feed, Tensor, Value, is_float
 
 Blame: TypeAlias = Literal["changed", "narrowed", "reshaped", "misrun", "random", "unmeasured", "rounded"]
 
@@ -96,7 +97,7 @@ def _is_misrun(alignment: Alignment, region: Region) -> bool:
         return False
     with contextlib.closing(Referee(store.folder)) as referee:
         opinion = referee.evaluate(alignment.scene.oracle.file_of(_alone(alignment, region, given)), given)
-    limit = alignment.scene.problem.tolerance.limit("node", narrow=False)
+    limit = alignment.scene.problem.criterion.tolerance.loosen(Limit(WIDE.node))
     return bool(opinion) and all(
         compare(store, alignment.expected[pairing.pairs[root]], value, limit).agrees
         for root, value in (opinion or {}).items()

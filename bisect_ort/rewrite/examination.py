@@ -4,14 +4,19 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from math import inf
+from typing import Literal, TypeAlias
 
 from bisect_ort.diagnosis.confirming.confirm import Confirmed
 from bisect_ort.diagnosis.locating.randomness import random_nodes
+from bisect_ort.diagnosis.locating.rounding import rounding_moves_as_far
 from bisect_ort.diagnosis.method import Examination
 from bisect_ort.diagnosis.probing.counterpart import Counterpart
+from bisect_ort.diagnosis.probing.criterion import Criterion
+from bisect_ort.diagnosis.probing.limits import coarsest
 from bisect_ort.diagnosis.probing.problem import Observation, Problem
 from bisect_ort.diagnosis.probing.scene import Scene
 from bisect_ort.diagnosis.subject import Subject
+from bisect_ort.diagnosis.verdict import Evidence, Reason
 from bisect_ort.rewrite.align import Aligner
 from bisect_ort.rewrite.alignment import Alignment
 from bisect_ort.rewrite.blame import Blame, blame
@@ -32,6 +37,7 @@ from bisect_ort.tensors.inputs import Inputs
 MOST_THINNED = 64
 _MOST_FIRSTS, _MOST_COMBINED, _MOST_RUNS = 3, 8, 4
 _BY_ITSELF = "Run the rewritten model by itself, without --suspect-model, to examine the runtime."
+_Found: TypeAlias = Literal["culprits", "rounding"] | None
 
 
 @dataclass
@@ -60,7 +66,9 @@ class RewriteExamination(Examination):
         graph, original = self.rewritten.graph, self.subject.graph
         formats = Conversions(graph, original).formats
         other = Counterpart.of(graph, original, narrow=bool(formats))
-        self.blank = replace(self.blank, counterpart=other)
+        precision = coarsest([self.blank.precision, "float16" if formats else "float32"])
+        criterion = Criterion.of_model(original, self.blank.criterion.tolerance, precision, rewritten=True)
+        self.blank = replace(self.blank, criterion=criterion, counterpart=other)
         confirmed = super().confirm(attempts)
         runtime, placement = self.blank.suspect.runtime, self.notebook.placement
         self.notebook.placement = {}
@@ -78,14 +86,24 @@ class RewriteExamination(Examination):
             self.notebook.warn(f"Not compared, since the rewritten model lacks them: {', '.join(lacking)}.")
         return confirmed
 
-    def search(self, confirmed: Confirmed) -> None:
+    def search(self, confirmed: Confirmed, untouched: Evidence) -> Evidence:
+        if not (untouched.failed or untouched.beyond_limit) and self._is_rounding(confirmed):
+            return untouched
+        found = self._search(confirmed)
+        return replace(untouched, culprits=found == "culprits", rounding=found == "rounding", complete=bool(found))
+
+    def _is_rounding(self, confirmed: Confirmed) -> bool:
+        runs = (symptom.run for symptom in confirmed.seen.symptoms if symptom.run is not None)
+        return all(rounding_moves_as_far(self.oracle, confirmed.problem, confirmed.seen, run) for run in runs)
+
+    def _search(self, confirmed: Confirmed) -> _Found:
         graphs = self.subject.graph, self.rewritten.graph
         if (lost := Conversions(*graphs).formats) and not Conversions(*graphs[::-1]).formats:
             self.reason = (
                 f"Only the original computes in {' and '.join(sorted(lost))}, so it may be the less exact one. "
                 "Swap the two models."
             )
-            return
+            return None
         problem = self._inlined(confirmed.problem)
         assert problem.counterpart
         self.oracle.step("Pairing")
@@ -123,7 +141,8 @@ class RewriteExamination(Examination):
         else:
             needed = [region for region in alignment.pairing.regions if region in needed]
             blamed = self._blamed(problem, alignment, needed, observe)
-            self._conclude_from(alignment, blamed, mixed(needed), seen)
+            return self._conclude_from(alignment, blamed, mixed(needed), seen)
+        return None
 
     def _scene(self, problem: Problem, run: int) -> Scene:
         return Scene(self.oracle, replace(problem.only([run]), counterpart=None))
@@ -174,7 +193,7 @@ class RewriteExamination(Examination):
 
     def _conclude_from(
         self, alignment: Alignment, blamed: dict[Region, tuple[Blame, Alignment]], mixed: Counterpart, seen: Observation
-    ) -> None:
+    ) -> _Found:
         def those(kind: Blame) -> list[Region]:
             return [region for region in blamed if blamed[region][0] == kind]
 
@@ -191,17 +210,21 @@ class RewriteExamination(Examination):
         elif found:
             changed = {region: blamed[region][1] for region in those("changed")}
             self.cure = Cure(changed, those("narrowed"), those("reshaped"), those("rounded"), mixed, seen)
-            self.verdict = "fault"
+            return "culprits"
         elif any(not each.agrees for r in alignment.pairing.regions for each in _outputs(alignment, r)):
-            self.verdict = "noise"
-            self.reason = (
-                "On the same inputs, no region that matters differs beyond rounding. "
-                "The model amplifies that, or the tolerance leaves no room for it."
-            )
+            return "rounding"
         else:
             self.reason = f"The symptom goes when inner tensors are exposed, which stops optimizations. {_BY_ITSELF}"
-        if self.verdict == "inconclusive":
-            self.notebook.window = nodes
+        self.notebook.window = nodes
+        return None
+
+    def _in_words(self, reason: Reason) -> str:
+        if reason != "rounding":
+            return super()._in_words(reason)
+        return (
+            "On the same inputs, no region that matters differs beyond rounding. "
+            "The model amplifies that, or the tolerance leaves no room for it."
+        )
 
 
 def _fewest(alignment: Alignment, regions: list[Region], heals: Ask[Region]) -> list[Region]:

@@ -9,7 +9,7 @@ from onnx import NodeProto, TensorProto
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import walk
 from bisect_ort.graph.shapes import infer_types
-from bisect_ort.tensors.compare import is_float
+from bisect_ort.tensors.store import is_float
 
 INTEGERS = "integers"
 _NARROW_FLOATS: dict[int, str] = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}

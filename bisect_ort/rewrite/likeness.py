@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from onnx import TensorProto
 
-from bisect_ort.tensors.compare import is_float
-from bisect_ort.tensors.store import Array, Store, Tensor, Value
+from bisect_ort.tensors.store import Array, Store, Tensor, Value, is_float
 
 _SAMPLE = 512
 # An attention mask of -3e38 is the same mask at float16's -65504.

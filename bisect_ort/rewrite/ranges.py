@@ -9,8 +9,7 @@ from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.weights import array_of
 from bisect_ort.rewrite.alignment import Alignment
 from bisect_ort.rewrite.pairing import Region
-from bisect_ort.tensors.compare import is_float
-from bisect_ort.tensors.store import Array, Feed, Store, Tensor
+from bisect_ort.tensors.store import Array, Feed, Store, Tensor, is_float
 
 _FLOAT16 = np.finfo(np.float16)
 # Below this, float16 keeps fewer than 7 of its 11 bits.

@@ -9,8 +9,7 @@ from onnx import NodeProto, TensorProto, helper
 from bisect_ort.graph.protos import renamed
 from bisect_ort.rewrite.alignment import Alignment
 from bisect_ort.rewrite.pairing import Region
-from bisect_ort.tensors.compare import is_float
-from bisect_ort.tensors.store import Feed, Store, Tensor, Value, tensors_in
+from bisect_ort.tensors.store import Feed, Store, Tensor, Value, is_float, tensors_in
 
 # Each takes a run of the whole model. The others have smaller errors of their own than all of these.
 MOST_RANKED = 256

@@ -154,9 +154,8 @@ class _Teller:
                 name = alignment.pairing.pairs[root]
                 sides = alignment.expected[name], alignment.value(root, alignment.in_step)
                 pictured = not (self._private or difference.agrees)
-                yield Comparison(
-                    name, self._run, difference, excerpt(alignment.store, *sides, difference) if pictured else None
-                )
+                picture = excerpt(alignment.store, *sides, alignment.limit(region, name)) if pictured else None
+                yield Comparison(name, self._run, difference, picture)
 
 
 def _labelled(names: Iterable[str], labels: Labels) -> tuple[Node, ...]:

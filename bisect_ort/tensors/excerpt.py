@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bisect_ort.tensors.compare import Difference, Limit, compare, worst_of
-from bisect_ort.tensors.pair import Pair, is_numeric, numbers, pieces
+from bisect_ort.tensors.compare import compare, worst_of
+from bisect_ort.tensors.pair import Limit, Pair, is_numeric
 from bisect_ort.tensors.patterns import patterns
 from bisect_ort.tensors.planes import Plane, planes, side_by_side
+from bisect_ort.tensors.scales import numbers, pieces
 from bisect_ort.tensors.store import Array, Store, Tensor, Value
 from bisect_ort.tensors.survey import Survey
 
@@ -49,11 +50,11 @@ class Excerpt:
     suspect: Spread | None = None
 
 
-def excerpt(store: Store, reference: Value, suspect: Value, difference: Difference) -> Excerpt | None:
+def excerpt(store: Store, reference: Value, suspect: Value, limit: Limit) -> Excerpt | None:
     """None where there are no values to show. Reads the tensors piece by piece."""
     item: tuple[int, ...] = ()
     while isinstance(reference, tuple) and isinstance(suspect, tuple) and len(reference) == len(suspect) > 0:
-        items = [compare(store, *pair, Limit(difference.limit)) for pair in zip(reference, suspect, strict=True)]
+        items = [compare(store, *pair, limit) for pair in zip(reference, suspect, strict=True)]
         at = items.index(worst_of(items))
         item, reference, suspect = (*item, at), reference[at], suspect[at]
     if not (isinstance(reference, Tensor) and isinstance(suspect, Tensor) and reference.size + suspect.size):
@@ -63,12 +64,10 @@ def excerpt(store: Store, reference: Value, suspect: Value, difference: Differen
         spreads = _spreads(want, got) if is_numeric(want) and is_numeric(got) else (None, None, None)
         if (reference.type, reference.shape) != (suspect.type, suspect.shape):
             return Excerpt(item, side_by_side(want, got), (), (), *spreads)
-        pair = Pair.of(want, got, reference.type, difference.limit)
+        pair = Pair.of(want, got, reference.type, limit)
         survey = Survey(pair)
         worst = tuple(Element(index, _text(want[index]), _text(got[index])) for index in survey.worst())
-        # With an absolute tolerance the caller counted other values as wrong, and these patterns are not of those.
-        told = patterns(pair, survey) if survey.wrong == difference.wrong else ()
-        return Excerpt(item, planes(pair, survey), worst, told, *spreads)
+        return Excerpt(item, planes(pair, survey), worst, patterns(pair, survey), *spreads)
 
 
 def _text(value: object) -> str:

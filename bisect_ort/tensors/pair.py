@@ -1,46 +1,122 @@
-"""Two arrays of one type and shape, and which of their values are wrong."""
+"""Two arrays of one type and shape, and which of their values are wrong. No other code says that."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from bisect_ort.tensors.compare import is_float, scale_of
-from bisect_ort.tensors.store import Array
+from bisect_ort.tensors.scales import bias_of, numbers, pieces, scale_of, worst_slices
+from bisect_ort.tensors.store import Array, is_float
 
-PIECE = 1 << 18
+
+@dataclass(frozen=True)
+class Limit:
+    """A value passes if `|s - r| <= rtol * max(|r|, S)`, or with `atol`, if `|s - r| <= atol + rtol * |r|`.
+
+    S is the scale of the tensor, and at least `least_scale`. With `slice_leeway`, a slice along a short axis has
+    a scale of its own, and may be off by that many times `rtol`. Values that are mostly off in one direction by
+    more than `bias` are held to that, in place of `rtol`.
+    """
+
+    rtol: float
+    atol: float | None = None
+    least_scale: float = 0.0
+    slice_leeway: float | None = None
+    bias: float | None = None
 
 
 @dataclass(frozen=True)
 class Pair:
-    """`scale` is the S of the error, or None where values must be equal. Pictures lie along `axes`."""
+    """`scale` is the S of each value, in a shape that broadcasts. Integers and the like are not `floats`.
+
+    `slice_error` is the error of the worst slice, also where that is within the limit and `scale` is one number.
+    """
 
     want: Array
     got: Array
-    scale: float | None
-    limit: float
-    axes: tuple[int, ...]
+    floats: bool
+    limit: Limit
+    scale: Array
+    slice_error: float = 0.0
+    biased: bool = False
 
     @classmethod
-    def of(cls, want: Array, got: Array, element_type: int, limit: float) -> Self:
-        scale = (scale_of(want) or 1.0) if is_float(element_type) else None
-        return cls(want, got, scale, limit, picture_axes(want.shape))
+    def of(cls, want: Array, got: Array, element_type: int, limit: Limit) -> Self:
+        if not (is_float(element_type) and want.size):
+            return cls(want, got, is_float(element_type), limit, np.ones(()))
+        with np.errstate(all="ignore"):
+            # Against a reference of all zeros, the error is absolute.
+            scale = max(scale_of(want) or 1.0, limit.least_scale)
+            if limit.bias and bias_of(want, got, limit.least_scale) > limit.bias:
+                return cls(want, got, True, Limit(limit.bias), np.array(scale), biased=True)
+            slices = limit.slice_leeway and worst_slices(want, got, scale, limit.least_scale, limit.slice_leeway)
+        if not slices or slices.error <= limit.rtol:
+            return cls(want, got, True, limit, np.array(scale), slices.error if slices else 0.0)
+        along_axis = [-1 if axis == slices.axis else 1 for axis in range(want.ndim)]
+        return cls(want, got, True, limit, slices.scales.reshape(along_axis), slices.error)
 
-    def faults(self, want: Array, got: Array) -> tuple[Array, Array]:
-        """Of two like parts of the arrays: the flat places of the wrong values, and how wrong each is."""
-        want, got = want.reshape(-1), got.reshape(-1)
-        if self.scale is None:
-            places = np.flatnonzero(want != got)
-            if not is_numeric(want):
-                return places, np.ones(places.size)
-            return places, np.maximum(np.abs(numbers(got[places]) - numbers(want[places])), 1)
-        want, got = numbers(want), numbers(got)
-        errors = np.abs(got - want) / np.maximum(np.abs(want), self.scale)
-        if (odd := np.isnan(errors)).any():
-            errors[odd] = np.where((want == got) | (np.isnan(want) & np.isnan(got)), 0, np.inf)[odd]
-        places = np.flatnonzero(errors > self.limit)
-        return places, errors[places]
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return picture_axes(self.want.shape)
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array]:
+        """Both sides and the scale, in one shape. Like parts of the three are what the methods below take."""
+        return self.want, self.got, np.broadcast_to(self.scale, self.want.shape)
+
+    def pieces(self) -> Iterator[tuple[int, Array, Array, Array]]:
+        """Like parts of the three arrays, flat, after the place where they start."""
+        scales = self.arrays[2]
+        for (start, want), (_, got) in zip(pieces(self.want), pieces(self.got), strict=True):
+            yield start, want, got, scales.flat[start : start + want.size] if self.scale.ndim else self.scale
+
+    def gaps(self, want: Array, got: Array) -> Array:
+        """`|s - r|`. It is infinite where NaN or Inf differ, and at least 1 between unequal integers or strings."""
+        if not is_numeric(want):
+            return np.asarray(want != got, float)
+        with np.errstate(all="ignore"):
+            gaps = np.asarray(np.abs(numbers(got) - numbers(want)))
+            if not self.floats:
+                return np.asarray(np.maximum(gaps, want != got))
+            if not np.isfinite(gaps).all():
+                same = (want == got) | (np.isnan(want) & np.isnan(got))
+                gaps = np.where(same, 0, np.where(np.isnan(gaps), np.inf, gaps))
+        return gaps
+
+    def sizes(self, want: Array, scale: Array) -> Array:
+        """`max(|r|, S)`, by which a gap is divided to give an error."""
+        if not is_numeric(want):
+            return np.ones(want.shape)
+        return np.asarray(np.maximum(_finite_magnitudes(want), scale))
+
+    def allowed(self, want: Array, scale: Array) -> Array:
+        """The largest gap that passes."""
+        if not self.floats:
+            return np.zeros(want.shape)
+        if self.limit.atol is None:
+            return np.asarray(self.limit.rtol * self.sizes(want, scale))
+        return np.asarray(self.limit.atol + self.limit.rtol * _finite_magnitudes(want))
+
+    def faults(self, want: Array, got: Array, scale: Array) -> tuple[Array, Array]:
+        """The flat places of the wrong values, and the gap at each."""
+        gaps = self.gaps(want, got).reshape(-1)
+        places = np.flatnonzero(gaps > self.allowed(want, scale).reshape(-1))
+        return places, gaps[places]
+
+    def distance_to(self, other: Array) -> float:
+        """The root mean square of the errors of `other` against `want`, of which none counts as more than 1."""
+        total = 0.0
+        for _, want, got, scale in replace(self, got=other).pieces():
+            errors = np.minimum(self.gaps(want, got) / (self.sizes(want, scale) if self.floats else 1), 1)
+            total += float(np.square(errors, dtype=np.float64).sum())
+        return math.sqrt(total / max(self.want.size, 1))
+
+    def wrong_places(self) -> Array:
+        """The flat places of all wrong values, in order."""
+        found = [start + self.faults(*parts)[0] for start, *parts in self.pieces()]
+        return np.concatenate([np.zeros(0, int), *found])
 
 
 def picture_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -60,12 +136,6 @@ def is_numeric(array: Array) -> bool:
     return array.dtype.kind not in "OUc"
 
 
-def numbers(array: Array) -> Array:
-    """In a float type that numpy computes in."""
-    wide = array.dtype.kind in "iu" or array.dtype == np.float64
-    return array.astype(np.float64 if wide else np.float32, copy=False)
-
-
-def pieces(array: Array) -> Iterator[tuple[int, Array]]:
-    flat = array.reshape(-1)
-    return ((start, flat[start : start + PIECE]) for start in range(0, flat.size, PIECE))
+def _finite_magnitudes(values: Array) -> Array:
+    sizes: Array = np.abs(numbers(values))
+    return sizes if np.isfinite(sizes).all() else np.where(np.isfinite(sizes), sizes, 0)

@@ -67,11 +67,11 @@ def _stretch(first: int, last: int, length: int, noun: str | None) -> str:
 def _shift(pair: Pair, survey: Survey) -> Iterator[str]:
     worst = survey.worst()[0]
     around = window(pair, worst, 64)
-    want, got = (plane_of(side, pair.axes, worst)[around] for side in (pair.want, pair.got))
+    want, got, scale = (plane_of(array, pair.axes, worst)[around] for array in pair.arrays)
     for shift in _SHIFTS:
         moved, still = _overlap(want.shape, shift, -1), _overlap(want.shape, shift, 1)
-        explained = pair.faults(want[still], got[still])[0].size
-        if explained >= 2 * _FEWEST and not pair.faults(want[moved], got[still])[0].size:
+        explained = pair.faults(want[still], got[still], scale[still])[0].size
+        if explained >= 2 * _FEWEST and not pair.faults(want[moved], got[still], scale[moved])[0].size:
             steps = [f"{by:+d} along axis {axis}" for by, axis in zip(shift[::-1], pair.axes[::-1], strict=False) if by]
             yield f"Around the worst value, the suspect is the reference shifted by {' and '.join(steps[::-1])}."
             return

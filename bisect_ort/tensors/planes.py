@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bisect_ort.tensors.pair import PIECE, Pair, is_numeric, picture_axes, plane_of
+from bisect_ort.tensors.pair import Pair, is_numeric, picture_axes, plane_of
+from bisect_ort.tensors.scales import PIECE
 from bisect_ort.tensors.store import Array
 from bisect_ort.tensors.survey import Survey
 
@@ -84,7 +85,7 @@ def _first_slice(array: Array) -> tuple[Array, str, tuple[int, int]]:
 
 
 def _plane(pair: Pair, index: tuple[int, ...], part: tuple[slice, slice]) -> Plane:
-    whole = (plane_of(side, pair.axes, index)[part] for side in (pair.want, pair.got))
+    whole = (plane_of(array, pair.axes, index)[part] for array in pair.arrays)
     block, worst, want, got = _reduced(pair, *whole)
     gaps = np.where((want == got) | (np.isnan(want) & np.isnan(got)), 0, got - want)
     # Garbage on the suspect must not wash out the reference.
@@ -95,7 +96,9 @@ def _plane(pair: Pair, index: tuple[int, ...], part: tuple[slice, slice]) -> Pla
     return Plane(scale, reference, suspect, difference, gain, worst, close_up=part[0].stop is not None)
 
 
-def _reduced(pair: Pair, want: Array, got: Array) -> tuple[tuple[int, int], tuple[int, int] | None, Array, Array]:
+def _reduced(
+    pair: Pair, want: Array, got: Array, scale: Array
+) -> tuple[tuple[int, int], tuple[int, int] | None, Array, Array]:
     block = _block(want)
     rows, columns = np.meshgrid(*(np.arange(0, want.shape[axis], block[axis]) for axis in (0, 1)), indexing="ij")
     highest = np.zeros(rows.size)
@@ -103,12 +106,12 @@ def _reduced(pair: Pair, want: Array, got: Array) -> tuple[tuple[int, int], tupl
     for top in range(0, want.shape[0], height):
         for left in range(0, want.shape[1], PIECE):
             tile = slice(top, top + height), slice(left, left + PIECE)
-            places, errors = pair.faults(want[tile], got[tile])
+            places, gaps = pair.faults(want[tile], got[tile], scale[tile])
             row, column = np.divmod(places, want[tile].shape[1])
             row, column = row + top, column + left
             cells = row // block[0] * rows.shape[1] + column // block[1]
-            np.maximum.at(highest, cells, errors.astype(np.float64))
-            leads = errors == highest[cells]
+            np.maximum.at(highest, cells, gaps.astype(np.float64))
+            leads = gaps == highest[cells]
             rows.flat[cells[leads]], columns.flat[cells[leads]] = row[leads], column[leads]
     worst = divmod(int(highest.argmax()), rows.shape[1]) if highest.any() else None
     return block, worst, want[rows, columns].astype(np.float64), got[rows, columns].astype(np.float64)

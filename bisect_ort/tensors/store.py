@@ -63,6 +63,10 @@ def type_name(element_type: int) -> str:
     return "string" if element_type == TensorProto.STRING else helper.tensor_dtype_to_np_dtype(element_type).name
 
 
+def is_float(element_type: int) -> bool:
+    return element_type != TensorProto.UNDEFINED and "float" in type_name(element_type)
+
+
 def describe(value: Value) -> str:
     """As in `float32[1, 3]`."""
     if isinstance(value, Tensor):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from bisect_ort.tensors.pair import Pair, is_numeric, numbers, pieces
+from bisect_ort.tensors.pair import Pair, is_numeric
+from bisect_ort.tensors.scales import numbers
 from bisect_ort.tensors.store import Array
 
 _WORST = 8
@@ -33,11 +34,11 @@ class Survey:
         self.depth, self.want, self.got, self.factor, self.offset = (Extent() for _ in range(5))
         self._worst: list[tuple[float, int]] = []
         self._slices: list[tuple[float, int]] = []
-        for (start, want), (_, got) in zip(pieces(pair.want), pieces(pair.got), strict=True):
-            places, errors = pair.faults(want, got)
+        for start, want, got, scale in pair.pieces():
+            places, gaps = pair.faults(want, got, scale)
             if places.size:
                 self.wrong += places.size
-                self._note_places(places + start, errors)
+                self._note_places(places + start, gaps)
                 if is_numeric(want):
                     self._note_values(numbers(want[places]), numbers(got[places]))
 
@@ -52,7 +53,7 @@ class Survey:
     def _index(self, place: int) -> tuple[int, ...]:
         return tuple(map(int, np.unravel_index(place, self._pair.want.shape)))
 
-    def _note_places(self, places: Array, errors: Array) -> None:
+    def _note_places(self, places: Array, gaps: Array) -> None:
         shape, axes = self._pair.want.shape, self._pair.axes
         index = np.unravel_index(places, shape) if shape else ()
         for extent, along in zip(self.indices, index, strict=True):
@@ -60,8 +61,8 @@ class Survey:
         if len(axes) == 2:
             self.depth.add(np.minimum.reduce([np.minimum(index[axis], shape[axis] - 1 - index[axis]) for axis in axes]))
         within = sum((index[axis] * int(np.prod(shape[axis + 1 :])) for axis in axes), np.zeros_like(places))
-        self._worst = sorted([*self._worst, *_leaders(errors, places, places, _WORST)])[:_WORST]
-        found = sorted([*self._slices, *_leaders(errors, places, places - within, _SLICES)])
+        self._worst = sorted([*self._worst, *_leaders(gaps, places, places, _WORST)])[:_WORST]
+        found = sorted([*self._slices, *_leaders(gaps, places, places - within, _SLICES)])
         by_slice: dict[tuple[int, ...], tuple[float, int]] = {}
         for leader in found:
             key = tuple(at for axis, at in enumerate(self._index(leader[1])) if axis not in axes)
@@ -76,11 +77,11 @@ class Survey:
         self.offset.add(got - want)
 
 
-def _leaders(errors: Array, places: Array, groups: Array, most: int) -> list[tuple[float, int]]:
-    """The negated error and the place of the worst value in each of the worst groups."""
-    errors = errors.copy()
+def _leaders(gaps: Array, places: Array, groups: Array, most: int) -> list[tuple[float, int]]:
+    """The negated gap and the place of the worst value in each of the worst groups."""
+    gaps = gaps.copy()
     leaders: list[tuple[float, int]] = []
-    while len(leaders) < most and errors[at := int(errors.argmax())] > 0:
-        leaders.append((-float(errors[at]), int(places[at])))
-        errors[groups == groups[at]] = 0
+    while len(leaders) < most and gaps[at := int(gaps.argmax())] > 0:
+        leaders.append((-float(gaps[at]), int(places[at])))
+        gaps[groups == groups[at]] = 0
     return leaders

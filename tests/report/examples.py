@@ -31,8 +31,9 @@ from bisect_ort.diagnosis.result import (
 from bisect_ort.graph.labels import Node, Scope
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Runtime, Settings
-from bisect_ort.tensors.compare import Limit, compare
+from bisect_ort.tensors.compare import compare
 from bisect_ort.tensors.excerpt import excerpt
+from bisect_ort.tensors.pair import Limit
 from bisect_ort.tensors.store import Store
 
 MARKUP = "</script><img src=x onerror=alert(1)>\"'&amp;[bold red]{{7*7}}\x1b[2J"
@@ -52,7 +53,7 @@ def compared(name, want, got, run=0):
         store = Store(Path(folder))
         pair = store.put(want), store.put(got)
         difference = compare(store, *pair, Limit(1e-4))
-        return Comparison(name, run, difference, excerpt(store, *pair, difference))
+        return Comparison(name, run, difference, excerpt(store, *pair, Limit(difference.limit)))
 
 
 def masks():

@@ -2,7 +2,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from bisect_ort.tensors.compare import Limit, compare
+from bisect_ort.tensors.compare import compare
+from bisect_ort.tensors.pair import Limit
 from bisect_ort.tensors.store import Store
 
 

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from bisect_ort.tensors.compare import Limit, compare
+from bisect_ort.tensors.compare import compare
 from bisect_ort.tensors.excerpt import Excerpt, excerpt
-from bisect_ort.tensors.pair import Pair
+from bisect_ort.tensors.pair import Limit, Pair
 from bisect_ort.tensors.planes import INF, LEVELS, NAN
 from bisect_ort.tensors.store import Store
 from bisect_ort.tensors.survey import Survey
@@ -27,7 +27,7 @@ def store(tmp_path_factory):
 def taken(store, want, got, limit=LIMIT):
     """The excerpt, once it has been through strict JSON unchanged."""
     pair = [tuple(map(store.put, side)) if isinstance(side, list) else store.put(side) for side in (want, got)]
-    found = excerpt(store, *pair, compare(store, *pair, limit))
+    found = excerpt(store, *pair, limit)
     text = msgspec.json.encode(found)
     json.loads(text, parse_constant=pytest.fail)
     assert msgspec.json.decode(text, type=Excerpt | None) == found
@@ -171,7 +171,7 @@ def test_large_tensors_are_never_held_whole(tmp_path, shape):
     want, got = store.put(noise(*shape)), store.put(noise(*shape) * 2)
     difference = compare(store, want, got, LIMIT)
     tracemalloc.start()
-    found = excerpt(store, want, got, difference)
+    found = excerpt(store, want, got, LIMIT)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < want.nbytes

@@ -1,11 +1,13 @@
 """An examination as the immutable result that outlives the scratch folder. Runs nothing."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import groupby
 
 from bisect_ort.diagnosis.concluding import table
 from bisect_ort.diagnosis.concluding.details import detail
-from bisect_ort.diagnosis.locating.leads import Culprit
+from bisect_ort.diagnosis.concluding.leeway import leeway_of
+from bisect_ort.diagnosis.locating.leads import Culprit, nodes_in_role
 from bisect_ort.diagnosis.method import Examination
 from bisect_ort.diagnosis.probing.problem import Observation, Outcome
 from bisect_ort.diagnosis.result import Comparison, Cost, Diagnosis, Finding, Kind, Probe, Row, Run, Side
@@ -28,7 +30,6 @@ def culprits_of(examination: Examination) -> list[Culprit]:
 def finding_of(culprit: Culprit, labels: Labels, private: bool) -> Finding:
     scene, trial, outer = culprit.scene, culprit.trial, culprit.outer
     failure, (*earlier, run) = trial.symptom.failure, outer.plan.runs
-    kind: Kind = failure.kind if failure else "stateful" if earlier else "wrong-result"
     nodes = scene.graph.ordered(node for node in trial.plan.nodes if node in labels)
     notes = list(culprit.notes)
     if trial.plan.padded:
@@ -37,7 +38,7 @@ def finding_of(culprit: Culprit, labels: Labels, private: bool) -> Finding:
         if isinstance(result := outer.seen.suspect.results.get(number), Failure):
             notes.append(f"The earlier run {number + 1} fails: {result.trimmed().message}")
     return Finding(
-        kind,
+        _kind(culprit),
         _nodes(nodes, labels),
         culprit.heals,
         culprit.proof,
@@ -49,7 +50,19 @@ def finding_of(culprit: Culprit, labels: Labels, private: bool) -> Finding:
         tuple(c for c in _comparisons(scene.store, trial.seen, private) if c.run == trial.symptom.run),
         tuple(detail(scene, node, trial.plan.runs[-1] if trial.plan.runs else 0, labels) for node in nodes),
         tuple(notes),
+        unsteady=culprit.unsteady if _kind(culprit) == "nondeterministic" else (),
     )
+
+
+def _kind(culprit: Culprit) -> Kind:
+    failure = culprit.trial.symptom.failure
+    if failure:
+        return failure.kind
+    if culprit.overflows:
+        return "overflow"
+    if len(culprit.outer.plan.runs) > 1:
+        return "stateful"
+    return "nondeterministic" if culprit.unsteady else "wrong-result"
 
 
 def assemble(examination: Examination, findings: Iterable[Finding], seconds: float, private: bool) -> Diagnosis:
@@ -63,7 +76,8 @@ def assemble(examination: Examination, findings: Iterable[Finding], seconds: flo
         subject, notebook.audits, notebook.placement, provider if placed and not notebook.placement else None
     )
     first = table.first_divergence(rows)
-    amplifiers = _nodes(proof.amplifiers if proof else (), labels)
+    rounding = proof.rounding if proof and examination.verdict != "agree" else []
+    sources, amplifiers = (_nodes(nodes_in_role(rounding, role), labels) for role in ("source", "amplifier"))
     harmless = _nodes(_harmless(examination), labels)
     warnings = list(notebook.warnings)
     if left:
@@ -82,21 +96,25 @@ def assemble(examination: Examination, findings: Iterable[Finding], seconds: flo
         model=subject.summary(),
         reference=_side(examination.blank.reference, confirmed.seen.reference.placement if confirmed else None, labels),
         suspect=_side(suspect, notebook.placement if placed else None, labels),
-        judge=judge.name if (judge := examination.blank.tolerance.judge) else None,
+        judge=judge.name if (judge := examination.blank.criterion.tolerance.judge) else None,
         runs=tuple(_runs(examination)),
         warnings=tuple(warnings),
         failure=failure.trimmed()
         if failure and confirmed and any(s.failure for s in confirmed.seen.symptoms)
         else None,
-        outputs=tuple(_comparisons(oracle.store, confirmed.seen, private)) if confirmed else (),
+        outputs=_outputs(examination, private),
         first_divergence=first.node if first else None,
-        first_divergence_note=_why_no_culprit(first, findings, amplifiers, harmless) if first and proof else "",
+        first_divergence_note=_why_no_culprit(first, findings, sources, amplifiers, harmless)
+        if first and proof
+        else "",
         first_nonfinite=table.first_nonfinite(notebook.audits, labels),
         findings=findings,
+        sources=sources,
         amplifiers=amplifiers,
+        leeway=leeway_of(examination) if examination.verdict == "noise" else None,
         harmless=harmless,
         narrowed=_nodes({*notebook.window, *notebook.unproven}, labels) if examination.verdict != "noise" else (),
-        complete=not proof.healed.seen.symptoms if proof else examination.verdict == "agree",
+        complete=proof.complete if proof else examination.verdict == "agree",
         rate=examination.rate,
         private=private,
         cost=Cost(probes, len(oracle.log) - probes, seconds),
@@ -137,24 +155,45 @@ def _failure_of(outcome: Outcome, run: int) -> Failure | None:
     return result.trimmed() if isinstance(result, Failure) else None
 
 
+def _outputs(examination: Examination, private: bool) -> tuple[Comparison, ...]:
+    """By the verdict's limit. A slice beyond it passes where the verdict has shown it to be rounding."""
+    oracle, confirmed = examination.oracle, examination.confirmed
+    if confirmed is None:
+        return ()
+    shared = examination.shared
+    seen = oracle.rejudge(shared if shared and shared.differences else confirmed.seen, "slices")
+    declared = confirmed.problem.graph.outputs
+    differences = {key: found for key, found in seen.differences.items() if key[1] in declared}
+    if examination.verdict == "agree":
+        differences = {key: replace(found, agrees=True, wrong=0) for key, found in differences.items()}
+    return tuple(_comparisons(oracle.store, replace(seen, differences=differences), private))
+
+
 def _comparisons(store: Store, seen: Observation, private: bool) -> Iterator[Comparison]:
     room = 0 if private else _MOST_EXCERPTS
     for (run, name), difference in seen.differences.items():
         picture = None
         if room and not difference.agrees:
             room -= 1
-            picture = excerpt(store, seen.reference.outputs[run][name], seen.suspect.outputs[run][name], difference)
+            sides = seen.reference.outputs[run][name], seen.suspect.outputs[run][name]
+            picture = excerpt(store, *sides, seen.criterion.limit(name))
         yield Comparison(name, run, difference, picture)
 
 
 def _why_no_culprit(
-    row: Row, findings: Iterable[Finding], amplifiers: Collection[Node], harmless: Collection[Node]
+    row: Row,
+    findings: Iterable[Finding],
+    sources: Collection[Node],
+    amplifiers: Collection[Node],
+    harmless: Collection[Node],
 ) -> str:
     blamed = [node for finding in findings for group in (finding.nodes, *finding.repeats) for node in group]
     if row.node in blamed:
         return ""
     if any((scope.name, scope.index) == (row.node.name, row.node.index) for node in blamed for scope in node.scope):
         return "It only encloses the culprit."
+    if row.node in sources:
+        return "It rounds otherwise than the reference, within its limit."
     if row.node in amplifiers:
         return "It is right on its own inputs, and only amplifies rounding."
     if row.node in harmless:

@@ -17,8 +17,8 @@ from bisect_ort.search.answer import Answer
 from bisect_ort.search.minimal import minimal
 from bisect_ort.targets.referee import Referee
 from bisect_ort.targets.target import LEVELS, Level
-from bisect_ort.tensors.compare import Difference, compare, is_float, worst_of
-from bisect_ort.tensors.store import Feed, Store, Tensor, Value
+from bisect_ort.tensors.compare import Difference, compare, worst_of
+from bisect_ort.tensors.store import Feed, Store, Tensor, Value, is_float
 
 # Where rounding puts the referee outside the limit of both sides, it still sides with one that is this much nearer.
 _MUCH_NEARER = 10
@@ -48,7 +48,7 @@ def _optimizers(scene: Scene, proof: Proof, culprit: Culprit) -> tuple[str, ...]
         return "same" if answer == "gone" else "gone"
 
     def cures_model(off: list[str]) -> Answer:
-        cured = cures(scene, proof, [culprit], lambda problem: problem.with_settings(disabled_optimizers=tuple(off)))
+        cured = cures(proof, [culprit], lambda problem: problem.with_settings(disabled_optimizers=tuple(off)))
         return "same" if cured else "gone"
 
     # The search drops from the front first, and the most specific names should stay.
@@ -69,7 +69,9 @@ def _third_opinion(scene: Scene, trial: Trial, finding: Finding, referee: Refere
 
     def distances(truth: Feed) -> dict[str, Difference]:
         return {
-            side: worst_of([compare(store, truth[name], values[name], problem.limit(name)) for name in judged])
+            side: worst_of(
+                [compare(store, truth[name], values[name], problem.criterion.limit(name)) for name in judged]
+            )
             for side, values in sides.items()
             if values
         }

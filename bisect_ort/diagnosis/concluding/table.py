@@ -11,8 +11,8 @@ from bisect_ort.diagnosis.subject import Subject
 from bisect_ort.graph.labels import Labels
 from bisect_ort.graph.protos import bodies, reads
 from bisect_ort.graph.shapes import describe_type, infer_types
-from bisect_ort.tensors.compare import Difference, is_float
-from bisect_ort.tensors.store import Tensor, describe, tensors_in
+from bisect_ort.tensors.compare import Difference
+from bisect_ort.tensors.store import Tensor, describe, is_float, tensors_in
 
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from bisect_ort.diagnosis.locating.notebook import Notebook
+from bisect_ort.diagnosis.probing.criterion import Criterion
 from bisect_ort.diagnosis.probing.oracle import Oracle
 from bisect_ort.diagnosis.probing.problem import Observation, Outcome, Problem
 from bisect_ort.diagnosis.probing.scene import Scene
@@ -46,17 +48,20 @@ def confirm(
                 break
             continue
         tried.append(found)
-        if found.seen.symptoms:
+        if oracle.rejudge(found.seen, "whole").symptoms:
             break
     if not tried:
         assert refused
         raise _reference_fails(oracle, refused)
     found = tried[-1]
+    if not oracle.rejudge(found.seen, "whole").symptoms:
+        found = max(reversed(tried), key=lambda each: max(map(each.seen.severity, each.problem.runs)))
+        for other in tried:
+            for note in other.inputs.notes:
+                notebook.warn(note)
     _check_suspect(oracle, found)
-    for note in (
-        *(note for earlier in tried[:-1] if not found.seen.symptoms for note in earlier.inputs.notes),
-        *found.inputs.notes,
-    ):
+    oracle.resume()
+    for note in found.inputs.notes:
         notebook.warn(note)
     for run, result in found.seen.reference.results.items():
         if isinstance(result, Failure):
@@ -87,7 +92,7 @@ def _missing_kernel(outcome: Outcome) -> str | None:
 def _reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:
     problem, failure = found.problem, found.seen.reference.failure
     assert failure
-    _check_loads_at_all(oracle, problem.reference, problem.graph, failure, "reference")
+    _check_trivial_model(oracle, problem.reference, problem.graph, failure, "reference")
     oracle.step("Finding where the reference fails")
     failures = Scene(oracle, problem.only([0])).trace.failures
     node = next((found.subject.labels[name] for name in problem.graph.ordered(failures)), None)
@@ -98,14 +103,19 @@ def _reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:
         advice = "The model is the likely cause: check it with onnx.checker, or export it again."
     else:
         advice = "The model or the input is the likely cause: check the values and shapes of --input or --shape."
-    return BisectError(f"The reference fails too{place}: {failure.trimmed().message}\n{advice}")
+    if found.seen.suspect.failure:
+        return BisectError(f"The reference fails too{place}: {failure.trimmed().message}\n{advice}")
+    return BisectError(
+        f"The reference fails{place}: {failure.trimmed().message}\n"
+        f"The suspect runs, but there is nothing to compare its outputs with. {advice}"
+    )
 
 
 def _check_suspect(oracle: Oracle, found: Confirmed) -> None:
     suspect, outcome = found.problem.suspect, found.seen.suspect
-    if outcome.load_failure:
-        graph = (found.problem.counterpart or found.problem).graph
-        _check_loads_at_all(oracle, suspect, graph, outcome.load_failure, "suspect")
+    failure = next((symptom.failure for symptom in found.seen.symptoms if symptom.failure), outcome.load_failure)
+    if failure:
+        _check_trivial_model(oracle, suspect, (found.problem.counterpart or found.problem).graph, failure, "suspect")
     elif outcome.placement and not outcome.failure and suspect.runtime.provider not in outcome.placement.values():
         raise BisectError(
             f"{suspect.runtime.label} took no node of this model, so there is nothing to compare. "
@@ -113,7 +123,7 @@ def _check_suspect(oracle: Oracle, found: Confirmed) -> None:
         )
 
 
-def _check_loads_at_all(oracle: Oracle, target: Target, graph: Graph, failure: Failure, side: str) -> None:
+def _check_trivial_model(oracle: Oracle, target: Target, graph: Graph, failure: Failure, side: str) -> None:
     """If a trivial model with the same versions fails alike, every cut would, and the search would blame any node."""
     model = ModelProto(ir_version=graph.proto.ir_version, opset_import=graph.proto.opset_import)
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [2]) for name in ("x0", "y0"))
@@ -122,13 +132,22 @@ def _check_loads_at_all(oracle: Oracle, target: Target, graph: Graph, failure: F
     )
     if not graph.opset:
         return
-    trivial = oracle.execute(target, Graph(model), {}).load_failure
-    if trivial and trivial.signature(oracle.names) == failure.signature(oracle.names):
+    feed = {"x0": oracle.store.put(np.array([1, 2], np.float32))}
+    trivial = oracle.execute(target, Graph(model), {0: feed}).failure
+    if not trivial or trivial.signature(oracle.names) != failure.signature(oracle.names):
+        return
+    runtime, message = f"{target.runtime.package} {target.runtime.release}, the {side},", trivial.trimmed().message
+    if trivial.kind == "hang":
+        raise BisectError(f"{runtime} gives {message} even for a model of one Add. Raise --timeout.")
+    if trivial.phase == "run":
         raise BisectError(
-            f"{target.runtime.package} {target.runtime.release}, the {side}, loads no model with this IR version and "
-            f"opset, or with these options: {trivial.trimmed().message}\n"
-            "Use a newer release, check the options, or export the model for an older opset."
+            f"{runtime} fails alike on a model of one Add, so no node of yours is at fault: {message}\n"
+            "Check its set-up with `bisect-ort doctor`."
         )
+    raise BisectError(
+        f"{runtime} loads no model with this IR version and opset, or with these options: {message}\n"
+        "Use a newer release, check the options, or export the model for an older opset."
+    )
 
 
 def _without_idle_repeat(oracle: Oracle, found: Confirmed) -> Confirmed:
@@ -136,8 +155,11 @@ def _without_idle_repeat(oracle: Oracle, found: Confirmed) -> Confirmed:
     results = found.seen.suspect.results
     if len(found.inputs.feeds) > 1 or 1 not in results:
         return found
-    first, second = ([(s.signature,) for s in found.seen.symptoms if s.run == run] for run in (0, 1))
-    if first != second or found.seen.wrong(0) != found.seen.wrong(1):
+    first, second = ([s.signature for s in found.seen.symptoms if s.run == run] for run in (0, 1))
+    whole = oracle.rejudge(found.seen, "whole")
+    if first != second or any(seen.wrong(0) != seen.wrong(1) for seen in (found.seen, whole)):
+        return found
+    if not whole.symptoms and found.seen.severity(1) > 2 * found.seen.severity(0):
         return found
     problem = found.problem.only([0])
     return replace(found, problem=problem, seen=oracle.observe(problem))
@@ -149,6 +171,9 @@ def _inlined(oracle: Oracle, found: Confirmed) -> Confirmed:
         return found
     subject = found.subject.inlined()
     problem = replace(found.problem, graph=subject.graph)
+    if not problem.counterpart:
+        criterion = Criterion.of_model(subject.graph, problem.criterion.tolerance, problem.precision)
+        problem = replace(problem, criterion=criterion)
     seen = oracle.observe(problem)
     kinds = [[(s.run, s.failure and s.failure.kind) for s in each.symptoms] for each in (seen, found.seen)]
     usable = kinds[0] == kinds[1] and not seen.reference.load_failure

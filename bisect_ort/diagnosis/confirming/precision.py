@@ -1,23 +1,34 @@
-"""Whether a narrow format that the suspect computes in by an option, such as TF32, is the whole difference."""
+"""The suspect in float32, where an option lets it compute in a narrower format such as TF32."""
 
 from dataclasses import replace
 
+from bisect_ort.diagnosis.confirming.confirm import Confirmed
+from bisect_ort.diagnosis.probing.criterion import Criterion
 from bisect_ort.diagnosis.probing.oracle import Oracle
-from bisect_ort.diagnosis.probing.problem import Observation, Problem
+from bisect_ort.errors import BisectError, ConnectionLost
+from bisect_ort.targets.target import Variant
 
 
-def at_full_precision(oracle: Oracle, problem: Problem, seen: Observation) -> str | None:
-    """A sentence, if the outputs exceed the limit of float32 and the suspect can be made to compute in it."""
-    suspect, strict = problem.suspect, problem.tolerance.limit("model", narrow=False)
-    if suspect.precision == "float32" or all(d.agrees and d.error <= strict.rtol for d in seen.differences.values()):
+def at_full_precision(oracle: Oracle, confirmed: Confirmed) -> tuple[Variant, Confirmed] | None:
+    """None unless the outputs exceed the limit of float32, and the suspect can be made to compute in it."""
+    problem, seen = confirmed.problem, confirmed.seen
+    suspect = problem.suspect
+    if suspect.precision == "float32" or problem.counterpart or seen.suspect.failure:
+        return None
+    strict = Criterion.of_model(problem.graph, problem.criterion.tolerance, problem.reference.precision)
+    if not oracle.judge(seen.reference, seen.suspect, strict).symptoms:
         return None
     for variant in suspect.runner.variants(suspect.settings, {}):
-        precise = replace(suspect, settings=variant.settings)
-        if precise.precision == "float32":
-            if oracle.observe(replace(problem, suspect=precise)).symptoms:
-                return (
-                    f"With {variant.summary}, the outputs still differ by more than float32 explains. "
-                    "Run with that setting to search at the stricter limit."
-                )
-            return f"With {variant.summary}, every output agrees: {suspect.precision} is the whole difference."
+        precise = replace(problem, suspect=replace(suspect, settings=variant.settings), criterion=strict)
+        if precise.suspect.precision != "float32":
+            continue
+        try:
+            seen = oracle.observe(precise)
+        except ConnectionLost:
+            raise
+        except BisectError:
+            # The provider does not start with this setting.
+            continue
+        if not seen.suspect.failure:
+            return variant, replace(confirmed, problem=precise, seen=seen)
     return None

@@ -19,6 +19,16 @@ def repeats_itself(oracle: Oracle, problem: Problem, seen: Observation) -> bool:
     return _pattern(oracle.observe(problem, attempt=1)) == _pattern(seen)
 
 
+def both_sides_repeat(oracle: Oracle, problem: Problem, seen: Observation) -> bool:
+    """Does each side give its own outputs again, in another session?"""
+    criterion = problem.criterion.at("whole")
+    reference = oracle.execute(problem.reference, problem.graph, problem.runs, attempt=1)
+    suspect = oracle.observe(problem, attempt=1).suspect
+    return not any(
+        oracle.judge(*pair, criterion).symptoms for pair in ((seen.reference, reference), (seen.suspect, suspect))
+    )
+
+
 def measure_rate(oracle: Oracle, problem: Problem, seen: Observation) -> Rate | None:
     """Sets the oracle's repeats to suit. None if every session is like the one `seen`, which counts among them."""
     oracle.step("Measuring how often it shows", _SESSIONS)

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
+from bisect_ort.diagnosis.locating.choices import is_free_choice
+from bisect_ort.diagnosis.probing.limits import group_limit, rounding_of
 from bisect_ort.diagnosis.probing.scene import Scene
-from bisect_ort.diagnosis.probing.tolerance import is_narrow
 from bisect_ort.diagnosis.probing.trace import Tracer, windows
-from bisect_ort.graph.cut import apart
-from bisect_ort.tensors.compare import Difference, Limit, compare, worst_of
-from bisect_ort.tensors.store import Feed, Value, tensors_in
+from bisect_ort.tensors.compare import Difference, compare, worst_of
+from bisect_ort.tensors.pair import Limit
+from bisect_ort.tensors.store import Value
 
 # A node whose output is this near the reference's can't be wrong by much itself.
 _AUDITED_FROM = 0.2
@@ -38,11 +39,15 @@ class Audit:
         self.expected, self.actual = scene.trace.values[self.run], self.trace.values[self.run]
         self.own: dict[str, Difference | None] = {}
         self.replayed: dict[str, Value] = {}
+        # Beyond their limit here, but in a cut they are right, or wrong only by rounding.
+        self.right_alone: set[str] = set()
+        self.excused: set[str] = set()
+        self._choices: dict[str, bool] = {}
 
     @cached_property
     def differences(self) -> dict[str, Difference]:
-        """Of each traced value, by the limit for outputs."""
-        store, limit = self.scene.store, self.scene.problem.limit
+        """Of each traced value, by the limit for whole outputs."""
+        store, limit = self.scene.store, self.scene.problem.criterion.at("whole").limit
         traced = (value for value in self.actual if value in self._inner and value in self.expected)
         return {value: compare(store, self.expected[value], self.actual[value], limit(value)) for value in traced}
 
@@ -55,6 +60,43 @@ class Audit:
     def shows(self, values: Iterable[str]) -> bool:
         worst = self._worst(values)
         return worst is not None and not worst.agrees
+
+    def severity(self, values: Iterable[str]) -> float:
+        """The largest error of these values, slice by slice."""
+        traced = {value: self.actual[value] for value in values if value in self.differences}
+        found = self.scene.problem.criterion.compare(self.scene.store, self.expected, traced)
+        return max((difference.severity for difference in found.values()), default=0.0)
+
+    def is_within_its_limit(self, node: str) -> bool:
+        """On its own inputs, the node did what the reference does, or what its operator allows."""
+        own = self.own.get(node)
+        if own is None or own.agrees or node in self.excused:
+            return own is not None
+        if node not in self._choices:
+            self._choices[node] = is_free_choice(self.scene, node, self.actual, self.replayed, self.actual)
+        return self._choices[node]
+
+    def is_sound(self, node: str) -> bool:
+        """A runtime may hand a node more precise inputs than the copies that it exposes, so its cut counts too."""
+        if self.is_within_its_limit(node):
+            return True
+        limit = group_limit(rounding_of([self.scene.precision_of([node])]))
+        return node in self.right_alone and all(found.agrees for found in self._own_errors(node, limit))
+
+    def is_all_sound(self, values: Iterable[str]) -> bool:
+        """Was every node that these values come from traced, and found sound?"""
+        upstream = self.graph.ancestors(values, set(self.nodes))
+        return self.trace.complete and all(self.is_sound(node) for node in self.differing() if node in upstream)
+
+    def differing(self) -> list[str]:
+        """The nodes whose outputs are not the very same as the reference's. They get a replay."""
+        found = []
+        for node in self.nodes:
+            traced = [value for value in self.graph.writes[node] if value in self.differences]
+            if any(self.actual[value] != self.expected[value] for value in traced):
+                found.append(node)
+        self.replay(found)
+        return found
 
     def diverging(self) -> list[str]:
         """The nodes whose outputs differ enough to be worth a replay. They get one."""
@@ -73,11 +115,14 @@ class Audit:
         able = [node for node in nodes if node not in self.own and self._is_traced(node)]
         costs = {node: sum(sizes.get(value, 0) for value in (*graph.reads[node], *graph.writes[node])) for node in able}
         for batch in windows(costs.items(), self.scene.oracle.window):
-            self.replayed |= replay(self.scene, batch, self.actual)
+            self.replayed |= self.scene.replay(batch, self.actual)
         for node in able:
-            made = [value for value in graph.writes[node] if value in self.replayed and value in self.actual]
-            found = [compare(self.scene.store, self.replayed[v], self.actual[v], self._limit(node)) for v in made]
+            found = self._own_errors(node, self._limit(node))
             self.own[node] = worst_of(found) if found else None
+
+    def _own_errors(self, node: str, limit: Limit) -> list[Difference]:
+        made = (value for value in self.graph.writes[node] if value in self.replayed and value in self.actual)
+        return [compare(self.scene.store, self.replayed[value], self.actual[value], limit) for value in made]
 
     def _is_traced(self, node: str) -> bool:
         given = all(value in self.actual or value in self.graph.constants for value in self.graph.reads[node])
@@ -88,16 +133,4 @@ class Audit:
         return worst_of(found) if found else None
 
     def _limit(self, node: str) -> Limit:
-        problem, touched = self.scene.problem, (*self.graph.reads[node], *self.graph.writes[node])
-        types = [tensor.type for value in touched for tensor in tensors_in(self.expected.get(value))]
-        return problem.tolerance.limit("node", problem.narrow_target or is_narrow(self.graph.nodes[node], types))
-
-
-def replay(scene: Scene, nodes: Sequence[str], values: Feed) -> Feed:
-    """What the reference makes of `values` at each node. A node that refuses them has no results."""
-    model, results = apart(scene.graph, nodes, scene.known, values)
-    outcome = scene.oracle.execute(scene.problem.reference, model, {0: {name: values[name] for name in model.inputs}})
-    if not outcome.failure:
-        return {value: outcome.outputs[0][name] for value, name in results.items()}
-    half = len(nodes) // 2
-    return {**replay(scene, nodes[:half], values), **replay(scene, nodes[half:], values)} if half else {}
+        return self.scene.criterion_of([node]).limit("")

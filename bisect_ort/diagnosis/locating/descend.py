@@ -9,6 +9,7 @@ from bisect_ort.diagnosis.locating.prove import Proof
 from bisect_ort.diagnosis.probing.problem import Observation, Problem
 from bisect_ort.diagnosis.probing.scene import Plan, Scene, Trial
 from bisect_ort.graph.lift import can_lift, iterations, lift
+from bisect_ort.graph.operators import may_be_random
 from bisect_ort.graph.protos import bodies, captured_by
 from bisect_ort.tensors.store import Feed
 
@@ -31,10 +32,10 @@ class _Body:
     whole: bool
 
 
-def descend(scene: Scene, lead: Lead, settle: Callable[[Scene, bool], Proof]) -> Lead | None:
+def descend(scene: Scene, lead: Lead, settle: Callable[[Problem, Observation, bool], Proof]) -> Lead | None:
     """The lead with the culprits inside it. None if a body shows the symptom and nothing in it explains that.
 
-    `settle` runs the whole search on a scene, or only until it loads.
+    `settle` runs the whole search on a body, or only until it loads.
     """
     trial = lead.trial
     assert trial
@@ -42,11 +43,11 @@ def descend(scene: Scene, lead: Lead, settle: Callable[[Scene, bool], Proof]) ->
     if not enclosing:
         return lead
     if len(lead.nodes) > 1 or not can_lift(enclosing[0], scene.graph.opset):
-        return replace(lead, notes=(_NOT_SEARCHED,))
+        return _as_a_whole(scene, lead, _NOT_SEARCHED)
     scene.oracle.step("Looking inside")
     culprits: list[Culprit] = []
-    amplifiers: list[str] = []
-    shown, cleared = False, True
+    innocent: list[Lead] = []
+    shown, cleared, complete = False, True, True
     for body in _bodies_of(scene, trial):
         # A branch that is not taken is still loaded, and so are the bodies of a provider that compiles late.
         if not body.problem.graph.nodes or not (body.taken or trial.symptom.failure):
@@ -57,17 +58,28 @@ def descend(scene: Scene, lead: Lead, settle: Callable[[Scene, bool], Proof]) ->
             cleared &= not any(s.in_loading for s in seen.symptoms) and not (body.taken and seen.reference.failure)
             continue
         shown = True
-        proof = settle(Scene(scene.oracle, focus(scene.oracle, problem, seen)), not body.taken)
-        amplifiers += proof.amplifiers
+        proof = settle(problem, seen, not body.taken)
+        innocent += [*proof.rounding, *(found for found in proof.kept if found.is_random)]
+        complete &= proof.complete
         for culprit in proof.culprits:
             run = culprit.outer.symptom.run
             here = (body.iterations[run],) if body.iterations and run is not None else ()
             culprits.append(replace(culprit, iterations=here + culprit.iterations))
     if culprits:
         return replace(lead, inner=tuple(culprits))
-    if amplifiers:
-        return replace(lead, role="amplifier", story="noise", inner_amplifiers=tuple(amplifiers))
-    return None if shown else replace(lead, notes=(_NOT_INSIDE if cleared else _NOT_SEARCHED,))
+    if any(found.is_random for found in innocent):
+        examined = complete and all(found.role != "unexamined" for found in innocent)
+        return replace(lead, role="random" if examined else "unexamined", story="random", inner_leads=tuple(innocent))
+    if innocent and complete:
+        return replace(lead, role="amplifier", story="noise", inner_leads=tuple(innocent))
+    return None if shown else _as_a_whole(scene, lead, _NOT_INSIDE if cleared else _NOT_SEARCHED)
+
+
+def _as_a_whole(scene: Scene, lead: Lead, note: str) -> Lead:
+    """Values that may be random are no evidence against it."""
+    if lead.values and any(may_be_random(scene.graph.nodes[node]) for node in lead.nodes):
+        return replace(lead, role="unexamined", story="random")
+    return replace(lead, notes=(note,))
 
 
 def _observed(scene: Scene, outer: Trial, problem: Problem) -> tuple[Problem, Observation]:
@@ -79,7 +91,7 @@ def _observed(scene: Scene, outer: Trial, problem: Problem) -> tuple[Problem, Ob
     inside = Scene(scene.oracle, focus(scene.oracle, problem, seen))
     nodes = frozenset(problem.graph.nodes)
     padded = replace(
-        inside.problem_of(Plan(nodes, inside.runs, padded=inside.edges(nodes, nodes))), scale=problem.scale
+        inside.problem_of(Plan(nodes, inside.runs, padded=inside.edges(nodes, nodes))), criterion=problem.criterion
     )
     again = scene.oracle.observe(padded)
     return (padded, again) if _shows(scene, outer, again, True) else (problem, seen)

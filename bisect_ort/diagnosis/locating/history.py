@@ -1,5 +1,7 @@
 """Which runs a symptom takes."""
 
+from dataclasses import replace
+
 from bisect_ort.diagnosis.probing.oracle import Oracle
 from bisect_ort.diagnosis.probing.problem import Observation, Problem, Symptom
 from bisect_ort.search.minimal import minimal
@@ -22,9 +24,13 @@ def focus(oracle: Oracle, problem: Problem, seen: Observation) -> Problem:
     """The problem with few enough runs to trace them all, and each kind of symptom still among them."""
     if len(problem.runs) <= MOST_RUNS:
         return problem
-    first = {symptom.signature: symptom for symptom in reversed(seen.symptoms)}
-    kept = {run for symptom in first.values() for run in runs_needed(oracle, problem, symptom)}
-    doubtful = [s.run for s in seen.symptoms if s.run is not None] + sorted(
-        set(problem.runs) - set(seen.suspect.results)
-    )
-    return problem.only(kept.union([run for run in doubtful if run not in kept][: max(MOST_RUNS - len(kept), 0)]))
+    plain = oracle.rejudge(seen, "whole").symptoms
+    first = {symptom.signature: symptom for symptom in reversed(plain)}
+    by_whole = replace(problem, criterion=problem.criterion.at("whole"))
+    kept = {run for symptom in first.values() for run in runs_needed(oracle, by_whole, symptom)}
+    fainter = sorted(seen.symptoms, key=lambda symptom: -seen.severity(symptom.run))
+    doubtful = [symptom.run for symptom in (*plain, *fainter) if symptom.run is not None]
+    for run in [*doubtful, *sorted(set(problem.runs) - set(seen.suspect.results))]:
+        if len(kept) < MOST_RUNS:
+            kept.add(run)
+    return problem.only(kept)

@@ -1,13 +1,14 @@
 """One round of the search: from a symptom to the nodes that should be set aside for it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bisect_ort.diagnosis.locating.audit import Audit
 from bisect_ort.diagnosis.locating.bisect import bisect, named_by
-from bisect_ort.diagnosis.locating.leads import Lead
+from bisect_ort.diagnosis.locating.leads import Lead, Role
 from bisect_ort.diagnosis.locating.notebook import Notebook
-from bisect_ort.diagnosis.locating.rounding import amplifiers_in, amplifiers_of, is_sound, stepping_nodes
+from bisect_ort.diagnosis.locating.overflow import is_right_in_float32, out_of_range, overflows_inside
+from bisect_ort.diagnosis.locating.rounding import amplifiers_in, rounding_in, sources_in, stepping_nodes
 from bisect_ort.diagnosis.probing.problem import Symptom
 from bisect_ort.diagnosis.probing.scene import Plan, Scene, Trial
 from bisect_ort.graph.cut import PADDING
@@ -16,6 +17,7 @@ from bisect_ort.search.minimal import each_that_shows
 
 # Searching only the ancestors of the wrong outputs costs a probe, which pays if it leaves out this share.
 _WORTH_LEAVING_OUT = 0.3
+_MOST_FOLDED = 8
 _REWORDED = "The whole model fails with another message, which takes the nodes that follow as well."
 
 
@@ -57,8 +59,8 @@ class Hunt:
             earlier = replace(self, plan=trial.plan.of(before), symptom=Symptom(self.symptom.run))
             if earlier._attempt(before).answer == "same":
                 leads = earlier.wrong_result(self.scene.graph.results(before))
-                if any(lead.role == "fault" for lead in leads):
-                    return leads
+                if any(lead.is_blamed for lead in leads):
+                    return [replace(lead, signature=self.symptom.signature) for lead in leads if lead.is_blamed]
         core = self._without_reporters(trial)
         lead = self._lead(core, bisected=True)
         return [lead if core is trial else replace(lead, notes=(*lead.notes, _REWORDED))] if lead else []
@@ -74,59 +76,116 @@ class Hunt:
         return self._without_reporters(core) if core else trial
 
     def wrong_result(self, wrong: Collection[str]) -> list[Lead]:
-        scene, graph, plan = self.scene, self.scene.graph, self.plan
-        scene.oracle.step("Tracing", 1)
-        audit = Audit(scene, plan.nodes, plan.runs)
+        """For `wrong` values that are beyond their limit."""
+        audit = self.audit()
+        return self.wrong_nodes(audit, wrong) or self.rounding(audit, wrong) or self.bisected(wrong)
+
+    def audit(self, persist: bool = False) -> Audit:
+        self.scene.oracle.step("Tracing", 1)
+        audit = Audit(self.scene, self.plan.nodes, self.plan.runs, persist=persist)
         self.notebook.audits.append(audit)
-        scene.oracle.step("Auditing")
-        nominees = [node for node in audit.diverging() if self._is_nominee(audit, node)]
-        if leads := [lead for node in nominees if (lead := self._confirmed(node))]:
-            return leads
+        self.scene.oracle.step("Auditing")
+        return audit
+
+    def wrong_nodes(self, audit: Audit, wrong: Collection[str]) -> list[Lead]:
+        """The audit only nominates: the cut of the nodes must show the symptom."""
+        leads = list(self._overflows(audit, wrong))
+        taken = {node for lead in leads for node in lead.nodes}
+        # A small slice can be wrong in a tensor that seems right, so if nothing plain is found, all nodes are replayed.
+        for suspects in (audit.diverging, audit.differing):
+            for node in suspects():
+                if node not in taken and self._is_nominee(audit, node):
+                    taken.add(node)
+                    leads += self._confirmed(audit, node)
+            if leads:
+                break
+        return leads
+
+    def rounding(self, audit: Audit, wrong: Collection[str]) -> list[Lead]:
+        graph, plan = self.scene.graph, self.plan
+        explained = audit.shows(wrong) and audit.is_all_sound(wrong)
         if not audit.shows(wrong) and (stepping := stepping_nodes(graph, plan.nodes)):
             # Exposing everything switched off the fusions whose rounding differs.
-            audit = Audit(scene, plan.nodes, plan.runs, {v for n in stepping for v in graph.reads[n] + graph.writes[n]})
-        if audit.shows(wrong) and (found := [n for n in amplifiers_in(audit, wrong) if n not in self.cleared]):
-            return [self._amplifier(audit, node) for node in found]
-        upstream = list(graph.ancestors(wrong, plan.nodes))
-        guesses = [upstream] if len(upstream) <= (1 - _WORTH_LEAVING_OUT) * len(plan.nodes) else []
-        trial = bisect(scene, plan, self.symptom, guesses, self.notebook)
-        if trial is None:
+            exposed = {value for node in stepping for value in graph.reads[node] + graph.writes[node]}
+            audit = Audit(self.scene, plan.nodes, plan.runs, exposed)
+        if not audit.shows(wrong):
             return []
-        return list(filter(None, [self._lead(trial, bisected=True)]))
+        roles: dict[str, Role] = dict.fromkeys(amplifiers_in(audit, wrong), "amplifier")
+        if explained:
+            roles = {**dict.fromkeys(sources_in(audit, wrong, visible_only=bool(roles)), "source"), **roles}
+        leads = []
+        for node in graph.ordered(roles.keys() - self.cleared):
+            values = {value: audit.actual[value] for value in graph.writes[node] if value in audit.actual}
+            leads.append(Lead(frozenset([node]), roles[node], "noise", {audit.run: values}))
+        return leads
+
+    def bisected(self, wrong: Collection[str]) -> list[Lead]:
+        upstream = list(self.scene.graph.ancestors(wrong, self.plan.nodes))
+        guesses = [upstream] if len(upstream) <= (1 - _WORTH_LEAVING_OUT) * len(self.plan.nodes) else []
+        trial = bisect(self.scene, self.plan, self.symptom, guesses, self.notebook)
+        lead = trial and self._lead(trial, bisected=True)
+        return [lead] if lead else []
+
+    def _overflows(self, audit: Audit, wrong: Collection[str]) -> Iterator[Lead]:
+        for nodes in out_of_range(audit, wrong):
+            if nodes <= set(self.cleared):
+                continue
+            trial = self._attempt(nodes)
+            if trial.answer == "same" and is_right_in_float32(self.scene, trial):
+                yield Lead(nodes, "overflow", self._story("overflow", nodes), trial.seen.suspect.outputs, trial)
 
     def _is_nominee(self, audit: Audit, node: str) -> bool:
-        if node in self.cleared or audit.own.get(node) is None or is_sound(audit, node):
+        if node in self.cleared or audit.own.get(node) is None or audit.is_sound(node):
             return False
         # Runtimes treat a NaN in different ways, and the one that made it is to blame.
-        return not any(
-            audit.differences[v].mismatch == "nonfinite" for v in audit.graph.reads[node] if v in audit.differences
-        )
+        inputs = (audit.differences[value] for value in audit.graph.reads[node] if value in audit.differences)
+        return all(difference.mismatch != "nonfinite" for difference in inputs)
 
-    def _confirmed(self, node: str) -> Lead | None:
-        """The audit only nominates: the node's own cut must show the symptom."""
-        trial = self._attempt([node])
-        return self._lead(trial, bisected=False) if trial.answer == "same" else None
+    def _confirmed(self, audit: Audit, node: str) -> list[Lead]:
+        """The nominee, or else a node that folds into it, whose result no trace shows."""
+        graph = self.scene.graph
+        folding = {name for name in self.plan.nodes if self.scene.known.folded.issuperset(graph.writes[name])}
+        floats = (value for value in graph.reads[node] if self.scene.holds_floats(value))
+        for name in [node, *graph.ordered(graph.ancestors(floats, folding) - set(self.cleared))[-_MOST_FOLDED:]]:
+            trial = self._attempt([name])
+            lead = self._lead(trial, bisected=name != node) if trial.answer == "same" else None
+            if lead and lead.is_rounding and not lead.inner_leads:
+                audit.excused.add(node)
+                return []
+            if lead:
+                return [lead]
+        audit.right_alone.add(node)
+        return []
 
     def _attempt(self, nodes: Collection[str]) -> Trial:
         return self.scene.attempt(self.plan.of(nodes), self.symptom)
 
-    def _amplifier(self, audit: Audit, node: str) -> Lead:
-        made = [value for value in audit.graph.writes[node] if value in audit.actual]
-        return Lead(
-            frozenset([node]), "amplifier", "noise", {audit.run: {value: audit.actual[value] for value in made}}
-        )
-
     def _lead(self, trial: Trial, bisected: bool) -> Lead | None:
-        graph, nodes = self.scene.graph, trial.plan.nodes
+        scene, nodes = self.scene, trial.plan.nodes
         if all(node.startswith(PADDING) for node in nodes):
             return None
-        values = {} if trial.symptom.failure else trial.seen.suspect.outputs
-        if not trial.symptom.failure and (amplifiers := amplifiers_of(self.scene, trial)):
-            made = {value for node in amplifiers for value in graph.writes[node]}
+        if trial.symptom.failure:
+            story = self._story(self.symptom.signature, nodes)
+            return self.descend(Lead(nodes, "fault", story, {}, trial, bisected, signature=self.symptom.signature))
+        values = trial.seen.suspect.outputs
+        if overflows_inside(scene, trial):
+            return Lead(nodes, "overflow", self._story("overflow", nodes), values, trial, bisected)
+        lead = self.descend(Lead(nodes, "fault", self._story(None, nodes), values, trial, bisected))
+        if lead and (lead.inner or lead.role != "fault"):
+            return lead
+        if not scene.oracle.rejudge(trial.seen, "slices").wrong():
+            # It was only a reason to look inside its bodies.
+            return None
+        if found := rounding_in(scene, trial):
+            last, role = found
+            made = {value for node in last for value in scene.graph.writes[node]}
             values = {run: {name: feed[name] for name in made.intersection(feed)} for run, feed in values.items()}
-            return Lead(frozenset(amplifiers), "amplifier", "noise", values, trial, bisected)
-        story = (self.symptom.signature, *(kind_of(graph.nodes[node]) for node in graph.ordered(nodes)))
-        return self.descend(Lead(nodes, "fault", story, values, trial, bisected, signature=self.symptom.signature))
+            return Lead(frozenset(last), role, "noise", values, trial, bisected)
+        return lead
+
+    def _story(self, symptom: str | None, nodes: Collection[str]) -> tuple[object, ...]:
+        graph = self.scene.graph
+        return (symptom, *(kind_of(graph.nodes[node]) for node in graph.ordered(nodes)))
 
 
 def _is_error(symptom: Symptom) -> bool:

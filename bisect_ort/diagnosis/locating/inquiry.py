@@ -1,31 +1,36 @@
 """The search as a whole: set each cause aside and go on, until the model runs and agrees. Then prove each."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
 from bisect_ort.diagnosis.locating.descend import descend
 from bisect_ort.diagnosis.locating.heal import heal
-from bisect_ort.diagnosis.locating.history import runs_needed
+from bisect_ort.diagnosis.locating.history import focus, runs_needed
 from bisect_ort.diagnosis.locating.hunt import Hunt
 from bisect_ort.diagnosis.locating.leads import Lead, nodes_of
 from bisect_ort.diagnosis.locating.notebook import Notebook
 from bisect_ort.diagnosis.locating.prove import Proof, prove
 from bisect_ort.diagnosis.locating.randomness import random_nodes
+from bisect_ort.diagnosis.locating.rounding import rounding_moves_as_far
 from bisect_ort.diagnosis.locating.surgery import is_from_surgery
-from bisect_ort.diagnosis.probing.problem import Observation, Symptom
+from bisect_ort.diagnosis.probing.criterion import Strictness
+from bisect_ort.diagnosis.probing.oracle import Oracle
+from bisect_ort.diagnosis.probing.problem import Observation, Problem, Symptom
 from bisect_ort.diagnosis.probing.scene import Plan, Scene
 
 _MOST_ROUNDS = 100
+# An error within this factor of one that was traced to rounding is taken to be the same.
+_AS_LARGE = 4
 
 
-@dataclass
 class Inquiry:
-    """With `only_loading`, it ends once the model loads."""
+    """Searches a few runs of the `problem`, and verifies on all. With `only_loading`, it ends once the model loads."""
 
-    scene: Scene
-    notebook: Notebook
-    only_loading: bool = False
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self, oracle: Oracle, problem: Problem, seen: Observation, notebook: Notebook, only_loading: bool = False
+    ) -> None:
+        self.scene = Scene(oracle, focus(oracle, problem, seen))
+        self._oracle, self._problem, self._notebook, self._only_loading = oracle, problem, notebook, only_loading
         self._leads: list[Lead] = []
         self._cleared: set[str] = set()
         self._harmless: list[str] = []
@@ -34,55 +39,134 @@ class Inquiry:
 
     def settle(self) -> Proof:
         while True:
-            self._search()
-            proof = prove(self.scene, self._leads)
+            settled = self._search()
+            proof = prove(self.scene, self._leads, settled)
             self._harmless += proof.harmless
-            if not proof.refuted:
-                if proof.healed.seen.symptoms:
-                    self.notebook.window = self.notebook.window or list(self._cleared)
-                return replace(proof, harmless=list(dict.fromkeys(self._harmless)))
-            self._cleared |= nodes_of(proof.refuted)
-            self._leads = [lead for lead in proof.kept if lead not in proof.refuted]
+            self._leads = proof.without(proof.refuted)
+            if proof.refuted:
+                self._cleared |= nodes_of(proof.refuted)
+                continue
+            if len(self.scene.runs) < len(self._problem.runs) and not self._only_loading:
+                proof, more = self._on_all_runs(proof)
+                if more:
+                    self.scene = Scene(
+                        self._oracle, self._problem.only([*self.scene.runs, *more]), self.scene.placement
+                    )
+                    continue
+            if not proof.complete:
+                self._notebook.window = self._notebook.window or list(self._cleared)
+            return replace(proof, harmless=list(dict.fromkeys(self._harmless)))
 
-    def _search(self) -> None:
-        scene = self.scene
+    def _on_all_runs(self, proof: Proof) -> tuple[Proof, list[int]]:
+        """The proof with the model healed in every run, and the run to search next if one is still wrong."""
+        graph = self.scene.graph
+        edges = {value for node in nodes_of(proof.kept) for value in graph.reads[node] + graph.writes[node]}
+        everywhere = Scene(self._oracle, self._problem, self.scene.placement, edges | self.scene.known.folded)
+        self._oracle.step("Verifying on every run", 1)
+        verified = replace(proof, scene=everywhere, healed=heal(everywhere, proof.kept))
+        seen = verified.healed.seen
+        rounding = max((proof.healed.seen.severity(run) for run in self.scene.runs), default=0)
+        for symptom, strictness in self._worst_first(seen) if proof.complete else ():
+            if symptom.run is None or symptom.run in self.scene.runs:
+                continue
+            if strictness == "whole" or seen.severity(symptom.run) > rounding * _AS_LARGE / 2:
+                return verified, [symptom.run]
+        return verified, []
+
+    def _search(self) -> Strictness:
+        """Returns the strictness by which what is left is unexplained."""
         for _ in range(_MOST_ROUNDS):
             if self._leads:
-                scene.oracle.step("Healing", 1)
-            seen = heal(scene, nodes_of(self._leads)).seen
+                self._oracle.step("Healing", 1)
+            seen = heal(self.scene, self._leads).seen
             self._note(seen)
-            symptoms = {s.signature: s for s in reversed(seen.symptoms) if s.in_loading or not self.only_loading}
-            found = [lead for symptom in reversed(symptoms.values()) for lead in self._hunt(symptom, seen)]
+            found, settled = self._round(seen)
             if not found:
-                return
+                return settled
             self._leads += found
-            self.notebook.unproven |= nodes_of(lead for lead in found if lead.role == "fault")
-            self.notebook.window = []
+            self._notebook.unproven |= nodes_of(lead for lead in found if lead.is_blamed)
+            self._notebook.window = []
+        return "slices"
+
+    def _round(self, seen: Observation) -> tuple[list[Lead], Strictness]:
+        """One symptom of each kind that is beyond the limit. Failing that, those within it, until one gives a lead."""
+        symptoms = [found for found in self._worst_first(seen) if found[0].in_loading or not self._only_loading]
+        plain: dict[str | None, Symptom] = {}
+        for symptom, strictness in symptoms:
+            if strictness == "whole":
+                plain.setdefault(symptom.signature, symptom)
+        if plain:
+            return [lead for symptom in plain.values() for lead in self._hunt(symptom, seen, "whole") or ()], "slices"
+        settled: Strictness = "whole"
+        for symptom, strictness in symptoms:
+            leads = self._hunt(symptom, seen, strictness)
+            if leads:
+                return leads, "slices"
+            if leads is None:
+                settled = "slices"
+        return [], settled
+
+    def _worst_first(self, seen: Observation) -> Iterator[tuple[Symptom, Strictness]]:
+        """Each symptom, with the least strictness that shows it."""
+        told: set[Symptom] = set()
+        for strictness in ("whole", "slices", "audit"):
+            symptoms = list(self._oracle.rejudge(seen, strictness).symptoms)
+            if strictness != "whole":
+                symptoms.sort(key=lambda symptom: -seen.severity(symptom.run))
+            yield from ((symptom, strictness) for symptom in symptoms if symptom not in told)
+            told.update(symptoms)
 
     def _note(self, seen: Observation) -> None:
         if not seen.suspect.load_failure:
             self._passed |= {None, *seen.suspect.outputs}
         if seen.suspect.placement is not None:
             self.scene.placement = {**seen.suspect.placement, **(self.scene.placement or {})}
-            self.notebook.placement = {**self.scene.placement, **self.notebook.placement}
+            self._notebook.placement = {**self.scene.placement, **self._notebook.placement}
 
-    def _hunt(self, symptom: Symptom, seen: Observation) -> list[Lead]:
+    def _hunt(self, symptom: Symptom, seen: Observation, strictness: Strictness) -> list[Lead] | None:
+        """No leads if the symptom needs none, and None if it stays unexplained."""
         scene, aside = self.scene, nodes_of(self._leads)
         rest = frozenset(scene.graph.nodes) - aside
         if not rest:
-            return []
+            return None
         if not symptom.failure and (random := random_nodes(scene, rest)):
             return [Lead(random, "random", "random")]
         remaining = scene.problem_of(Plan(rest, scene.runs)) if aside else scene.problem
-        plan = Plan(rest, runs_needed(scene.oracle, remaining, symptom))
-        hunt = Hunt(scene, plan, symptom, self.notebook, self._cleared, self._descend)
+        if not symptom.failure:
+            remaining = replace(remaining, criterion=scene.problem.criterion.at(strictness))
+        plan = Plan(rest, runs_needed(self._oracle, remaining, symptom))
+        hunt = Hunt(scene, plan, symptom, self._notebook, self._cleared, self._descend)
         leads = hunt.more_of(self._leads)
-        leads = leads or (hunt.failure() if symptom.failure else hunt.wrong_result(self._wrong(symptom, seen, rest)))
+        if not leads and symptom.failure:
+            leads = hunt.failure()
+        elif not leads:
+            seen = self._oracle.rejudge(seen, strictness)
+            wrong = self._wrong(symptom, seen, rest)
+            found = hunt.wrong_result(wrong) if strictness == "whole" else self._within_limit(hunt, wrong, seen)
+            if found is None:
+                return []
+            leads = found
         leads = [lead for lead in leads if not lead.nodes <= self._cleared]
-        return [
-            replace(lead, role="surgery") if is_from_surgery(scene, lead, aside, self._passed) else lead
-            for lead in leads
-        ]
+        return [self._or_surgery(lead, aside) for lead in leads] or None
+
+    def _within_limit(self, hunt: Hunt, wrong: list[str], seen: Observation) -> list[Lead] | None:
+        """Leads for outputs that pass as whole tensors. None if rounding explains them, or they pass in each slice."""
+        run = hunt.symptom.run
+        assert run is not None
+        audit = hunt.audit(persist=True)
+        if leads := hunt.wrong_nodes(audit, wrong):
+            return leads
+        if seen.criterion.strictness == "audit":
+            return None
+        if audit.severity(wrong) * _AS_LARGE >= seen.severity(run) and audit.is_all_sound(wrong):
+            return None
+        if leads := hunt.bisected(wrong):
+            return leads
+        untouched = not self._leads
+        return None if untouched and rounding_moves_as_far(self._oracle, self.scene.problem, seen, run) else []
+
+    def _or_surgery(self, lead: Lead, aside: frozenset[str]) -> Lead:
+        return replace(lead, role="surgery") if is_from_surgery(self.scene, lead, aside, self._passed) else lead
 
     def _wrong(self, symptom: Symptom, seen: Observation, rest: frozenset[str]) -> list[str]:
         """The results of `rest` that the wrong outputs come from."""
@@ -93,7 +177,7 @@ class Inquiry:
         ]
 
     def _descend(self, lead: Lead) -> Lead | None:
-        def settle(inside: Scene, only_loading: bool) -> Proof:
-            return Inquiry(inside, self.notebook, self.only_loading or only_loading).settle()
+        def settle(inside: Problem, seen: Observation, only_loading: bool) -> Proof:
+            return Inquiry(self._oracle, inside, seen, self._notebook, self._only_loading or only_loading).settle()
 
         return descend(self.scene, lead, settle)

@@ -2,36 +2,56 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from bisect_ort.diagnosis.probing.problem import Runs
 from bisect_ort.diagnosis.probing.scene import Scene, Trial
+from bisect_ort.diagnosis.result import SideName
+
+# `unexamined` nodes hold a random one in a body that could not be searched.
+# `surgery` marks nodes that fail only because a neighbour was cut away.
+Role: TypeAlias = Literal["fault", "overflow", "source", "amplifier", "random", "unexamined", "surgery"]
 
 
 @dataclass(frozen=True, eq=False)
 class Lead:
     """Leads with the same `story` are proven and told together. `values` are the suspect's results of the nodes.
 
-    A `fault` has the `trial` of its cut. `inner` are the culprits inside it, if it encloses a body.
-    `signature` is that of the model's failure which it should explain, and which its own cut may word differently.
-    `surgery` marks nodes that fail only because a neighbour was cut away.
+    A `fault` has the `trial` of its cut. If it encloses a body, `inner` are the culprits and `inner_leads` all else
+    that was set aside there. `signature` is that of the model's failure which it should explain, and which its own
+    cut may word differently.
     """
 
     nodes: frozenset[str]
-    role: Literal["fault", "amplifier", "random", "surgery"]
+    role: Role
     story: Hashable
     values: Runs = field(default_factory=dict)
     trial: Trial | None = None
     bisected: bool = False
     inner: tuple["Culprit", ...] = ()
-    inner_amplifiers: tuple[str, ...] = ()
+    inner_leads: tuple["Lead", ...] = ()
     notes: tuple[str, ...] = ()
     signature: str | None = None
+
+    @property
+    def is_blamed(self) -> bool:
+        return self.role in ("fault", "overflow")
+
+    @property
+    def is_rounding(self) -> bool:
+        return self.role in ("source", "amplifier")
+
+    @property
+    def is_random(self) -> bool:
+        return self.role in ("random", "unexamined")
 
 
 @dataclass(frozen=True)
 class Culprit:
-    """A proven fault, in the innermost `scene` that shows it. `outer` is its trial in the model's top-level graph."""
+    """A proven fault, in the innermost `scene` that shows it. `outer` is its trial in the model's top-level graph.
+
+    `unsteady` are the sides that gave other values for the same cut in another session.
+    """
 
     scene: Scene
     trial: Trial
@@ -42,7 +62,20 @@ class Culprit:
     repeats: tuple[frozenset[str], ...] = ()
     iterations: tuple[int, ...] = ()
     notes: tuple[str, ...] = ()
+    overflows: bool = False
+    unsteady: tuple[SideName, ...] = ()
 
 
 def nodes_of(leads: Iterable[Lead]) -> frozenset[str]:
     return frozenset(node for lead in leads for node in lead.nodes)
+
+
+def nodes_in_role(leads: Iterable[Lead], role: Role) -> frozenset[str]:
+    """For a lead that encloses others, those."""
+    found: set[str] = set()
+    for lead in leads:
+        if lead.inner_leads:
+            found |= nodes_in_role(lead.inner_leads, role)
+        elif lead.role == role:
+            found |= lead.nodes
+    return frozenset(found)

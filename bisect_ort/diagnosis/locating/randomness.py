@@ -5,12 +5,16 @@ from collections.abc import Collection
 from bisect_ort.diagnosis.probing.scene import Scene
 from bisect_ort.graph.cut import values_of
 from bisect_ort.graph.operators import may_be_random
+from bisect_ort.graph.protos import bodies
 from bisect_ort.graph.weights import array_of
 from bisect_ort.tensors.store import Tensor
 
 
 def random_nodes(scene: Scene, nodes: Collection[str]) -> frozenset[str]:
-    return frozenset(node for node in nodes if may_be_random(scene.graph.nodes[node]) and _is_on(scene, node))
+    """Not a node that only encloses one, since its other nodes must be examined."""
+    graph = scene.graph
+    random = (node for node in nodes if may_be_random(graph.nodes[node]) and not bodies(graph.nodes[node]))
+    return frozenset(node for node in random if _is_on(scene, node))
 
 
 def _is_on(scene: Scene, name: str) -> bool:

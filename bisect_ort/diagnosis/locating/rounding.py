@@ -1,24 +1,25 @@
-"""Telling amplified rounding from a fault."""
+"""Telling rounding from a fault: the nodes that make a difference out of nothing, and those that multiply it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from bisect_ort.diagnosis.locating.audit import Audit
 from bisect_ort.diagnosis.locating.choices import is_free_choice
+from bisect_ort.diagnosis.locating.leads import Lead, Role
 from bisect_ort.diagnosis.probing.oracle import Oracle
-from bisect_ort.diagnosis.probing.problem import Observation, Problem
+from bisect_ort.diagnosis.probing.problem import Observation, Problem, Runs
 from bisect_ort.diagnosis.probing.scene import Scene, Trial
-from bisect_ort.diagnosis.probing.tolerance import NARROW
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.operators import ILL_CONDITIONED, STEPPING
 from bisect_ort.graph.protos import bodies
-from bisect_ort.tensors.compare import has_nonfinite, is_float
-from bisect_ort.tensors.store import Store, Tensor, Value, tensors_in
+from bisect_ort.tensors.compare import compare, distance, has_nonfinite, pair_of
+from bisect_ort.tensors.store import Tensor, Value, is_float, tensors_in
 
 # An amplifier multiplies the error by this much at least, and brings it within this factor of the limit.
 _GAIN = 8
-_JITTER, _NARROW_JITTER = 1e-6, 2e-3
+# The sources that are named together are within this factor of the strongest.
+_ALIKE = 3
 _JITTER_TRIALS = 3
 _JITTER_MARGIN = 2
 
@@ -27,81 +28,126 @@ def stepping_nodes(graph: Graph, nodes: Collection[str]) -> list[str]:
     return [name for name in graph.ordered(nodes) if graph.nodes[name].op_type in STEPPING]
 
 
-def is_sound(audit: Audit, node: str) -> bool:
-    """On its own inputs, the node did what the reference does, or what its operator allows."""
-    own = audit.own.get(node)
-    store, values = audit.scene.store, audit.actual
-    return own is not None and (own.agrees or is_free_choice(store, audit.graph, node, values, audit.replayed, values))
-
-
 def amplifiers_in(audit: Audit, wrong: Collection[str]) -> list[str]:
     """Sound nodes that turn rounding into a visible difference, and the stepping nodes that differ after them."""
     upstream = audit.graph.ancestors(wrong, set(audit.nodes))
-    sound = [node for node in audit.diverging() if node in upstream and is_sound(audit, node)]
+    sound = [node for node in audit.diverging() if node in upstream and audit.is_sound(node)]
     origins = [node for node in sound if _amplifies(audit, node)]
-    later = [node for node in stepping_nodes(audit.graph, sound) if audit.shows(audit.graph.writes[node])]
+    # With the first step healed, a later one may be taken by rounding of its own.
+    later = [node for node in stepping_nodes(audit.graph, sound) if _differs_in_and_out(audit, node)]
     return audit.graph.ordered({*origins, *later}) if origins else []
 
 
-def amplifiers_of(scene: Scene, trial: Trial) -> list[str]:
-    """The nodes of a cut with wrong outputs that only amplify rounding. None, if the cut is at fault."""
+def sources_in(audit: Audit, wrong: Collection[str], visible_only: bool) -> list[str]:
+    """The sound nodes with the largest errors of their own. `visible_only` if those come near the outputs' limit."""
+    upstream = audit.graph.ancestors(wrong, set(audit.nodes))
+    errors = {}
+    for node, own in audit.own.items():
+        if own and own.severity and node in upstream and audit.is_within_its_limit(node):
+            errors[node] = own.severity
+    criterion = audit.scene.problem.criterion.at("whole")
+    visible = min(criterion.limit(value).rtol for value in wrong) / _GAIN
+    strongest = max(errors.values(), default=0)
+    if visible_only and strongest < visible:
+        return []
+    return audit.graph.ordered(node for node, error in errors.items() if error * _ALIKE >= strongest)
+
+
+def only_inherits(scene: Scene, amplifiers: Sequence[Lead], computed: Runs) -> list[Lead]:
+    """Those that give the reference's results from the inputs that they get in the healed model."""
+    if len(amplifiers) < 2:
+        return []
+    graph, criterion = scene.graph, scene.problem.criterion.at("whole")
+    differing: set[str] = set()
+    for run in {run for lead in amplifiers for run in lead.values if run in computed}:
+        trace = scene.trace.values[run]
+        results = scene.replay([node for lead in amplifiers for node in lead.nodes], {**trace, **computed[run]})
+        for value in results.keys() & trace.keys():
+            found = compare(scene.store, trace[value], results[value], criterion.limit(value))
+            if found.severity >= found.limit / _GAIN:
+                differing.add(graph.producer[value])
+    return [lead for lead in amplifiers if differing.isdisjoint(lead.nodes)]
+
+
+def rounding_in(scene: Scene, trial: Trial) -> tuple[list[str], Role] | None:
+    """The last nodes of a cut with wrong outputs, if rounding explains those, and the part that they play."""
     graph, run, nodes = scene.graph, trial.symptom.run, trial.plan.nodes
     assert run is not None
     wrong = trial.seen.wrong(run)
     last = graph.ordered({graph.producer[value] for value in wrong})
+    fed_alike = all(nodes.isdisjoint(graph.sources(node)) for node in last)
+    found: tuple[list[str], Role] = (last, "source" if fed_alike else "amplifier")
     expected, actual = trial.seen.reference.outputs[run], trial.seen.suspect.outputs[run]
-    if all(is_free_choice(scene.store, graph, node, scene.trace.values[run], expected, actual) for node in last):
-        return last
+    if all(is_free_choice(scene, node, scene.trace.values[run], expected, actual) for node in last):
+        return found
     if len(nodes) > 1:
         audit = Audit(scene, nodes, trial.plan.runs, {value for node in last for value in graph.reads[node]})
         if set(last) <= set(amplifiers_in(audit, wrong)) and all(_amplifies(audit, node) for node in last):
-            return last
-    # Any other single node is held to the limit: disturbed inputs would excuse a weak algorithm too.
-    elif not (graph.nodes[last[0]].op_type in ILL_CONDITIONED or bodies(graph.nodes[last[0]])):
-        return []
-    return last if rounding_moves_as_far(scene.oracle, trial.problem, trial.seen, run) else []
+            return found
+    elif not _may_be_excused(scene, trial, last[0]):
+        return None
+    return found if rounding_moves_as_far(scene.oracle, trial.problem, trial.seen, run) else None
+
+
+def _may_be_excused(scene: Scene, trial: Trial, name: str) -> bool:
+    """Most single nodes are held to their limit: disturbed inputs would excuse a weak algorithm too."""
+    run, node = trial.symptom.run, scene.graph.nodes[name]
+    assert run is not None
+    for value in trial.seen.wrong(run):
+        sides = (side.outputs[run][value] for side in (trial.seen.reference, trial.seen.suspect))
+        pair = pair_of(scene.store, next(sides), next(sides), trial.problem.criterion.limit(value))
+        if pair and pair.biased:
+            return False
+    only_in_a_slice = not scene.oracle.rejudge(trial.seen, "whole").wrong(run)
+    return only_in_a_slice or node.op_type in ILL_CONDITIONED or bool(bodies(node))
 
 
 def rounding_moves_as_far(oracle: Oracle, problem: Problem, seen: Observation, run: int) -> bool:
     """Do inputs that are disturbed by rounding move the reference's own outputs as far as the suspect's are off?"""
-    store, random = oracle.store, np.random.default_rng(0)
+    store, random, wrong = oracle.store, np.random.default_rng(0), seen.wrong(run)
+    step = max(seen.criterion.rounding(name).step for name in wrong)
 
     def disturbed(value: Value) -> Value:
         if not (isinstance(value, Tensor) and is_float(value.type)):
             return value
-        size = _NARROW_JITTER if problem.narrow_target or value.type in NARROW else _JITTER
         array = store.get(value)
-        return store.put(np.asarray(array * (1 + size * random.uniform(-1, 1, array.shape))).astype(array.dtype))
+        return store.put(np.asarray(array * (1 + step * random.uniform(-1, 1, array.shape))).astype(array.dtype))
 
-    feeds = {n: {name: disturbed(value) for name, value in problem.runs[run].items()} for n in range(_JITTER_TRIALS)}
-    moved = oracle.execute(problem.reference, problem.graph, feeds).outputs.values()
+    feeds = [{name: disturbed(value) for name, value in problem.runs[run].items()} for _ in range(_JITTER_TRIALS)]
+    # The last run is the control: a reference that moves without being disturbed shows nothing.
+    moved = oracle.execute(problem.reference, problem.graph, dict(enumerate([*feeds, problem.runs[run]]))).outputs
+    undisturbed = moved.pop(_JITTER_TRIALS, None)
     expected, actual = seen.reference.outputs[run], seen.suspect.outputs[run]
-    for name in seen.wrong(run):
-        distances = [_distance(store, expected[name], outputs[name]) for outputs in moved]
-        off = _distance(store, expected[name], actual[name])
-        if not off <= _JITTER_MARGIN * max((found for found in distances if np.isfinite(found)), default=0):
+    for name in wrong:
+        limit = seen.criterion.limit(name)
+        if undisturbed is None or not compare(store, expected[name], undisturbed[name], limit).agrees:
+            return False
+        pair = pair_of(store, expected[name], actual[name], limit)
+        if pair is None or seen.differences[run, name].mismatch == "nonfinite":
+            return False
+        others = (pair_of(store, expected[name], outputs[name], limit) for outputs in moved.values())
+        farthest = max((pair.distance_to(other.got) for other in others if other), default=0)
+        if distance(store, expected[name], actual[name], limit) > _JITTER_MARGIN * farthest:
             return False
     return True
 
 
 def _amplifies(audit: Audit, node: str) -> bool:
-    made, inherited = audit.accumulated(node), audit.inherited(node)
+    made, inherited, own = audit.accumulated(node), audit.inherited(node), audit.own.get(node)
     assert made is not None
-    if (inherited and not inherited.agrees) or made.severity < made.limit / _GAIN:
+    if not (inherited and inherited.agrees and inherited.error) or made.severity < made.limit / _GAIN:
         return False
-    # An Inf that both sides hold is an overflow, not rounding.
+    makes_most_itself = own is not None and not made.mismatch and 2 * own.severity > made.severity
+    return not makes_most_itself and made.severity >= _GAIN * inherited.error and not _reads_nonfinite(audit, node)
+
+
+def _reads_nonfinite(audit: Audit, node: str) -> bool:
+    """An Inf that both sides hold, and that makes a NaN on one, is an overflow and no rounding."""
+    made = audit.accumulated(node)
     inputs = (tensor for value in audit.graph.reads[node] for tensor in tensors_in(audit.actual.get(value)))
-    if not (inherited and inherited.error) and any(has_nonfinite(audit.scene.store, tensor) for tensor in inputs):
-        return False
-    return made.severity >= _GAIN * (inherited.error if inherited else 0)
+    return bool(made and made.mismatch == "nonfinite") and any(has_nonfinite(audit.scene.store, t) for t in inputs)
 
 
-def _distance(store: Store, expected: Value, actual: Value) -> float:
-    if not (isinstance(expected, Tensor) and isinstance(actual, Tensor) and expected.shape == actual.shape):
-        return np.inf
-    want, got = store.get(expected), store.get(actual)
-    if not is_float(expected.type):
-        return float(np.sqrt(np.count_nonzero(want != got)))
-    want, got = want.astype(np.float64), got.astype(np.float64)
-    same = (want == got) | (np.isnan(want) & np.isnan(got))
-    return float(np.linalg.norm(got[~same] - want[~same]))
+def _differs_in_and_out(audit: Audit, node: str) -> bool:
+    made, inherited = audit.accumulated(node), audit.inherited(node)
+    return bool(made and not made.agrees and inherited and inherited.severity)

@@ -8,8 +8,7 @@ from onnx import helper
 
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.graph import Graph
-from bisect_ort.tensors.compare import is_float
-from bisect_ort.tensors.store import Feed, Store, Tensor, Value
+from bisect_ort.tensors.store import Feed, Store, Tensor, Value, is_float
 
 
 @dataclass(frozen=True)

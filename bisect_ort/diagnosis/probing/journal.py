@@ -3,7 +3,9 @@
 import contextlib
 import hashlib
 import os
+import re
 import threading
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,9 @@ from bisect_ort.graph.graph import Graph
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.process import feed_from_wire
 from bisect_ort.targets.target import Target
+
+# These differ from one shell to the next, and mean nothing to a runtime.
+_OF_THE_TERMINAL = re.compile(r"_$|OLDPWD|SHLVL|COLUMNS|LINES|WINDOWID|SSH_|TMUX|STY|WT_|VSCODE_|\w*TERM|\w*SESSION")
 
 
 @dataclass
@@ -36,15 +41,35 @@ def key_of(target: Target, graph: Graph, runs: Runs, *more: object) -> str:
 
 
 class Journal(dict[str, Outcome]):
-    def __init__(self, path: Path) -> None:
-        self._path, self._lock = path, threading.Lock()
-        path.touch()
-        for text in path.read_bytes().splitlines():
+    """An earlier job's answers are kept apart, and trusted only by `resume`."""
+
+    def __init__(self, folder: Path, timeout: float) -> None:
+        environment = sorted(item for item in os.environ.items() if not _OF_THE_TERMINAL.match(item[0]))
+        circumstances = hashlib.sha256(ascii((timeout, environment)).encode()).hexdigest()
+        self._path, self._lock = folder / f"journal-{circumstances[:16]}", threading.Lock()
+        self._earlier: dict[str, Outcome] = {}
+        self._path.touch()
+        for text in self._path.read_bytes().splitlines():
             # The last line is cut short if the tool was killed while it wrote.
             with contextlib.suppress(msgspec.DecodeError):
                 line = msgspec.json.decode(text, type=_Line)
                 results = {run: failure or feed_from_wire(values) for run, (failure, values) in line.results.items()}
-                self[line.key] = Outcome(line.load_failure, results, line.placement, line.seconds)
+                self._earlier.setdefault(line.key, Outcome(line.load_failure, results, line.placement, line.seconds))
+
+    def resume(self, names: Collection[str]) -> None:
+        """Takes the earlier answers over, if the sessions run so far ended as they did then.
+
+        A driver or a program can change without any trace in the keys.
+        """
+        earlier, self._earlier = self._earlier, {}
+        repeated = self.keys() & earlier.keys()
+        if repeated and all(_gist(self[key], names) == _gist(earlier[key], names) for key in repeated):
+            self.update({**earlier, **self})
+        elif earlier:
+            own = dict(self)
+            self.clear()
+            for key, outcome in own.items():
+                self.add(key, outcome)
 
     def add(self, key: str, outcome: Outcome) -> None:
         self[key] = outcome
@@ -57,3 +82,8 @@ class Journal(dict[str, Outcome]):
     def clear(self) -> None:
         super().clear()
         self._path.write_bytes(b"")
+
+
+def _gist(outcome: Outcome, names: Collection[str]) -> list[object]:
+    results = (outcome.load_failure, *outcome.results.values())
+    return [result.signature(names) if isinstance(result, Failure) else result for result in results]

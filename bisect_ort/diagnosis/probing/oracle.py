@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bisect_ort.diagnosis.probing.criterion import Criterion, Strictness
 from bisect_ort.diagnosis.probing.events import Probed, Progress, Step
 from bisect_ort.diagnosis.probing.journal import Journal, key_of
 from bisect_ort.diagnosis.probing.problem import Observation, Outcome, Problem, Runs, Symptom
@@ -40,7 +41,7 @@ class Oracle:
     """
 
     def __init__(
-        self, store: Store, reference: Target, names: Collection[str], progress: Progress, window: int
+        self, store: Store, reference: Target, names: Collection[str], progress: Progress, window: int, timeout: float
     ) -> None:
         self.store, self.names, self.progress, self.window = store, names, progress, window
         self.log: list[LogEntry] = []
@@ -50,7 +51,7 @@ class Oracle:
         self.expired = threading.Event()
         self._reference = reference.runner
         self._step = ""
-        self._outcomes = Journal(store.folder / "journal")
+        self._outcomes = Journal(store.folder, timeout)
         self._beside = ThreadPoolExecutor(1)
 
     def close(self) -> None:
@@ -71,9 +72,9 @@ class Oracle:
         *,
         attempt: int = 0,
         expected: Outcome | None = None,
-        by: Problem | None = None,
+        by: Criterion | None = None,
     ) -> Observation:
-        """Run both sides and compare, `by` the limits of another problem if one is given.
+        """Run both sides and compare, `by` another criterion if one is given.
 
         Another `attempt` is another session, and `expected` stands in for the reference.
         """
@@ -82,7 +83,7 @@ class Oracle:
             probes = len(self.log)
             suspect = self._on_suspect(problem, attempt * self.repeats + repeat)
             reference = beside if isinstance(beside, Outcome) else beside.result()
-            seen = self.judge(reference, suspect, by or problem)
+            seen = self.judge(reference, suspect, by or problem.criterion)
             self._report(probes, seen.answer(symptom) if symptom else "same" if seen.symptoms else "gone")
             if seen.symptoms:
                 break
@@ -122,10 +123,13 @@ class Oracle:
     def file_of(self, graph: Graph) -> Path:
         return graph.file or self.store.folder / self.store.put_bytes(graph.serialized, ".onnx")
 
+    def resume(self) -> None:
+        self._outcomes.resume(self.names)
+
     def forget(self) -> None:
         self._outcomes.clear()
 
-    def judge(self, reference: Outcome, suspect: Outcome, by: Problem) -> Observation:
+    def judge(self, reference: Outcome, suspect: Outcome, by: Criterion) -> Observation:
         differences: dict[tuple[int, str], Difference] = {}
         symptoms = []
         if suspect.load_failure and not reference.load_failure:
@@ -141,7 +145,13 @@ class Oracle:
                 differences |= {(run, name): difference for name, difference in found.items()}
                 if not all(difference.agrees for difference in found.values()):
                     symptoms.append(Symptom(run))
-        return Observation(reference, suspect, differences, tuple(symptoms))
+        return Observation(reference, suspect, differences, tuple(symptoms), by)
+
+    def rejudge(self, seen: Observation, strictness: Strictness) -> Observation:
+        criterion = seen.criterion.at(strictness)
+        if all(criterion.limit(name) == seen.criterion.limit(name) for _, name in seen.differences):
+            return replace(seen, criterion=criterion)
+        return self.judge(seen.reference, seen.suspect, criterion)
 
     def _on_suspect(self, problem: Problem, attempt: int) -> Outcome:
         if not (other := problem.counterpart):
@@ -165,8 +175,9 @@ class Oracle:
                 self._check_time()
             self._outcomes.add(key, outcome)
             # The first run of a session is what that run alone would have given.
-            if len(runs) > 1 and (first := next(iter(runs))) in outcome.outputs:
-                alone = replace(outcome, results={first: outcome.results[first]})
+            if len(runs) > 1:
+                first = next(iter(runs))
+                alone = replace(outcome, results={run: got for run, got in outcome.results.items() if run == first})
                 self._outcomes.setdefault(key_of(target, graph, {first: runs[first]}, attempt, is_reference), alone)
             if not is_reference:
                 self.log.append(LogEntry(self._step, tuple(graph.nodes), time.monotonic() - started))
@@ -180,8 +191,10 @@ class Oracle:
         times = []
         for run, feed in () if load_failure else runs:
             started = time.perf_counter()
-            result = results[run] = target.runner.run(feed)
+            result = target.runner.run(feed)
             times.append(time.perf_counter() - started)
+            # An output that did not come back is a wrong one.
+            results[run] = result if isinstance(result, Failure) else {name: result.get(name) for name in graph.outputs}
             if isinstance(result, Failure) and result.ends_session:
                 break
         return Outcome(load_failure, results, target.runner.unload(), min(times, default=0.0))

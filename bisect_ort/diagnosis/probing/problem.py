@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 from bisect_ort.diagnosis.probing.counterpart import Counterpart
-from bisect_ort.diagnosis.probing.tolerance import Scale, Tolerance, narrowly_computed
+from bisect_ort.diagnosis.probing.criterion import Criterion
+from bisect_ort.diagnosis.probing.limits import coarsest
 from bisect_ort.graph.graph import Graph
 from bisect_ort.search.answer import Answer
 from bisect_ort.targets.failure import Failure
-from bisect_ort.targets.target import Target
-from bisect_ort.tensors.compare import Difference, Limit, compare
-from bisect_ort.tensors.store import Feed, Store
+from bisect_ort.targets.target import Precision, Target
+from bisect_ort.tensors.compare import Difference
+from bisect_ort.tensors.store import Feed
 
 # Values for each run, by its number. A cut keeps the numbers of the runs that it keeps.
 Runs: TypeAlias = Mapping[int, Feed]
@@ -29,31 +29,13 @@ class Problem:
     runs: Runs
     reference: Target
     suspect: Target
-    tolerance: Tolerance
-    scale: Scale = "model"
+    criterion: Criterion
     counterpart: Counterpart | None = None
 
     @property
-    def narrow_target(self) -> bool:
-        return self.reference.precision != "float32" or self.suspect.precision != "float32"
-
-    @cached_property
-    def _narrow_values(self) -> set[str]:
-        return narrowly_computed(self.graph, self.scale)
-
-    def is_narrow(self, value: str) -> bool:
-        return self.narrow_target or value in self._narrow_values or bool(self.counterpart and self.counterpart.narrow)
-
-    def limit(self, value: str) -> Limit:
-        return self.tolerance.limit(self.scale, self.is_narrow(value), value)
-
-    def compare(self, store: Store, want: Feed, got: Feed) -> dict[str, Difference]:
-        """Of each value in `got`. The user's judge has the last word where those are the outputs of the model."""
-        found = {name: compare(store, want[name], value, self.limit(name)) for name, value in got.items()}
-        outputs = self.counterpart.outputs.values() if self.counterpart else self.graph.outputs
-        if (judge := self.tolerance.judge) and self.scale == "model" and set(outputs) == set(got):
-            return judge.overrule(store, want, got, found)
-        return found
+    def precision(self) -> Precision:
+        """The narrowest format that either side may compute float32 tensors in."""
+        return coarsest([self.reference.precision, self.suspect.precision])
 
     def only(self, runs: Iterable[int]) -> Self:
         return replace(self, runs={run: self.runs[run] for run in sorted(runs) if run in self.runs})
@@ -106,6 +88,7 @@ class Observation:
     suspect: Outcome
     differences: Mapping[tuple[int, str], Difference]
     symptoms: tuple[Symptom, ...]
+    criterion: Criterion
 
     def answer(self, symptom: Symptom) -> Answer:
         if any(map(symptom.matches, self.symptoms)):
@@ -116,3 +99,8 @@ class Observation:
     def wrong(self, run: int | None = None) -> list[str]:
         found = (name for (at, name), d in self.differences.items() if not d.agrees and run in (at, None))
         return list(dict.fromkeys(found))
+
+    def severity(self, run: int | None) -> float:
+        """The largest error among the wrong outputs of a run."""
+        wrong = (found for (at, _), found in self.differences.items() if at == run and not found.agrees)
+        return max((found.severity for found in wrong), default=0.0)

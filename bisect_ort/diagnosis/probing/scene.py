@@ -1,19 +1,24 @@
 """A problem with the reference's trace, from which any plan becomes a problem of its own."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from onnx import TensorProto, ValueInfoProto
+import numpy as np
+from onnx import TensorProto, TypeProto, ValueInfoProto
 
+from bisect_ort.diagnosis.probing.criterion import Criterion
+from bisect_ort.diagnosis.probing.limits import coarsest, group_limit, node_limit, precision_of, rounding_of
 from bisect_ort.diagnosis.probing.oracle import Oracle
 from bisect_ort.diagnosis.probing.problem import Observation, Problem, Runs, Symptom
 from bisect_ort.diagnosis.probing.trace import Trace, Tracer, estimate_sizes
-from bisect_ort.graph.cut import cut, pad, values_of
+from bisect_ort.graph.cut import apart, cut, pad, values_of
+from bisect_ort.graph.protos import bodies
 from bisect_ort.graph.shapes import Knowledge, Shapes, declare, fold, infer_types
-from bisect_ort.graph.weights import initializer
+from bisect_ort.graph.weights import array_of, initializer
 from bisect_ort.search.answer import Answer
-from bisect_ort.tensors.store import Tensor, bytes_in
+from bisect_ort.targets.target import Precision
+from bisect_ort.tensors.store import Array, Feed, Tensor, bytes_in, is_float, tensors_in
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,8 @@ class Plan:
     """Run `nodes` as one model. What they read comes from `given`, or else from the reference's trace.
 
     A cut is the plan of a few nodes, a heal that of all the others, and its control the heal with the cut's
-    results given. `padded` values are kept from the edge of the graph, and `constant` ones are no inputs.
+    results given. `padded` values are kept from the edge of the graph, `constant` ones are no inputs, and
+    `exposed` ones are outputs too.
     """
 
     nodes: frozenset[str]
@@ -30,6 +36,7 @@ class Plan:
     padded: frozenset[str] = frozenset()
     constant: frozenset[str] = frozenset()
     shapes: Shapes = "known"
+    exposed: frozenset[str] = frozenset()
 
     def of(self, nodes: Iterable[str]) -> "Plan":
         return replace(self, nodes=frozenset(nodes))
@@ -50,9 +57,19 @@ class Trial:
 
 
 class Scene:
-    """`placement` is where the nodes ran in the whole model, once it has loaded on the suspect."""
+    """`placement` is where the nodes ran in the whole model, once it has loaded on the suspect.
 
-    def __init__(self, oracle: Oracle, problem: Problem, placement: Mapping[str, str] | None = None) -> None:
+    If `traced` is given, the trace holds only those values and the outputs.
+    """
+
+    def __init__(
+        self,
+        oracle: Oracle,
+        problem: Problem,
+        placement: Mapping[str, str] | None = None,
+        traced: Collection[str] | None = None,
+    ) -> None:
+        self._exposed = bool if traced is None else traced.__contains__
         self.oracle, self.problem, self.graph, self.store = oracle, problem, problem.graph, oracle.store
         self.runs = tuple(problem.runs)
         self.placement = placement
@@ -62,7 +79,7 @@ class Scene:
     def trace(self) -> Trace:
         graph, runs = self.graph, self.problem.runs
         sizes = estimate_sizes(graph, next(iter(runs.values()), {}))
-        tracer = Tracer(self.oracle, self.problem.reference, graph, Knowledge(infer_types(graph)), bool, persist=True)
+        tracer = Tracer(self.oracle, self.problem.reference, graph, Knowledge(infer_types(graph)), self._exposed, True)
         return tracer.trace(list(graph.nodes), runs, sizes)
 
     @cached_property
@@ -91,7 +108,53 @@ class Scene:
         model = pad(model, plan.padded)
         able = {run: values for run, values in traces.items() if all(name in values for name in model.inputs)}
         runs = {run: {name: values[name] for name in model.inputs} for run, values in able.items()}
-        return replace(self.problem, graph=model, runs=runs, scale="node" if len(plan.nodes) == 1 else "group")
+        return replace(self.problem, graph=model, runs=runs, criterion=self.criterion_of(plan.nodes))
+
+    def criterion_of(self, nodes: Collection[str]) -> Criterion:
+        """For the results of these nodes on identical inputs."""
+        criterion, rounding = self.problem.criterion, rounding_of([self.precision_of(nodes)])
+        if len(nodes) > 1:
+            return criterion.of_nodes(group_limit(rounding), rounding)
+        (node,) = map(self.graph.nodes.__getitem__, nodes)
+        if bodies(node):
+            return criterion.of_bodies(rounding)
+        return criterion.of_nodes(node_limit(node, self.typed, rounding), rounding)
+
+    def precision_of(self, nodes: Iterable[str]) -> Precision:
+        return coarsest(self._precisions[node] for node in nodes)
+
+    @cached_property
+    def _precisions(self) -> dict[str, Precision]:
+        graph, target = self.graph, self.problem.precision
+        return {
+            name: precision_of(node, graph.reads[name] + graph.writes[name], self.typed, target)
+            for name, node in graph.nodes.items()
+        }
+
+    def typed(self, value: str) -> tuple[int, tuple[int, ...]] | None:
+        """The element type and the largest shape that the reference gave a tensor."""
+        tensors = list(tensors_in(tuple(values_of(value, self.trace.values.values()))))
+        if tensors:
+            return tensors[0].type, max(tensors, key=lambda tensor: tensor.size).shape
+        stored = self.graph.constant(value)
+        return None if stored is None else (stored.data_type, tuple(stored.dims))
+
+    def holds_floats(self, value: str) -> bool:
+        known = self.typed(value)
+        return known is not None and is_float(known[0])
+
+    def types_at(self, nodes: Iterable[str]) -> dict[str, TypeProto]:
+        """Of all that these nodes read and write."""
+        touched = (value for node in nodes for value in self.graph.reads[node] + self.graph.writes[node])
+        traces = self.trace.values.values()
+        return {value: declare(value, self.known.types.get(value), values_of(value, traces)).type for value in touched}
+
+    def array_of(self, value: str, values: Feed) -> Array:
+        """From `values`, or else from the model's constants. Empty if it is no tensor."""
+        tensor, stored = values.get(value), self.graph.constant(value)
+        if isinstance(tensor, Tensor):
+            return self.store.get(tensor)
+        return np.zeros(0) if stored is None else array_of(stored, self.store)
 
     def attempt(self, plan: Plan, symptom: Symptom) -> Trial:
         """A cut that agrees only because the provider left it to the CPU is tried again, padded."""
@@ -101,6 +164,15 @@ class Scene:
             if trial.answer == "gone":
                 self._never_taken.update(node for node in self._fallen(trial) if self.placement is None)
         return trial
+
+    def replay(self, nodes: Sequence[str], values: Feed) -> Feed:
+        """What the reference makes of `values` at each node. A node that refuses them has no results."""
+        model, results = apart(self.graph, nodes, self.known, values)
+        outcome = self.oracle.execute(self.problem.reference, model, {0: {name: values[name] for name in model.inputs}})
+        if not outcome.failure:
+            return {value: outcome.outputs[0][name] for value, name in results.items()}
+        half = len(nodes) // 2
+        return {**self.replay(nodes[:half], values), **self.replay(nodes[half:], values)} if half else {}
 
     def edges(self, nodes: Collection[str], of: Iterable[str]) -> frozenset[str]:
         """The values at the edge of a cut of `nodes` that the nodes `of` touch, and that can be padded."""
@@ -131,7 +203,8 @@ class Scene:
         results = graph.results(plan.nodes)
         live = [value for value in results if value not in self.known.folded or value in graph.outputs]
         # Nodes that fold, or that nothing reads, must still show something when they are all there is.
-        return list(live or results or graph.writes[graph.ordered(plan.nodes)[-1]])
+        outputs = list(live or results or graph.writes[graph.ordered(plan.nodes)[-1]])
+        return outputs + sorted(v for v in plan.exposed.difference(outputs) if graph.producer.get(v) in plan.nodes)
 
     def _declare_output(self, value: str, traces: Runs) -> ValueInfoProto:
         if value in self.graph.outputs:

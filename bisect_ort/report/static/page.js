@@ -162,7 +162,7 @@ async function enableNodes(table) {
     byId("nodes").scrollIntoView();
     table.parentElement.focus({ preventScroll: true });
   });
-  const opening = [".culprit", ".amplifier", ".noted", "*"].map((kind) => nodes.rows.find((row) => row.matches(kind))).find(Boolean);
+  const opening = [".culprit", ".source", ".amplifier", ".noted", "*"].map((kind) => nodes.rows.find((row) => row.matches(kind))).find(Boolean);
   select(opening);
   nodes.turnTo(opening);
 }

@@ -1,0 +1,66 @@
+"""From the evidence to the verdict. Nothing else says "agree"."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from bisect_ort.diagnosis.result import Verdict
+
+Reason: TypeAlias = Literal[
+    "unsteady",
+    "unexplained",
+    "unexamined",
+    "went away",
+    "differs from itself",
+    "not compared",
+    "expected missed",
+    "rounding",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What the runs showed, with no opinion on it."""
+
+    # The untouched model, in every session that was seen. Both sides share the values of random nodes.
+    failed: bool = False
+    beyond_limit: bool = False
+    runs_not_compared: bool = False
+    misses_expected: bool = False
+    # The search: nodes that passed their proof, and what was set aside besides.
+    culprits: bool = False
+    rounding: bool = False
+    unexamined: bool = False
+    unsteady: bool = False
+    # With all that set aside, the model runs and agrees in every run.
+    complete: bool = True
+    # Each side gave the same outputs in a second session. It is only tried before noise is claimed.
+    repeats_itself: bool = True
+
+
+def decide(evidence: Evidence) -> tuple[Verdict, Reason | None]:
+    if evidence.culprits:
+        return "fault", None
+    doubt = _doubt(evidence)
+    if doubt:
+        return "inconclusive", doubt
+    # Outputs within their limit agree, whatever rounding was found on the way.
+    if evidence.beyond_limit and evidence.rounding:
+        return ("noise", "rounding") if evidence.repeats_itself else ("inconclusive", "differs from itself")
+    if evidence.misses_expected:
+        return "inconclusive", "expected missed"
+    return "agree", None
+
+
+def _doubt(evidence: Evidence) -> Reason | None:
+    """What was seen and is not accounted for."""
+    if evidence.unsteady:
+        return "unsteady"
+    if not evidence.complete:
+        return "unexplained"
+    if evidence.unexamined:
+        return "unexamined"
+    if evidence.failed or (evidence.beyond_limit and not evidence.rounding):
+        return "went away"
+    if evidence.runs_not_compared:
+        return "not compared"
+    return None
