@@ -75,6 +75,6 @@ def test_assert_agree_names_the_node_and_writes_nothing(tmp_path, monkeypatch):
     model = save(tmp_path, chain(4))
     with planted():
         assert testing.assert_agree(model, X).verdict == "agree"
-    with planted(Fault(("n2",))), pytest.raises(AssertionError, match=r"n2 \(Neg\) returns wrong values"):
+    with planted(Fault(("n2",))), pytest.raises(AssertionError, match=r"n2 \(Neg\) differs between"):
         testing.assert_agree(model, X)
     assert list(tmp_path.iterdir()) == [model]

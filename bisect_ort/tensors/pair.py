@@ -47,8 +47,10 @@ class Pair:
         if not (is_float(element_type) and want.size):
             return cls(want, got, is_float(element_type), limit, np.ones(()))
         with np.errstate(all="ignore"):
-            # Against a reference of all zeros, the error is absolute.
-            scale = max(scale_of(want) or 1.0, limit.least_scale)
+            if not (scale := scale_of(want)):
+                # Against a reference of all zeros, the error is absolute.
+                return cls(want, got, True, limit, np.array(max(1.0, limit.least_scale)))
+            scale = max(scale, limit.least_scale)
             if limit.bias and bias_of(want, got, limit.least_scale) > limit.bias:
                 return cls(want, got, True, Limit(limit.bias), np.array(scale), biased=True)
             slices = limit.slice_leeway and worst_slices(want, got, scale, limit.least_scale, limit.slice_leeway)

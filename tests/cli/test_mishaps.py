@@ -211,7 +211,7 @@ def test_the_same_job_twice_at_once():
     [taken] = Path("scratch").iterdir()
     os.remove("hang")
     assert cli(*RUN, *STUCK)[0] == 0
-    assert (list(Path("scratch").iterdir()), (taken / "journal").exists()) == ([taken], True)
+    assert (list(Path("scratch").iterdir()), any(taken.glob("journal*"))) == ([taken], True)
     first.kill()
     finish(first)
 

@@ -118,7 +118,8 @@ def test_ctrl_c_reports_what_is_known_and_the_same_command_goes_on(own_scratch):
         resumed = report()["cost"]["probes"]
         assert not list(own_scratch.iterdir())
         assert cli(*RUN)[0] == 1
-    assert report()["cost"]["probes"] == resumed + stopped["cost"]["probes"]
+    # The untouched model and a trivial one run again, to see that the earlier answers still hold.
+    assert report()["cost"]["probes"] == resumed + stopped["cost"]["probes"] - 2
 
 
 def test_a_changed_input_reuses_no_probe():

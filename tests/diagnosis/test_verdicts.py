@@ -125,16 +125,21 @@ def test_the_winner_of_two_writes_is_the_runtimes_choice(tmp_path, change, verdi
     assert diagnose_with(save(tmp_path, text), {"x": np.float32([2, -2, 1])}, fault).verdict == verdict
 
 
-@pytest.mark.parametrize(("share", "verdict"), [(0.02, "noise"), (0.5, "fault")])
-def test_a_few_single_steps_of_a_quantizer_are_rounding(tmp_path, share, verdict):
-    text = """g (float[100] x) => (float[100] y) <float scale = {0.01}> {
+@pytest.mark.parametrize(("place", "verdict"), [(0, "noise"), (1, "fault")])
+def test_a_step_of_a_quantizer_is_rounding_only_at_a_boundary(tmp_path, place, verdict):
+    text = """g (float[100] x) => (float[100] y) <float scale = {0.25}> {
         steps = QuantizeLinear(x, scale) y = DequantizeLinear(steps, scale) }"""
-    fault = Fault(("steps",), operand=(np.arange(100) < 100 * share).astype(np.uint8))
-    assert diagnose_with(save(tmp_path, text), {"x": np.linspace(0, 1, 100, dtype="f")}, fault).verdict == verdict
+    on_steps = np.arange(100, dtype="f") % 8 / 4
+    on_steps[0] = 0.125
+    fault = Fault(("steps",), operand=(np.arange(100) == place).astype(np.uint8))
+    assert diagnose_with(save(tmp_path, text), {"x": on_steps}, fault).verdict == verdict
 
 
-@pytest.mark.parametrize(("always", "told"), [(False, "tf32 is the whole difference"), (True, "still differ")])
-def test_a_narrow_format_is_switched_off_to_see_if_it_is_the_difference(tmp_path, monkeypatch, always, told):
+@pytest.mark.parametrize(
+    ("always", "verdict", "told"),
+    [(False, "agree", "tf32 is the whole difference"), (True, "fault", "differ with TF32 off too")],
+)
+def test_a_narrow_format_is_switched_off_to_see_if_it_is_the_difference(tmp_path, monkeypatch, always, verdict, told):
     off, loaded, load = Settings("disable", {"use_tf32": "0"}), [], Planted.load
     monkeypatch.setattr(
         Planted, "precision", lambda self, settings: "tf32" if self.faults and settings != off else "float32"
@@ -143,4 +148,4 @@ def test_a_narrow_format_is_switched_off_to_see_if_it_is_the_difference(tmp_path
     monkeypatch.setattr(Planted, "load", lambda self, *given: loaded.append(given[1]) or load(self, *given))
     coarse = Fault(("n3",), op="Mul", operand=np.float32(1.003), when=lambda model, feeds: always or off not in loaded)
     diagnosis = diagnose_with(save(tmp_path, chain(9)), X, coarse)
-    assert (diagnosis.verdict, told in " ".join(diagnosis.warnings)) == ("agree", True)
+    assert (diagnosis.verdict, told in " ".join(diagnosis.warnings)) == (verdict, True)

@@ -19,8 +19,8 @@ Fault: GridSample_17 returns wrong values on DirectML.
   Given the same inputs, 2% of values differ, at worst by 0.99: a relative error
   of 1, where the limit is 1e-4.
   With this one node computed by the reference, every output agrees.
-  Disabling GridFusion cures it.
   onnx.reference agrees with the reference here.
+  Disabling GridFusion cures it.
   Around the worst value, the suspect is the reference shifted by +2 along axis
   3.
   As a control, the suspect's own values fed in the same way leave it wrong.

@@ -112,7 +112,8 @@ def test_patterns(store, spoil, told):
 
 def test_no_pattern_is_told_of_values_that_an_absolute_tolerance_lets_pass(store):
     want = noise(12, 14)
-    assert taken(store, want, want * 2, Limit(0, atol=1)).patterns == ()
+    assert taken(store, want, want * 2, Limit(0, atol=1)).patterns == ("Every wrong value is 2 times the reference's.",)
+    assert taken(store, want, want * 2, Limit(0, atol=100)).patterns == ()
 
 
 def test_nan_and_inf(store):
@@ -162,14 +163,13 @@ def test_any_two_arrays_give_json_and_the_count_that_compare_gives(store, data, 
     difference = compare(store, store.put(want), store.put(got), LIMIT)
     assert len(taken(store, want, got).worst) == min(difference.wrong, 8)
     with np.errstate(all="ignore"):
-        assert Survey(Pair.of(want, got, store.put(want).type, LIMIT.rtol)).wrong == difference.wrong
+        assert Survey(Pair.of(want, got, store.put(want).type, LIMIT)).wrong == difference.wrong
 
 
 @pytest.mark.parametrize("shape", [(8, 1024, 1024), (1 << 23,), (1 << 22, 2)])
 def test_large_tensors_are_never_held_whole(tmp_path, shape):
     store = Store(tmp_path)
     want, got = store.put(noise(*shape)), store.put(noise(*shape) * 2)
-    difference = compare(store, want, got, LIMIT)
     tracemalloc.start()
     found = excerpt(store, want, got, LIMIT)
     peak = tracemalloc.get_traced_memory()[1]

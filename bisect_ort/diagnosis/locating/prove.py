@@ -50,9 +50,14 @@ class Proof:
         left_in = set(leads)
         return [lead for lead in self.kept if lead not in left_in]
 
+    def apart_from(self, leads: Iterable[Lead]) -> list[Lead]:
+        """Also without the leads that hold the same nodes for another symptom."""
+        left_in = {lead.nodes for lead in leads}
+        return [lead for lead in self.kept if lead.nodes not in left_in]
+
     def left_in(self, leads: Iterable[Lead]) -> Observation:
         """The model with these leads computed by the suspect, and all others by the reference."""
-        return heal(self.scene, self.without(leads)).seen
+        return heal(self.scene, self.apart_from(leads)).seen
 
     def keep(self, leads: list[Lead]) -> None:
         self.kept, self.healed = leads, heal(self.scene, leads)
@@ -150,8 +155,10 @@ def _values_to_feed(proof: Proof, leads: list[Lead]) -> Iterator[Runs]:
         yield leads[0].values
     results = {value for lead in leads for value in graph.results(lead.nodes)}
     # The audit has shown its nodes to be wrong in place. Others might only pass on an error that they are given.
-    inputs = {value for lead in leads if lead.bisected for value in graph.needs(lead.nodes) if value in graph.producer}
-    computed = heal(scene, proof.without(leads), exposed=results | inputs).computed
+    needed = {value for lead in leads if lead.bisected for value in graph.needs(lead.nodes)}
+    downstream = graph.descendants(nodes_of(leads))
+    inputs = {value for value in needed if value in graph.producer and graph.producer[value] not in downstream}
+    computed = heal(scene, proof.apart_from(leads), exposed=results | inputs).computed
     criterion = scene.problem.criterion.at("whole")
     for run, values in computed.items():
         given = {name: values[name] for name in inputs if name in values and name in scene.trace.values[run]}

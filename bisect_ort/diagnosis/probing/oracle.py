@@ -189,12 +189,13 @@ class Oracle:
         load_failure = target.runner.load(self.file_of(graph), target.settings)
         results: dict[int, Feed | Failure] = {}
         times = []
+        # An output that does not come back is a wrong one. A trace asks without a type, and may go without.
+        owed = dict.fromkeys(name for name in graph.outputs if graph.declared[name].HasField("type"))
         for run, feed in () if load_failure else runs:
             started = time.perf_counter()
             result = target.runner.run(feed)
             times.append(time.perf_counter() - started)
-            # An output that did not come back is a wrong one.
-            results[run] = result if isinstance(result, Failure) else {name: result.get(name) for name in graph.outputs}
+            results[run] = result if isinstance(result, Failure) else {**owed, **result}
             if isinstance(result, Failure) and result.ends_session:
                 break
         return Outcome(load_failure, results, target.runner.unload(), min(times, default=0.0))

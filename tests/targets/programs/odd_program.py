@@ -24,10 +24,13 @@ if b"Sqrt" in model or mishap == "broken":
     if mishap in ("load", "unable", "broken") or (mishap == "large" and any(v.max() > 100 for v in feed.values())):
         print(f"a harmless error\nno kernel <b>for</b> a node of {folder / 'model.onnx'}", file=sys.stderr)
         sys.exit({"unable": 2, "load": 3}.get(mishap, 1))
-results = onnxruntime.InferenceSession(folder / "model.onnx").run(request["outputs"], feed)
+if mishap == "wrong":
+    # The operator's field in the file, so that no name is touched.
+    model = model.replace(b'"\x04Sqrt', b'"\x04Tanh')
+results = onnxruntime.InferenceSession(model).run(request["outputs"], feed)
 outputs = []
 for index, (name, values) in enumerate(zip(request["outputs"], results, strict=True)):
-    (values + 1 if mishap == "wrong" and b"Sqrt" in model else values).tofile(folder / f"{index}.bin")
+    values.tofile(folder / f"{index}.bin")
     outputs.append({"name": name, "type": values.dtype.name, "shape": values.shape, "file": f"{index}.bin"})
 (folder / "outputs.json").write_text(
     json.dumps({"runtime": 'odd """', "version": "1 " + sys.argv[-2], "outputs": outputs})
