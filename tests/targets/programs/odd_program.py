@@ -26,8 +26,8 @@ if b"Sqrt" in model or mishap == "broken":
         sys.exit({"unable": 2, "load": 3}.get(mishap, 1))
 if mishap == "wrong":
     # The operator's field in the file, so that no name is touched.
-    model = model.replace(b'"\x04Sqrt', b'"\x04Tanh')
-results = onnxruntime.InferenceSession(model).run(request["outputs"], feed)
+    (folder / "model.onnx").write_bytes(model.replace(b'"\x04Sqrt', b'"\x04Tanh'))
+results = onnxruntime.InferenceSession(folder / "model.onnx").run(request["outputs"], feed)
 outputs = []
 for index, (name, values) in enumerate(zip(request["outputs"], results, strict=True)):
     values.tofile(folder / f"{index}.bin")
