@@ -122,6 +122,20 @@ def test_ctrl_c_reports_what_is_known_and_the_same_command_goes_on(own_scratch):
     assert report()["cost"]["probes"] == resumed + stopped["cost"]["probes"] - 2
 
 
+@pytest.mark.parametrize("change", ["timeout", "environment", "runtime"])
+def test_answers_from_before_a_change_are_not_repeated(change, monkeypatch):
+    with planted(stopping(lambda: signal.raise_signal(signal.SIGINT))):
+        cli(*RUN)
+    if change == "environment":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    with planted() if change == "runtime" else planted(stopping(lambda: None)):
+        flags = ["--timeout", "999"] if change == "timeout" else []
+        assert cli(*RUN, *flags)[0] == (change != "runtime")
+        after_the_change = report()["cost"]["probes"]
+        cli(*RUN, *flags)
+    assert report()["cost"]["probes"] == after_the_change
+
+
 def test_a_changed_input_reuses_no_probe():
     with planted(stopping(lambda: signal.raise_signal(signal.SIGINT))):
         cli(*RUN)

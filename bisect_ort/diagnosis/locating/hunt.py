@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 from bisect_ort.diagnosis.locating.audit import Audit
 from bisect_ort.diagnosis.locating.bisect import bisect, named_by
-from bisect_ort.diagnosis.locating.leads import Lead, Role
+from bisect_ort.diagnosis.locating.leads import Lead, Role, story_of
 from bisect_ort.diagnosis.locating.notebook import Notebook
 from bisect_ort.diagnosis.locating.overflow import is_right_in_float32, out_of_range, overflows_inside
 from bisect_ort.diagnosis.locating.rounding import amplifiers_in, rounding_in, sources_in, stepping_nodes
 from bisect_ort.diagnosis.probing.problem import Symptom
 from bisect_ort.diagnosis.probing.scene import Plan, Scene, Trial
 from bisect_ort.graph.cut import PADDING
-from bisect_ort.graph.patterns import kind_of, twins
+from bisect_ort.graph.patterns import twins
 from bisect_ort.search.minimal import each_that_shows
 
 # Searching only the ancestors of the wrong outputs costs a probe, which pays if it leaves out this share.
@@ -132,7 +132,9 @@ class Hunt:
                 continue
             trial = self._attempt(nodes)
             if trial.answer == "same" and is_right_in_float32(self.scene, trial):
-                yield Lead(nodes, "overflow", self._story("overflow", nodes), trial.seen.suspect.outputs, trial)
+                yield Lead(
+                    nodes, "overflow", story_of(self.scene.graph, "overflow", nodes), trial.seen.suspect.outputs, trial
+                )
 
     def _is_nominee(self, audit: Audit, node: str) -> bool:
         if node in self.cleared or audit.own.get(node) is None or audit.is_sound(node):
@@ -165,12 +167,12 @@ class Hunt:
         if all(node.startswith(PADDING) for node in nodes):
             return None
         if trial.symptom.failure:
-            story = self._story(self.symptom.signature, nodes)
+            story = story_of(self.scene.graph, self.symptom.signature, nodes)
             return self.descend(Lead(nodes, "fault", story, {}, trial, bisected, signature=self.symptom.signature))
         values = trial.seen.suspect.outputs
         if overflows_inside(scene, trial):
-            return Lead(nodes, "overflow", self._story("overflow", nodes), values, trial, bisected)
-        lead = self.descend(Lead(nodes, "fault", self._story(None, nodes), values, trial, bisected))
+            return Lead(nodes, "overflow", story_of(self.scene.graph, "overflow", nodes), values, trial, bisected)
+        lead = self.descend(Lead(nodes, "fault", story_of(self.scene.graph, None, nodes), values, trial, bisected))
         if lead and (lead.inner or lead.role != "fault"):
             return lead
         if not scene.oracle.rejudge(trial.seen, "slices").wrong():
@@ -182,10 +184,6 @@ class Hunt:
             values = {run: {name: feed[name] for name in made.intersection(feed)} for run, feed in values.items()}
             return Lead(frozenset(last), role, "noise", values, trial, bisected)
         return lead
-
-    def _story(self, symptom: str | None, nodes: Collection[str]) -> tuple[object, ...]:
-        graph = self.scene.graph
-        return (symptom, *(kind_of(graph.nodes[node]) for node in graph.ordered(nodes)))
 
 
 def _is_error(symptom: Symptom) -> bool:

@@ -13,6 +13,7 @@ from bisect_ort.diagnosis.locating.prove import Proof, prove
 from bisect_ort.diagnosis.locating.randomness import random_nodes
 from bisect_ort.diagnosis.locating.rounding import rounding_moves_as_far
 from bisect_ort.diagnosis.locating.surgery import is_from_surgery
+from bisect_ort.diagnosis.locating.widen import widened
 from bisect_ort.diagnosis.probing.criterion import Strictness
 from bisect_ort.diagnosis.probing.oracle import Oracle
 from bisect_ort.diagnosis.probing.problem import Observation, Problem, Symptom
@@ -33,6 +34,7 @@ class Inquiry:
         self._oracle, self._problem, self._notebook, self._only_loading = oracle, problem, notebook, only_loading
         self._leads: list[Lead] = []
         self._cleared: set[str] = set()
+        self._widened: set[str] = set()
         self._harmless: list[str] = []
         # The runs that have finished on the suspect, and None once the model has loaded there.
         self._passed: set[int | None] = set()
@@ -44,7 +46,7 @@ class Inquiry:
             self._harmless += proof.harmless
             self._leads = proof.without(proof.refuted)
             if proof.refuted:
-                self._cleared |= nodes_of(proof.refuted)
+                self._widen_or_clear(proof)
                 continue
             if len(self.scene.runs) < len(self._problem.runs) and not self._only_loading:
                 proof, more = self._on_all_runs(proof)
@@ -56,6 +58,15 @@ class Inquiry:
             if not proof.complete:
                 self._notebook.window = self._notebook.window or list(self._cleared)
             return replace(proof, harmless=list(dict.fromkeys(self._harmless)))
+
+    def _widen_or_clear(self, proof: Proof) -> None:
+        first = proof.refuted[0]
+        wider = None if first.nodes <= self._widened else widened(proof, first)
+        if wider:
+            self._leads.append(wider)
+            self._widened |= first.nodes | wider.nodes
+        else:
+            self._cleared |= nodes_of(proof.refuted)
 
     def _on_all_runs(self, proof: Proof) -> tuple[Proof, list[int]]:
         """The proof with the model healed in every run, and the run to search next if one is still wrong."""

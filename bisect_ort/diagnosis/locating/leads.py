@@ -7,6 +7,8 @@ from typing import Literal, TypeAlias
 from bisect_ort.diagnosis.probing.problem import Runs
 from bisect_ort.diagnosis.probing.scene import Scene, Trial
 from bisect_ort.diagnosis.result import SideName
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.patterns import kind_of
 
 # `unexamined` nodes hold a random one in a body that could not be searched.
 # `surgery` marks nodes that fail only because a neighbour was cut away.
@@ -64,6 +66,10 @@ class Culprit:
     notes: tuple[str, ...] = ()
     overflows: bool = False
     unsteady: tuple[SideName, ...] = ()
+
+
+def story_of(graph: Graph, symptom: str | None, nodes: Iterable[str]) -> Hashable:
+    return (symptom, *(kind_of(graph.nodes[node]) for node in graph.ordered(nodes)))
 
 
 def nodes_of(leads: Iterable[Lead]) -> frozenset[str]:
