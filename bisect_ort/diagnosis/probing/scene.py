@@ -8,6 +8,7 @@ import numpy as np
 from onnx import TensorProto, TypeProto, ValueInfoProto
 
 from bisect_ort.diagnosis.probing.criterion import Criterion
+from bisect_ort.diagnosis.probing.faithful import faithful_trace
 from bisect_ort.diagnosis.probing.limits import coarsest, group_limit, node_limit, precision_of, rounding_of
 from bisect_ort.diagnosis.probing.oracle import Oracle
 from bisect_ort.diagnosis.probing.problem import Observation, Problem, Runs, Symptom
@@ -80,7 +81,7 @@ class Scene:
         graph, runs = self.graph, self.problem.runs
         sizes = estimate_sizes(graph, next(iter(runs.values()), {}))
         tracer = Tracer(self.oracle, self.problem.reference, graph, Knowledge(infer_types(graph)), self._exposed, True)
-        return tracer.trace(list(graph.nodes), runs, sizes)
+        return faithful_trace(tracer, self.problem, sizes)
 
     @cached_property
     def sizes(self) -> dict[str, int]:
