@@ -16,6 +16,7 @@ from sweeps import CPU, HOME, SUSPECTS, Results, runtimes
 # These have a float16 copy too.
 CONVERTED = ("minilm", "resnet18", "distilgpt2", "detr", "magika", "ppocr")
 MODELS = (*CONVERTED, "piper", "piper-without-noise", "whisper-tiny", *(f"{name}-float16" for name in CONVERTED))
+FLOAT16_TOLERANCE = 4e-2
 PROVIDERS = ("openvino", "webgpu")
 EXPORTERS = ("timm==1.0.32", "transformers==5.27.1", "onnxscript", "onnxruntime==1.32.0")
 
@@ -52,7 +53,9 @@ def diagnose(folder, suspect, out):
 
 def check(folder, suspect, out, report):
     """The whole model and each repro, by the corpus's runner and comparison, which share no code with the product."""
-    whole, repros = runtimes.difference(folder, CPU, suspect), []
+    # The outputs of a float16 copy are float32, and would be held to that type's tolerance.
+    narrow = {"tolerance": FLOAT16_TOLERANCE} if folder.name.endswith("-float16") else {}
+    whole, repros = runtimes.difference(folder, CPU, suspect | narrow), []
     for finding in report["findings"]:
         with tempfile.TemporaryDirectory() as unpacked:
             if finding["repro"]:
@@ -61,6 +64,10 @@ def check(folder, suspect, out, report):
     if report["verdict"] == "agree":
         # Of a model that is random by design, two plain runs of the reference differ too.
         borne_out = not whole or bool(runtimes.difference(folder, CPU, CPU))
+    elif report["verdict"] == "noise" or {finding["kind"] for finding in report["findings"]} == {"overflow"}:
+        # Both say that float16 is the cause, so the float32 original must be right.
+        original = folder.with_name(folder.name.removesuffix("-float16"))
+        borne_out = bool(whole) and not runtimes.difference(original, CPU, suspect)
     else:
         borne_out = report["verdict"] == "fault" and bool(whole) and all(repros)
     return {"whole model": whole, "repros": repros, "borne out": borne_out}

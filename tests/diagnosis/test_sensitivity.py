@@ -118,3 +118,12 @@ def test_only_the_first_node_that_amplifies_is_named(tmp_path):
         a = Abs(x) b = Abs(x) more = Greater(a, b) flags = Cast<to = 1>(more) y = Round(flags) }"""
     diagnosis = diagnose_with(save(tmp_path, text), {"x": uniform(1, (16, 8))}, times("a", np.float32(1 + 2e-6)))
     assert (diagnosis.verdict, names(diagnosis.amplifiers)) == ("noise", ["more"])
+
+
+def test_float16_values_too_small_to_have_digits_do_not_hide_a_fault(tmp_path):
+    """The CPU keeps such values until a cut makes it store them, so the control differs from the model in most."""
+    text = """g (float[1, 64] x) => (float[1, 64] y) { h = Cast<to = 10>(x) e = Exp(h)
+        total = ReduceSum(e) share = Div(e, total) y = Cast<to = 1>(share) }"""
+    x = uniform(-18, (1, 64), low=-22)
+    x[0, :3] = 0, -1, -2
+    assert blamed(diagnose_with(save(tmp_path, text), {"x": x}, times("share", np.float16(1.05)))) == [["share"]]

@@ -72,9 +72,11 @@ class Criterion:
             if given := tolerance.of_output(value, rounding.outputs):
                 return Limits(given, given, given, rounding)
             leeway = _LOST_SLICE / rounding.outputs if rewritten and rounding is HALF else 1
-            slices = Limit(rounding.outputs, slice_leeway=leeway)
+            # Below its smallest normal value, a type has ever fewer digits.
+            whole = Limit(rounding.outputs, least_scale=rounding.smallest)
+            slices = replace(whole, slice_leeway=leeway)
             audit = slices if rewritten else replace(slices, rtol=rounding.audit)
-            return Limits(audit, slices, Limit(rounding.outputs), rounding)
+            return Limits(audit, slices, whole, rounding)
 
         usual, narrow = rounding_of([precision]), rounding_of([precision, "float16"])
         limits = {value: limits_of(value, usual) for value in graph.outputs}
