@@ -112,7 +112,7 @@ class Examination:
         last = next(shown, max(confirmed.seen.reference.outputs))
         self.oracle.step("Tracing")
         self.scene = Scene(self.oracle, confirmed.problem.only(range(last + 1)))
-        audit = Audit(self.scene, self.scene.graph.nodes, self.scene.runs, persist=True)
+        audit = Audit(self.scene, self.scene.graph.nodes, self.scene.runs)
         self.notebook.audits.append(audit)
         self.oracle.step("Auditing")
         audit.replay(audit.nodes)

@@ -67,7 +67,7 @@ class Stepper:
         return {name: store.put(array_of(tensor, store)) for name, tensor in stored.items() if tensor is not None}
 
     def _trace(self, graph: Graph, nodes: Sequence[str], feed: Feed) -> Trace:
-        tracer = Tracer(self._scene.oracle, self._scene.problem.suspect, graph, self._known, bool, persist=True)
+        tracer = Tracer(self._scene.oracle, self._scene.problem.suspect, graph, self._known, bool)
         return tracer.trace(nodes, {0: feed}, self._sizes)
 
 

@@ -127,3 +127,13 @@ def test_float16_values_too_small_to_have_digits_do_not_hide_a_fault(tmp_path):
     x = uniform(-18, (1, 64), low=-22)
     x[0, :3] = 0, -1, -2
     assert blamed(diagnose_with(save(tmp_path, text), {"x": x}, times("share", np.float16(1.05)))) == [["share"]]
+
+
+def test_noise_is_told_where_the_suspect_does_not_load_with_every_tensor_exposed(tmp_path):
+    text = """g (float[16, 8] x) => (float[16, 8] y) {
+        a = Abs(x) b = Abs(x) more = Greater(a, b) flags = Cast<to = 1>(more) y = Neg(flags) }"""
+    crowded = Fault((), "load-error", when=lambda model, feeds: len(model.graph.output) > 3)
+    faults = times("a", np.float32(1 + 2e-6)), crowded
+    diagnosis = diagnose_with(save(tmp_path, text), {"x": uniform(1, (16, 8))}, *faults)
+    assert (diagnosis.verdict, names(diagnosis.amplifiers)) == ("noise", ["more"])
+    assert next(row.own for row in diagnosis.nodes if row.node.name == "more").agrees

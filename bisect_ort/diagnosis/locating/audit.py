@@ -18,7 +18,7 @@ _AUDITED_FROM = 0.2
 class Audit:
     """Traces `nodes` on the suspect through `runs`, and judges the last of them.
 
-    Only the `exposed` values are traced, if given. `persist` goes on past nodes that fail.
+    Only the `exposed` values are traced, if given.
     """
 
     def __init__(
@@ -27,14 +27,13 @@ class Audit:
         nodes: Collection[str],
         runs: Sequence[int],
         exposed: Collection[str] | None = None,
-        persist: bool = False,
     ) -> None:
         self.scene, self.graph, self.run = scene, scene.graph, runs[-1]
         self.nodes = scene.graph.ordered(nodes)
         self._inner = {value for node in nodes for value in self.graph.writes[node]} - scene.known.folded
         given = {run: {n: v for n, v in scene.trace.values[run].items() if n not in self._inner} for run in runs}
         wanted = bool if exposed is None else exposed.__contains__
-        tracer = Tracer(scene.oracle, scene.problem.suspect, self.graph, scene.known, wanted, persist)
+        tracer = Tracer(scene.oracle, scene.problem.suspect, self.graph, scene.known, wanted)
         self.trace = tracer.trace(self.nodes, given, scene.sizes)
         self.expected, self.actual = scene.trace.values[self.run], self.trace.values[self.run]
         self.own: dict[str, Difference | None] = {}
@@ -86,7 +85,7 @@ class Audit:
     def is_all_sound(self, values: Iterable[str]) -> bool:
         """Was every node that these values come from traced, and found sound?"""
         upstream = self.graph.ancestors(values, set(self.nodes))
-        return self.trace.complete and all(self.is_sound(node) for node in self.differing() if node in upstream)
+        return not self.trace.failures and all(self.is_sound(node) for node in self.differing() if node in upstream)
 
     def differing(self) -> list[str]:
         """The nodes whose outputs are not the very same as the reference's. They get a replay."""

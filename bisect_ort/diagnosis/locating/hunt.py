@@ -80,9 +80,9 @@ class Hunt:
         audit = self.audit()
         return self.wrong_nodes(audit, wrong) or self.rounding(audit, wrong) or self.bisected(wrong)
 
-    def audit(self, persist: bool = False) -> Audit:
+    def audit(self) -> Audit:
         self.scene.oracle.step("Tracing", 1)
-        audit = Audit(self.scene, self.plan.nodes, self.plan.runs, persist=persist)
+        audit = Audit(self.scene, self.plan.nodes, self.plan.runs)
         self.notebook.audits.append(audit)
         self.scene.oracle.step("Auditing")
         return audit

@@ -164,7 +164,7 @@ class Inquiry:
         """Leads for outputs that pass as whole tensors. None if rounding explains them, or they pass in each slice."""
         run = hunt.symptom.run
         assert run is not None
-        audit = hunt.audit(persist=True)
+        audit = hunt.audit()
         if leads := hunt.wrong_nodes(audit, wrong):
             return leads
         if seen.criterion.strictness == "audit":

@@ -80,7 +80,7 @@ class Scene:
     def trace(self) -> Trace:
         graph, runs = self.graph, self.problem.runs
         sizes = estimate_sizes(graph, next(iter(runs.values()), {}))
-        tracer = Tracer(self.oracle, self.problem.reference, graph, Knowledge(infer_types(graph)), self._exposed, True)
+        tracer = Tracer(self.oracle, self.problem.reference, graph, Knowledge(infer_types(graph)), self._exposed)
         return faithful_trace(tracer, self.problem, sizes)
 
     @cached_property

@@ -24,30 +24,28 @@ _MOST_UNKNOWN = 64
 
 @dataclass
 class Trace:
-    """`values` starts with what is given. `failures` are the nodes that failed alone, where those were looked for."""
+    """`values` starts with what is given. `failures` are the nodes that failed alone."""
 
     values: dict[int, dict[str, Value]]
     failures: dict[str, Failure] = field(default_factory=dict)
-    complete: bool = True
 
 
 @dataclass(frozen=True)
 class Tracer:
-    """Exposes the values that `exposed` accepts. With `persist`, it halves a window that fails and goes on."""
+    """Exposes the values that `exposed` accepts. It halves a window that fails, and goes on."""
 
     oracle: Oracle
     target: Target
     graph: Graph
     known: Knowledge
     exposed: Callable[[str], bool]
-    persist: bool
 
     def trace(self, nodes: Sequence[str], given: Runs, sizes: Mapping[str, int]) -> Trace:
         trace = Trace({run: dict(values) for run, values in given.items()})
         known = sum(sizes.get(value, 0) for node in nodes for value in self.graph.writes[node] if self.exposed(value))
         self._check_disk(known * len({tuple(feed.items()) for feed in given.values()}))
         pending = deque(nodes)
-        while pending and (trace.complete or self.persist):
+        while pending:
             window = next(windows(self._costs(pending, trace, sizes), self.oracle.window))
             self._run([pending.popleft() for _ in window], trace, list(trace.values))
         return trace
@@ -83,11 +81,10 @@ class Tracer:
             for run, values in outcome.outputs.items():
                 trace.values[run].update(values)
             if failure := outcome.failure:
-                trace.complete = False
                 failed = [run for run in able_runs if run not in outcome.outputs]
                 if len(able) == 1:
                     trace.failures[able[0]] = failure
-                elif self.persist:
+                else:
                     self._run(able[: len(able) // 2], trace, failed)
                     self._run(able[len(able) // 2 :], trace, failed)
 
