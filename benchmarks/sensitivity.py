@@ -138,7 +138,7 @@ def main():
     parser.add_argument("--model", action="append", choices=CONVERTED)
     parser.add_argument("--type", action="append", choices=TYPES)
     parser.add_argument("--suspect", choices=SUSPECTS, default="cpu")
-    parser.add_argument("--trials", type=int, default=21, help="for each model and type")
+    parser.add_argument("--trials", type=int, default=18, help="for each model and type")
     parser.add_argument("--again", action="store_true", help="repeat those that have a stored result")
     asked, sound = parser.parse_args(), True
     results, suspect = Results(f"sensitivity-{asked.suspect}"), SUSPECTS[asked.suspect] | {"opt": "all"}

@@ -125,6 +125,15 @@ def test_a_failure_on_a_size_that_healing_hides_is_no_finding(tmp_path):
     assert (blamed(diagnosis), "cut away" in " ".join(diagnosis.warnings)) == ([["size"]], True)
 
 
+def test_a_failure_upstream_of_a_healed_node_that_the_model_never_had_is_no_finding(tmp_path):
+    def ends_at_n3(model, feeds):
+        return all(node.name != "n4" for node in model.graph.node)
+
+    faults = Fault(("n4",)), Fault(("n1",), "run-error", when=ends_at_n3)
+    diagnosis = diagnose_with(save(tmp_path, chain(6)), X, *faults)
+    assert (blamed(diagnosis), "cut away" in " ".join(diagnosis.warnings)) == ([["n4"]], True)
+
+
 def test_the_fewest_earlier_runs(tmp_path):
     def after_white(model, feeds):
         return any(np.all(abs(value) > 50) for feed in feeds[:-1] for value in feed.values())

@@ -55,3 +55,8 @@ def test_an_absolute_tolerance(between):
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.int4, np.float16])
 def test_narrow_types(between, dtype):
     assert between(np.array([1, 2, 3], dtype), np.array([1, 2, 4], dtype)).index == (2,)
+
+
+def test_the_worst_value_is_that_with_the_largest_gap(between):
+    found = between(np.float32([1, 1, 1, 1000]), np.float32([1, 31, 1, 1100]))
+    assert (found.worst, found.index, found.error) == (100, (3,), 1)

@@ -21,10 +21,11 @@ def is_from_surgery(scene: Scene, lead: Lead, aside: frozenset[str], passed: Col
     if trial.symptom.failure and _needs_unknown_sizes(scene, trial, aside):
         return True
     touching = [node for node in lead.nodes if not aside.isdisjoint(graph.sources(node) + graph.sinks(node))]
+    if lead.signature and trial.symptom.run in passed:
+        # The run once finished. Only nodes that now get other values can have a failure that was hidden then.
+        return bool(touching) or lead.nodes.isdisjoint(graph.descendants(aside))
     if not touching:
         return False
-    if trial.symptom.failure and trial.symptom.run in passed:
-        return True
     cut_edge = {value for node in aside for value in graph.reads[node] + graph.writes[node]}
     padded = trial.plan.padded | (scene.edges(lead.nodes, touching) & cut_edge)
     return scene.attempt(replace(trial.plan, padded=padded), trial.symptom).answer == "gone"
