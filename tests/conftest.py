@@ -14,6 +14,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--update-transcripts", action="store_true", help="write tests/transcripts anew")
+
+
 @pytest.fixture(autouse=True)
 def own_scratch(tmp_path_factory, monkeypatch):
     """A job that a test interrupts must not be resumed by the next one."""

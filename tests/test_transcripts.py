@@ -1,0 +1,79 @@
+"""Each probe and the summary of some planted cases, so that an extra probe or a changed word shows in a diff.
+
+`pytest tests/test_transcripts.py --update-transcripts` writes them anew.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from bisect_ort.report.terminal import summary
+from tests.models import X, chain, parse, save
+from tests.planted import Fault, diagnose_with, planted
+from tests.rewrite.rewrites import compared
+
+FOLDER = Path(__file__).with_name("transcripts")
+EDGES = "g (float[N, 3] x) => (float[N, 3] y) "
+NEAR_TIE = EDGES + "{ a = Abs(x) b = Abs(x) more = Greater(a, b) picked = Where(more, x, a) y = Neg(picked) }"
+BRANCH = (
+    EDGES
+    + """<bool yes = {1}> { a = Abs(x) y = If(yes) <
+    then_branch = t () => (float[N, 3] p) { inner = Neg(a) p = Relu(inner) },
+    else_branch = f () => (float[N, 3] q) { q = Neg(a) }> }"""
+)
+PLAIN = ("Neg", "Abs", "Neg", "Softsign")
+
+
+def unexposed(model, feeds):
+    return all(output.name != "n5" for output in model.graph.output)
+
+
+def second_run(model, feeds):
+    return len(feeds) > 1
+
+
+ONE_MODEL = {
+    "agree": (chain(9, PLAIN), []),
+    "one_node": (chain(9, PLAIN), [Fault(("n3",))]),
+    "two_nodes": (chain(9, PLAIN), [Fault(("n2",)), Fault(("n8",))]),
+    "same_fault_twice": (chain(9, PLAIN), [Fault(("n4",)), Fault(("n8",))]),
+    "fusion": (chain(16, PLAIN), [Fault(("n5", "n6"), when=unexposed)]),
+    "load_error": (chain(16, PLAIN), [Fault(("n11",), "load-error")]),
+    "crash_before_a_wrong_result": (chain(16, PLAIN), [Fault(("n3",), "crash"), Fault(("n12",))]),
+    "earlier_run": (chain(9, PLAIN), [Fault(("n4",), when=second_run)]),
+    "in_a_branch": (BRANCH, [Fault(("inner",), operand=np.float32(2))]),
+    "noise": (NEAR_TIE, [Fault(("a",), op="Mul", operand=np.float32(1 + 2e-6))]),
+}
+# The original, and what the rewritten model has in place of the @.
+TWO_MODELS = {
+    "edit": ("{ a = Neg(x) b = @ y = Softsign(b) }", "LeakyRelu<alpha = 0.25>(a)", "LeakyRelu<alpha = 0.5>(a)"),
+    "precision": (
+        "<float k = {1e5}> { a = Mul(x, k) @ y = Div(c, k) }",
+        "c = Neg(a)",
+        "narrow = Cast<to = 16>(a) b = Cast<to = 1>(narrow) c = Neg(b)",
+    ),
+}
+
+
+def transcript(diagnosis):
+    lines = []
+    for probe in diagnosis.probes:
+        nodes = ", ".join(f"{first}-{last}" if last > first else str(first) for first, last in probe.nodes)
+        lines.append(f"{probe.step}: [{nodes}] {probe.answer or 'ran'}")
+    return "\n".join([*lines, "", summary(diagnosis, None).plain, ""])
+
+
+@pytest.mark.parametrize("name", [*ONE_MODEL, *TWO_MODELS])
+def test_transcript(tmp_path, request, name):
+    if name in ONE_MODEL:
+        text, faults = ONE_MODEL[name]
+        diagnosis = diagnose_with(save(tmp_path, text), X, *faults)
+    else:
+        text, *versions = TWO_MODELS[name]
+        with planted():
+            diagnosis = compared(tmp_path, *(parse(EDGES + text.replace("@", each)) for each in versions), X, rtol=1e-4)
+    path = FOLDER / f"{name}.txt"
+    if request.config.getoption("--update-transcripts"):
+        path.write_bytes(transcript(diagnosis).encode())
+    assert transcript(diagnosis) == path.read_text("utf-8")
