@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import hf_hub_download
 
-from bisect_ort.api.bench import set_up
+from bisect_ort.api.context import set_up
 from bisect_ort.api.job import Job
-from bisect_ort.rewrite.ranking import output_error
-from bisect_ort.rewrite.splice import Splicer
+from bisect_ort.parts.regions.ranking import output_error
+from bisect_ort.parts.regions.splice import Splicer
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 RANKED_ON = "the masks are wrong on this graphics card , and the boxes are right ."
@@ -30,9 +30,9 @@ def feed(sentence):
 
 
 original, quantized = (Path(hf_hub_download(MODEL, f"onnx/{name}.onnx")) for name in ("model", "model_quantized"))
-with set_up(Job(model=original, suspect_model=quantized, inputs=[feed(RANKED_ON), feed(HELD_OUT)])) as bench:
-    examination = bench.examination
-    examination.run(bench.attempts)
+with set_up(Job(model=original, suspect_model=quantized, inputs=[feed(RANKED_ON), feed(HELD_OUT)])) as context:
+    examination = context.examination
+    examination.run(context.attempts)
     problem, oracle, pairing = examination.confirmed.problem, examination.oracle, examination.alignment.pairing
     splicer = Splicer(examination.alignment, problem.counterpart)
     ranked = sorted(filter(pairing.formats, examination.effects), key=examination.effects.get, reverse=True)
@@ -43,7 +43,7 @@ with set_up(Job(model=original, suspect_model=quantized, inputs=[feed(RANKED_ON)
         )
         return [output_error(oracle.store, seen.reference.outputs[run], seen.suspect.outputs[run]) for run in (0, 1)]
 
-    print(f"{len(ranked)} quantized regions, ranked on run {examination.alignment.scene.runs[0] + 1}")
+    print(f"{len(ranked)} quantized regions, ranked on run {examination.alignment.traced.runs[0] + 1}")
     print("none restored:", *(f"{error:.4f}" for error in errors([])))
     for count in (1, 3, 5, 10):
         draws = [errors(random.Random(seed).sample(ranked, count)) for seed in range(DRAWS)]

@@ -61,8 +61,8 @@ def planted(name, factor):
     """Each model that the real suspect loads gets the error."""
     copies = set()
 
-    def connect_with_error(spec, side, host):
-        target = connect(spec, side, host)()
+    def connect_with_error(spec, side, workspace):
+        target = connect(spec, side, workspace)()
         load = target.runner.load
 
         def load_with_error(path, settings):
@@ -76,7 +76,7 @@ def planted(name, factor):
         return lambda: target
 
     try:
-        with mock.patch("bisect_ort.api.bench.connect", connect_with_error):
+        with mock.patch("bisect_ort.api.context.connect", connect_with_error):
             yield
     finally:
         for copy in copies:

@@ -24,17 +24,17 @@ import onnx
 from onnx import helper, numpy_helper
 from sweeps import CPU, HOME, SUSPECTS, Results, spec_of
 
-from bisect_ort.api.run import follow_up, write_reports
-from bisect_ort.diagnosis.concluding.assemble import assemble
-from bisect_ort.diagnosis.method import Examination
-from bisect_ort.diagnosis.probing.criterion import Criterion, Tolerance
-from bisect_ort.diagnosis.probing.oracle import Oracle
-from bisect_ort.diagnosis.probing.problem import Problem
-from bisect_ort.diagnosis.subject import Subject
+from bisect_ort.api.run_job import follow_up, write_reports
+from bisect_ort.describe.assemble import assemble
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.read import read_model
+from bisect_ort.method.steps import Examination
+from bisect_ort.probe.criterion import Criterion, Tolerance
+from bisect_ort.probe.loaded_model import LoadedModel
+from bisect_ort.probe.oracle import Oracle
+from bisect_ort.probe.problem import Problem
 from bisect_ort.report.terminal import summary
-from bisect_ort.targets.connect import Host, connect
+from bisect_ort.targets.connect import Workspace, connect
 from bisect_ort.targets.ort import OrtRunner
 from bisect_ort.tensors.inputs import InputOptions, read_expected, read_inputs
 from bisect_ort.tensors.store import Store, tensors_in
@@ -108,11 +108,11 @@ def examine(case, store, reference, suspect):
     """What `bisect-ort run CASE --quick` does, on targets that are already running."""
     for journal in store.folder.glob("journal-*"):
         journal.unlink()
-    subject, data = Subject.of(read_model(case / "model.onnx"), store), case / "test_data_set_0"
-    inputs = read_inputs([data], subject.source.graph, InputOptions(), store)
-    with contextlib.closing(Oracle(store, reference, subject.names(), lambda event: None, 1 << 28, 60)) as oracle:
-        criterion = Criterion.of_model(subject.graph, Tolerance(), suspect.precision)
-        examination = Examination(oracle, subject, Problem(subject.graph, {}, reference, suspect, criterion))
+    loaded, data = LoadedModel.of(read_model(case / "model.onnx"), store), case / "test_data_set_0"
+    inputs = read_inputs([data], loaded.source.graph, InputOptions(), store)
+    with contextlib.closing(Oracle(store, reference, loaded.names(), lambda event: None, 1 << 28, 60)) as oracle:
+        criterion = Criterion.of_model(loaded.graph, Tolerance(), suspect.precision)
+        examination = Examination(oracle, loaded, Problem(loaded.graph, {}, reference, suspect, criterion))
         examination.run([inputs])
         findings, out = [], store.folder / "out"
         shutil.rmtree(out, ignore_errors=True)
@@ -123,7 +123,7 @@ def examine(case, store, reference, suspect):
     if rendered:
         write_reports(diagnosis, out)
         summary(diagnosis, out)
-    seen, expected = examination.confirmed.seen, read_expected(data, subject.source.graph, store)
+    seen, expected = examination.confirmed.seen, read_expected(data, loaded.source.graph, store)
     row = {
         "outcome": diagnosis.verdict,
         "rendered": rendered,
@@ -159,14 +159,14 @@ def is_close(want, got):
 
 def sweep(suspect, names, results):
     with tempfile.TemporaryDirectory(dir=HOME) as folder, contextlib.ExitStack() as cleanup:
-        host, targets = Host(Path(folder), 60, print), []
+        workspace, targets = Workspace(Path(folder), 60, print), []
         for side, target in (("reference", CPU), ("suspect", SUSPECTS[suspect])):
-            targets.append(connect(spec_of(target), side, host)())
+            targets.append(connect(spec_of(target), side, workspace)())
             targets[-1].runner.__class__ = KeptRunner
             cleanup.callback(targets[-1].runner.close)
         for name in names:
             try:
-                row = examine(CASES / name, Store(host.folder), *targets)
+                row = examine(CASES / name, Store(workspace.folder), *targets)
             except BisectError as error:
                 outcome = next((outcome for text, outcome in REFUSALS.items() if text in str(error)), "refused")
                 row = {"outcome": outcome, "detail": str(error)}

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bisect_ort.api.diagnose import diagnose
-    from bisect_ort.diagnosis.result import Diagnosis, Finding
     from bisect_ort.errors import BisectError
+    from bisect_ort.result import Diagnosis, Finding
     from bisect_ort.targets.spec import TargetSpec
 
 __all__ = ["BisectError", "Diagnosis", "Finding", "TargetSpec", "diagnose"]
@@ -14,8 +14,8 @@ __all__ = ["BisectError", "Diagnosis", "Finding", "TargetSpec", "diagnose"]
 # Imported on first use, so that the command line starts without numpy and onnx.
 _HOMES = {
     "BisectError": "errors",
-    "Diagnosis": "diagnosis.result",
-    "Finding": "diagnosis.result",
+    "Diagnosis": "result",
+    "Finding": "result",
     "TargetSpec": "targets.spec",
     "diagnose": "api.diagnose",
 }

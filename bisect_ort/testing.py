@@ -6,8 +6,8 @@ from typing import Any
 
 from bisect_ort.api.diagnose import diagnose
 from bisect_ort.api.job import Given
-from bisect_ort.diagnosis.result import Diagnosis
 from bisect_ort.report.terminal import summary
+from bisect_ort.result import Diagnosis
 
 __all__ = ["assert_agree"]
 

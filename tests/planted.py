@@ -107,11 +107,11 @@ def corrupted(node, fault):
 def planted(*faults, **behaviour):
     """While this is entered, the reference is sound and the suspect has the faults."""
 
-    def connect(spec, side, host):
-        runner = Planted(host.folder, faults, **behaviour) if side == "suspect" else Planted(host.folder)
+    def connect(spec, side, workspace):
+        runner = Planted(workspace.folder, faults, **behaviour) if side == "suspect" else Planted(workspace.folder)
         return lambda: Target(runner, Settings("disable"))
 
-    return mock.patch("bisect_ort.api.bench.connect", connect)
+    return mock.patch("bisect_ort.api.context.connect", connect)
 
 
 def diagnose_with(model, inputs, *faults, leaves_to_cpu=lambda model: (), **options):

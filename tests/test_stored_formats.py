@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from bisect_ort import diagnose
-from bisect_ort.diagnosis.result import SCHEMA
 from bisect_ort.recording.hook.bisect_ort_files import FORMAT
 from bisect_ort.report.stored import load, to_json
+from bisect_ort.result import SCHEMA
 from tests.targets.runtimes import interpreter, linux_only
 from tests.user_files import cli
 

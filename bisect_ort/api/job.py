@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from numpy.typing import ArrayLike
 
-from bisect_ort.diagnosis.probing.criterion import Tolerance
-from bisect_ort.diagnosis.probing.events import Notice, Progress
+from bisect_ort.probe.criterion import Tolerance
+from bisect_ort.probe.events import Notice, Progress
 from bisect_ort.recording import is_recording, read_recording
 from bisect_ort.targets.spec import TargetSpec, overlaid
 from bisect_ort.tensors.inputs import InputOptions

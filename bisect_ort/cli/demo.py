@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from bisect_ort.cli.quoting import command_line
+from bisect_ort.cli.record import command_line
 
 _FAULT, _TROUBLE, _INCONCLUSIVE, _INTERRUPTED = 1, 2, 4, 130
 
@@ -16,7 +16,7 @@ def demo(
 ) -> None:
     """Find a real bug of ONNX Runtime in a small detector, whose boxes are right and whose masks are wrong."""
     from bisect_ort.cli.progress import say
-    from bisect_ort.demo import REFERENCE, SUSPECT, write_demo
+    from bisect_ort.demo_model import REFERENCE, SUSPECT, write_demo
 
     model, image = write_demo(out)
     words = ["run", str(model), "--input", str(image), "--reference", REFERENCE, "--suspect", SUSPECT]

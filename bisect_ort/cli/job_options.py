@@ -72,8 +72,8 @@ def _job(
     scratch: Annotated[Path | None, _limit("DIR", "Where traces go meanwhile (default: the cache folder).")] = None,
 ) -> "Job":
     from bisect_ort.api.job import Job
-    from bisect_ort.diagnosis.probing.criterion import Tolerance
-    from bisect_ort.diagnosis.probing.judge import Judge
+    from bisect_ort.probe.criterion import Tolerance
+    from bisect_ort.probe.judge import Judge
     from bisect_ort.targets.spec import TargetSpec
     from bisect_ort.tensors.inputs import InputOptions
 

@@ -12,11 +12,11 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from bisect_ort.diagnosis.probing.events import Event, Narrowed, Notice, Probed, Progress, Step
-from bisect_ort.diagnosis.result import Diagnosis
+from bisect_ort.probe.events import Event, Narrowed, Notice, Probed, Progress, Step
 from bisect_ort.report import words
 from bisect_ort.report.stored import to_json
 from bisect_ort.report.terminal import summary
+from bisect_ort.result import Diagnosis
 
 _BAR = 20
 _ANSWERS = {"same": "shows the symptom", "gone": "symptom gone", "other": "another outcome"}

@@ -1,11 +1,13 @@
 """`bisect-ort record`."""
 
+import os
+import shlex
+import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
-
-from bisect_ort.cli.quoting import command_line
 
 
 def record(
@@ -17,7 +19,7 @@ def record(
     from bisect_ort.cli.progress import say
     from bisect_ort.recording import read_recording, record_command
     from bisect_ort.recording.hook.bisect_ort_files import MOST_SESSIONS
-    from bisect_ort.recording.read import sessions_in
+    from bisect_ort.recording.sessions import sessions_in
 
     code = record_command(command, out, max_runs)
     if code:
@@ -34,3 +36,8 @@ def record(
         say(f"  Next: {command_line(['bisect-ort', 'run', str(folder if len(folders) > 1 else out)])}")
     if len(folders) == MOST_SESSIONS:
         say(f"Only the first {MOST_SESSIONS} InferenceSessions are recorded.")
+
+
+def command_line(words: Sequence[str]) -> str:
+    """As the user can paste it."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

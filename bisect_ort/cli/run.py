@@ -41,7 +41,7 @@ def run(
 
     Exits 0 if the targets agree, 1 on a fault, 2 on bad input, 3 on noise and 4 if inconclusive.
     """
-    from bisect_ort.api import run as api
+    from bisect_ort.api import run_job as api
     from bisect_ort.api.output import holds_any
     from bisect_ort.cli.progress import show, watch
     from bisect_ort.cli.report import open_in_browser
@@ -68,7 +68,7 @@ def trace(job: "Job", as_json: Json = False, quiet: Quiet = False, verbose: Verb
 
     Exits 0 if no tensor differs, 1 if one does, and 2 on trouble.
     """
-    from bisect_ort.api import run as api
+    from bisect_ort.api import run_job as api
     from bisect_ort.cli.progress import say, show, watch
     from bisect_ort.report.terminal import trace_table
     from bisect_ort.report.words import printable

@@ -22,7 +22,7 @@ def versions(
     verbose: Verbose = False,
 ) -> None:
     """Find the last good release, the first bad one, and the one that fixed the fault."""
-    from bisect_ort.api import versions as api
+    from bisect_ort.api import versions_job as api
     from bisect_ort.cli.progress import say, watch
     from bisect_ort.report.terminal import history_table
 

@@ -13,7 +13,7 @@ from bisect_ort.tensors.store import Feed, Store, Tensor, Value
 PADDING = "bisect_ort_padding_"
 
 
-def cut(
+def cut_out(
     graph: Graph,
     nodes: Iterable[str],
     outputs: Sequence[ValueInfoProto],

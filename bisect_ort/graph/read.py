@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.contents import Contents
-from bisect_ort.graph.limits import MOST_NESTING, check_limits
+from bisect_ort.graph.sanity import MOST_NESTING, check_limits
 from bisect_ort.graph.weight_files import find_weights
 from bisect_ort.tensors.inputs.foreign import check_readable, is_pickle
 

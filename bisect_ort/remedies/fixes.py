@@ -7,18 +7,18 @@ from typing import TypeAlias
 
 from onnx import NodeProto, TensorProto, TypeProto
 
-from bisect_ort.diagnosis.locating.leads import Culprit
-from bisect_ort.diagnosis.probing.problem import Problem
-from bisect_ort.diagnosis.result import Finding
 from bisect_ort.graph.cut import values_of
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import expanded, fenced, in_float32, patched, retyped, twin
+from bisect_ort.method.parts import Culprit
+from bisect_ort.probe.problem import Problem
 from bisect_ort.remedies.shape_tools import shape_tools
+from bisect_ort.result import Finding
 from bisect_ort.targets.target import LEVELS, Settings
 from bisect_ort.tensors.store import Tensor
 
 Patch: TypeAlias = Callable[[Graph], Graph]
-Case: TypeAlias = tuple[Culprit, Finding]
+Blamed: TypeAlias = tuple[Culprit, Finding]
 
 _TO_FLOAT32: dict[int, int] = dict.fromkeys((TensorProto.FLOAT16, TensorProto.BFLOAT16), TensorProto.FLOAT)
 _TO_FLOAT64: dict[int, int] = {TensorProto.FLOAT: TensorProto.DOUBLE}
@@ -45,9 +45,9 @@ class Fix:
         )
 
 
-def settings_for(cases: Sequence[Case]) -> Iterator[Fix]:
+def settings_for(cases: Sequence[Blamed]) -> Iterator[Fix]:
     culprit = cases[0][0]
-    suspect = culprit.scene.problem.suspect
+    suspect = culprit.traced.problem.suspect
     settings = suspect.settings
     if all(finding.optimizers for _, finding in cases):
         names = tuple(dict.fromkeys(name for _, finding in cases for name in finding.optimizers))
@@ -55,7 +55,7 @@ def settings_for(cases: Sequence[Case]) -> Iterator[Fix]:
     if lowest := min(LEVELS.index(finding.level or "disable") for _, finding in cases):
         level = LEVELS[lowest - 1]
         yield Fix("level", f"Lower the optimization level to {level}", replace(settings, level=level))
-    nodes = {node: c.scene.graph.nodes[node].op_type for c, _ in cases for node in _all_nodes(c)}
+    nodes = {node: c.traced.graph.nodes[node].op_type for c, _ in cases for node in _all_nodes(c)}
     for variant in suspect.runner.variants(settings, nodes):
         changed = [_changed(getattr(variant.settings, part), getattr(settings, part)) for part in _PARTS]
         # A name that we gave to a node is found only in our copy of the model.
@@ -65,9 +65,9 @@ def settings_for(cases: Sequence[Case]) -> Iterator[Fix]:
         yield Fix(kind, f"Run with {variant.summary}", variant.settings, (lambda graph: graph,) if copy else ())
 
 
-def patches_for(cases: Sequence[Case]) -> Iterator[Fix]:
+def patches_for(cases: Sequence[Blamed]) -> Iterator[Fix]:
     """The least intrusive first."""
-    problem = cases[0][0].scene.problem
+    problem = cases[0][0].traced.problem
     first = cases[0][1]
     several = len(cases) > 1 or len(first.nodes) > 1 or first.repeats
     what = "the culprits" if several else first.nodes[0].title
@@ -75,25 +75,25 @@ def patches_for(cases: Sequence[Case]) -> Iterator[Fix]:
     ways: list[tuple[str, Callable[[Culprit, NodeProto], list[NodeProto] | None]]] = [
         (f"blocks the fusion of {what}", partial(_fence, inner=True)),
         (f"computes {what} in float32", lambda culprit, node: retyped(node, _types(culprit, node), _TO_FLOAT32)),
-        (f"replaces {what} by the ONNX function body", lambda c, n: expanded(n, _types(c, n), c.scene.graph.opset)),
+        (f"replaces {what} by the ONNX function body", lambda c, n: expanded(n, _types(c, n), c.traced.graph.opset)),
         (f"fences {what} off from fusions and from the provider's partitions", fence_off),
         (f"computes {what} in float64", lambda culprit, node: retyped(node, _types(culprit, node), _TO_FLOAT64)),
         (f"replaces {what} by the com.microsoft operator of the same name", lambda culprit, node: twin(node)),
     ]
     if all(culprit.overflows for culprit, _ in cases):
         nodes = [node for culprit, _ in cases for node in _all_nodes(culprit)]
-        types = {value: known for c, _ in cases for value, known in c.scene.types_at(_all_nodes(c)).items()}
+        types = {value: known for c, _ in cases for value, known in c.traced.types_at(_all_nodes(c)).items()}
         widened = partial(in_float32, nodes=nodes, types=types)
         yield Fix(-1, f"Use a copy of the model that computes {what} in float32", problem.suspect.settings, (widened,))
     for number, (summary, way) in enumerate(ways):
-        rewritten = {name: way(c, c.scene.graph.nodes[name]) for c, _ in cases for name in _all_nodes(c)}
+        rewritten = {name: way(c, c.traced.graph.nodes[name]) for c, _ in cases for name in _all_nodes(c)}
         if replacements := {name: nodes for name, nodes in rewritten.items() if nodes}:
             patch = partial(patched, replacements=replacements)
             # A provider partitions a cut differently from the whole model.
             local = way is not fence_off
             yield Fix(number, f"Use a copy of the model that {summary}", problem.suspect.settings, (patch,), local)
     if any(finding.kind == "load-error" for _, finding in cases):
-        for summary, tool in shape_tools(problem, cases[0][0].scene.oracle):
+        for summary, tool in shape_tools(problem, cases[0][0].traced.oracle):
             yield Fix(summary, f"Use a copy of the model after {summary}", problem.suspect.settings, (tool,), False)
 
 
@@ -123,19 +123,19 @@ def _changed(new: Mapping[str, str], old: Mapping[str, str]) -> dict[str, str]:
 
 
 def _all_nodes(culprit: Culprit) -> list[str]:
-    return culprit.scene.graph.ordered(culprit.trial.plan.nodes.union(*culprit.repeats))
+    return culprit.traced.graph.ordered(culprit.cut.spec.nodes.union(*culprit.repeats))
 
 
 def _types(culprit: Culprit, node: NodeProto) -> dict[str, TypeProto]:
-    return culprit.scene.types_at([node.name])
+    return culprit.traced.types_at([node.name])
 
 
 def _fence(culprit: Culprit, node: NodeProto, inner: bool) -> list[NodeProto] | None:
     """The edges between the culprits, or all of their edges."""
-    scene, nodes = culprit.scene, set(_all_nodes(culprit))
-    edges = [v for v in node.input if scene.graph.producer.get(v) in nodes] if inner else [*node.input, *node.output]
-    traced = {
-        value: values_of(value, scene.trace.values.values()) for value in edges if value not in scene.known.folded
+    traced, nodes = culprit.traced, set(_all_nodes(culprit))
+    edges = [v for v in node.input if traced.graph.producer.get(v) in nodes] if inner else [*node.input, *node.output]
+    in_trace = {
+        value: values_of(value, traced.trace.values.values()) for value in edges if value not in traced.known.folded
     }
-    tensors = [value for value, seen in traced.items() if seen and isinstance(seen[0], Tensor)]
-    return fenced(node, tensors, scene.graph.opset)
+    tensors = [value for value, seen in in_trace.items() if seen and isinstance(seen[0], Tensor)]
+    return fenced(node, tensors, traced.graph.opset)

@@ -6,17 +6,17 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from bisect_ort.diagnosis.concluding.cure import cures
-from bisect_ort.diagnosis.locating.leads import Culprit
-from bisect_ort.diagnosis.locating.prove import Proof
-from bisect_ort.diagnosis.probing.problem import Problem
-from bisect_ort.diagnosis.probing.scene import Scene
-from bisect_ort.diagnosis.result import Finding, Workaround
 from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.graph.weights import save
+from bisect_ort.method.cure import cures
+from bisect_ort.method.parts import Culprit
+from bisect_ort.method.prove import Proof
+from bisect_ort.probe.problem import Problem
+from bisect_ort.probe.traced_model import TracedModel
 from bisect_ort.remedies import snippets
-from bisect_ort.remedies.fixes import Case, Fix, combined, patches_for, settings_for
+from bisect_ort.remedies.fixes import Blamed, Fix, combined, patches_for, settings_for
 from bisect_ort.remedies.shape_tools import ToolFailed
+from bisect_ort.result import Finding, Workaround
 
 _TIMED_RUNS = 3
 # Timings this close are ties, which keep the less intrusive fix first.
@@ -24,12 +24,17 @@ _RANKING_STEP = 0.1
 
 
 def with_workarounds(
-    scene: Scene, proof: Proof, culprits: Sequence[Culprit], findings: Sequence[Finding], out: Path | None, name: str
+    traced: TracedModel,
+    proof: Proof,
+    culprits: Sequence[Culprit],
+    findings: Sequence[Finding],
+    out: Path | None,
+    name: str,
 ) -> list[Finding]:
     """`name` is that of the user's model file. Patched copies are tried only if they can be written to `out`."""
-    scene.oracle.step("Trying workarounds")
+    traced.oracle.step("Trying workarounds")
     cases = list(zip(culprits, findings, strict=True))
-    search = _Search(scene, proof, out, name)
+    search = _Search(traced, proof, out, name)
     working = [search.working([case]) for case in cases]
     found: list[tuple[Fix, tuple[int, ...]]] = [
         (fix, (number,)) for number, fixes in enumerate(working) for fix in fixes
@@ -44,18 +49,18 @@ def with_workarounds(
 
 @dataclass
 class _Search:
-    scene: Scene
+    traced: TracedModel
     proof: Proof
     out: Path | None
     name: str
 
-    def working(self, cases: Sequence[Case]) -> list[Fix]:
+    def working(self, cases: Sequence[Blamed]) -> list[Fix]:
         """Every change of settings that works, and the first patch that does."""
         return [*self._that_work(settings_for(cases), cases), *islice(self._that_work(patches_for(cases), cases), 1)]
 
-    def together(self, chosen: dict[int, tuple[Case, Fix]]) -> Fix | None:
+    def together(self, chosen: dict[int, tuple[Blamed, Fix]]) -> Fix | None:
         """Fixes of one kind are made again for all their culprits, since two values of one option don't add up."""
-        by_kind: dict[object, list[Case]] = {}
+        by_kind: dict[object, list[Blamed]] = {}
         for case, fix in chosen.values():
             by_kind.setdefault(fix.kind, []).append(case)
         fixes = [
@@ -64,21 +69,21 @@ class _Search:
             for fix in (*settings_for(cases), *patches_for(cases))
             if fix.kind == kind
         ]
-        whole = combined(fixes, self.scene.problem.suspect.settings)
+        whole = combined(fixes, self.traced.problem.suspect.settings)
         return next(self._that_work([whole], [case for case, _ in chosen.values()]), None)
 
     def described(self, fix: Fix, cured: tuple[int, ...], cures_all: bool, number: int) -> Workaround:
-        problem, suspect = self.scene.problem, self.scene.problem.suspect
+        problem, suspect = self.traced.problem, self.traced.problem.suspect
         model = None
         if fix.patches:
             assert self.out
             model = f"patched-{number + 1}.onnx"
-            save(fix.patch(problem.graph).proto, self.out / model, self.scene.store)
+            save(fix.patch(problem.graph).proto, self.out / model, self.traced.store)
         if suspect.runtime.command:
             # The summary names the flag, and a program's time is mostly that of its start.
             return Workaround(fix.summary, "", "", cured, model)
         baseline: Literal["suspect", "reference"] = "suspect"
-        before = self._seconds(problem) if not self.scene.oracle.observe(problem).suspect.failure else None
+        before = self._seconds(problem) if not self.traced.oracle.observe(problem).suspect.failure else None
         if before is None:
             baseline, before = "reference", self._seconds(replace(problem, suspect=problem.reference))
         after = self._seconds(fix.apply(problem)) if cures_all or baseline == "suspect" else None
@@ -93,7 +98,7 @@ class _Search:
             baseline,
         )
 
-    def _that_work(self, fixes: Iterable[Fix], cases: Sequence[Case]) -> Iterator[Fix]:
+    def _that_work(self, fixes: Iterable[Fix], cases: Sequence[Blamed]) -> Iterator[Fix]:
         culprits = [culprit for culprit, _ in cases]
         for fix in fixes:
             try:
@@ -107,16 +112,16 @@ class _Search:
                 continue
 
     def _cures_cut(self, fix: Fix, culprit: Culprit) -> bool:
-        trial = culprit.trial
-        if trial.plan.padded and fix.patches:
+        cut = culprit.cut
+        if cut.spec.padded and fix.patches:
             return True
-        seen = self.scene.oracle.observe(fix.apply(trial.problem), trial.symptom, expected=trial.seen.reference)
-        return not self.scene.oracle.rejudge(seen, "slices").symptoms
+        seen = self.traced.oracle.observe(fix.apply(cut.problem), cut.symptom, expected=cut.seen.reference)
+        return not self.traced.oracle.compare_at(seen, "slices").symptoms
 
     def _seconds(self, problem: Problem) -> float | None:
-        if self.scene.problem.suspect.runtime.host:
+        if self.traced.problem.suspect.runtime.host:
             # It would be the time of the network.
             return None
         feed = problem.runs[max(problem.runs)]
-        outcome = self.scene.oracle.execute(problem.suspect, problem.graph, dict.fromkeys(range(_TIMED_RUNS), feed))
+        outcome = self.traced.oracle.execute(problem.suspect, problem.graph, dict.fromkeys(range(_TIMED_RUNS), feed))
         return None if outcome.failure else outcome.seconds

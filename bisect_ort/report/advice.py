@@ -1,7 +1,7 @@
 """What to do next, in sentences that the terminal and the page share."""
 
-from bisect_ort.diagnosis.result import Diagnosis, History, Workaround
 from bisect_ort.report import words
+from bisect_ort.result import Diagnosis, History, Workaround
 
 
 def without_workaround(diagnosis: Diagnosis) -> str:

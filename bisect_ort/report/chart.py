@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from bisect_ort.diagnosis.result import Deviation, Diagnosis, Row
 from bisect_ort.report import roles, strips
+from bisect_ort.result import Deviation, Diagnosis, Row
 from bisect_ort.tensors.compare import worst_of
 
 _COLUMNS = 700

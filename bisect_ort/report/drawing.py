@@ -7,9 +7,9 @@ from typing import Any
 
 import graphlay
 
-from bisect_ort.diagnosis.result import Detail, Diagnosis, Row
 from bisect_ort.graph.labels import Node
 from bisect_ort.report import words
+from bisect_ort.result import Detail, Diagnosis, Row
 
 _MOST_CENTRES, _MOST_NEIGHBOURS, _MOST_A_SIDE, _MOST_PORTS = 8, 8, 4, 5
 # The page sets these texts in a monospaced font, which lets their width be known here.

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from bisect_ort.diagnosis.result import Diagnosis, Finding
 from bisect_ort.report import words
+from bisect_ort.result import Diagnosis, Finding
 
 _REFEREE = {
     "reference": "onnx.reference agrees with the reference here.",

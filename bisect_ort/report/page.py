@@ -11,8 +11,8 @@ from importlib.resources import files
 from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from bisect_ort.diagnosis.result import Comparison, Diagnosis, Side
 from bisect_ort.report import advice, chart, drawing, evidence, heatmaps, roles, story, strips, words
+from bisect_ort.result import Comparison, Diagnosis, Side
 
 _STYLES = ("base.css", "answer.css", "figures.css")
 

@@ -1,6 +1,6 @@
 """The part that a node plays in a diagnosis."""
 
-from bisect_ort.diagnosis.result import Diagnosis, Row
+from bisect_ort.result import Diagnosis, Row
 
 TITLES = {
     "culprit": "culprit",

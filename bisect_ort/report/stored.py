@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from bisect_ort.diagnosis.result import SCHEMA, Diagnosis
 from bisect_ort.errors import BisectError
+from bisect_ort.result import SCHEMA, Diagnosis
 
 
 @dataclass(frozen=True)

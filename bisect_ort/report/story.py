@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bisect_ort.diagnosis.result import Diagnosis, Finding
 from bisect_ort.report import evidence, words
+from bisect_ort.result import Diagnosis, Finding
 from bisect_ort.targets.failure import Failure
 
 # For one node, and for several.

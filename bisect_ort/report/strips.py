@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from bisect_ort.diagnosis.result import Row
+from bisect_ort.result import Row
 
 _FINEST = 0.4
 

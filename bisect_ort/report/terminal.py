@@ -9,8 +9,8 @@ from typing import Any
 from rich.text import Text
 from tabulate import tabulate
 
-from bisect_ort.diagnosis.result import Diagnosis, History, Row
 from bisect_ort.report import advice, evidence, story, words
+from bisect_ort.result import Diagnosis, History, Row
 
 _WIDTH, _HEIGHT = 80, 24
 _STYLES = {"agree": "bold green", "fault": "bold red", "noise": "bold yellow", "inconclusive": "bold magenta"}

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from bisect_ort.diagnosis.result import Deviation, Diagnosis, Loss, Row, Side, Workaround
 from bisect_ort.graph.labels import Node
+from bisect_ort.result import Deviation, Diagnosis, Loss, Row, Side, Workaround
 from bisect_ort.tensors.compare import Difference
 
 _LEVELS = {

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from onnx import AttributeProto, GraphProto, TensorProto
 
-from bisect_ort.repro.draft import Draft, Slot, scopes_in
+from bisect_ort.repro.case import Slot, TestCase, scopes_in
 from bisect_ort.tensors.store import Tensor, describe, tensors_in
 
 # Short lists of integers are axes, pads and shapes, whether a node has them as attributes or as constants.
@@ -19,14 +19,14 @@ _MOST_LISTED = 6
 _PATH = re.compile(r"(?<![\w.)\]>])(?:[A-Za-z]:|~|\\)?(?:[\\/]+[^\s\\/'\"`;,()]+)+[\\/]+(?=[^\s\\/'\"`;,()])")
 
 
-def is_theirs(draft: Draft, slot: Slot) -> bool:
+def is_theirs(case: TestCase, slot: Slot) -> bool:
     """Does it hold values of the user's? Synthetic ones, settings, and one common number throughout do not count."""
-    tensor, origin = slot.tensor, draft.origins.get(slot.tensor)
+    tensor, origin = slot.tensor, case.origins.get(slot.tensor)
     if origin:
         return origin == "ranks" and tensor.size > MOST_RANKED
     if not tensor.size or is_setting(slot):
         return False
-    values = draft.store.get(tensor).reshape(-1)
+    values = case.store.get(tensor).reshape(-1)
     return tensor.type == TensorProto.STRING or not (values[0] in _COMMON_NUMBERS and np.all(values == values[0]))
 
 
@@ -37,17 +37,17 @@ def is_setting(slot: Slot) -> bool:
     return is_short_list and (slot.role in ("sizes", "setting") or picks_one)
 
 
-def their_values(draft: Draft) -> list[str]:
+def their_values(case: TestCase) -> list[str]:
     """Each described by its name in the repro."""
-    found = [f"{slot.name} ({describe(slot.tensor)})" for slot in draft.slots if is_theirs(draft, slot)]
-    for feed in draft.problem.runs.values():
+    found = [f"{slot.name} ({describe(slot.tensor)})" for slot in case.slots if is_theirs(case, slot)]
+    for feed in case.problem.runs.values():
         compound = (name for name, value in feed.items() if not isinstance(value, Tensor) and any(tensors_in(value)))
         found += [f"{name} ({describe(feed[name])})" for name in compound]
-    return list(dict.fromkeys([*found, *_values_in_nodes(draft)]))
+    return list(dict.fromkeys([*found, *_values_in_nodes(case)]))
 
 
-def holds(draft: Draft) -> tuple[str, ...]:
-    values = their_values(draft)
+def holds(case: TestCase) -> tuple[str, ...]:
+    values = their_values(case)
     listed = ", ".join(values[:_MOST_LISTED])
     if len(values) > _MOST_LISTED:
         listed += f" and {len(values) - _MOST_LISTED} more"
@@ -56,9 +56,9 @@ def holds(draft: Draft) -> tuple[str, ...]:
         if values
         else "The repro holds none of your weights or activations."
     ]
-    if ranked := dict.fromkeys(slot.name for slot in draft.slots if draft.origins.get(slot.tensor) == "ranks"):
+    if ranked := dict.fromkeys(slot.name for slot in case.slots if case.origins.get(slot.tensor) == "ranks"):
         sentences.append(f"Of your values in {', '.join(ranked)}, only the order and the signs are left.")
-    names = "but none of your names" if draft.anonymous else "and your names, without which the fault did not show"
+    names = "but none of your names" if case.anonymous else "and your names, without which the fault did not show"
     return (*sentences, f"It has your operators with their attributes, axes and sizes, {names}.")
 
 
@@ -71,9 +71,9 @@ def without_paths(text: str, *folders: Path) -> str:
     return _PATH.sub("", text)
 
 
-def _values_in_nodes(draft: Draft) -> Iterator[str]:
+def _values_in_nodes(case: TestCase) -> Iterator[str]:
     """Some operators keep what was learnt in attributes, as trees and vocabularies do."""
-    for scope in scopes_in(draft.problem.graph.proto):
+    for scope in scopes_in(case.problem.graph.proto):
         if isinstance(scope, GraphProto):
             yield from (f"{sparse.values.name} (sparse)" for sparse in scope.sparse_initializer)
         for node in scope.node:

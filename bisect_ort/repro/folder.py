@@ -9,9 +9,9 @@ from typing import Any
 import onnx
 from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, TypeProto, numpy_helper
 
-from bisect_ort.diagnosis.probing.problem import Outcome, Problem
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.weights import self_contained
+from bisect_ort.probe.problem import Outcome, Problem
 from bisect_ort.tensors.store import Store, Tensor, Value
 
 MODEL, SCRIPT, ISSUE = "model.onnx", "repro.py", "issue.md"

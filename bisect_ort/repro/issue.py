@@ -8,13 +8,13 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 from tabulate import tabulate
 
-from bisect_ort.diagnosis.probing.problem import Observation, Symptom
-from bisect_ort.diagnosis.result import Finding, History, Kind
+from bisect_ort.probe.problem import Observation, Symptom
+from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.disclosure import without_paths
-from bisect_ort.repro.draft import Draft
-from bisect_ort.repro.evidence import WrongOutput, wrong_outputs
 from bisect_ort.repro.session import libraries_of, shareable
 from bisect_ort.repro.text import graph_text, render
+from bisect_ort.repro.wrong_outputs import WrongOutput, wrong_outputs
+from bisect_ort.result import Finding, History, Kind
 from bisect_ort.targets.providers import CPU
 from bisect_ort.targets.target import Runtime, Target
 from bisect_ort.tensors.store import Tensor, describe
@@ -53,7 +53,7 @@ def title_of(kind: Kind, operators: Sequence[str], suspect: Runtime) -> str:
 
 
 def issue(
-    draft: Draft,
+    case: TestCase,
     seen: Observation,
     symptom: Symptom,
     finding: Finding,
@@ -63,10 +63,10 @@ def issue(
     command: str = "",
 ) -> str:
     """`command` is that of a suspect that is a program, whose makers have no form like ONNX Runtime's."""
-    suspect, reference = draft.problem.suspect, draft.problem.reference
-    runs = len(draft.problem.runs)
+    suspect, reference = case.problem.suspect, case.problem.reference
+    runs = len(case.problem.runs)
     when = f" It shows in the last of {runs} runs through one session." if runs > 1 else ""
-    text, _ = graph_text(draft)
+    text, _ = graph_text(case)
     is_pasteable = len(script) <= _LONGEST_SCRIPT and "os.path.dirname(__file__)" not in script
     return render(
         "issue.md.jinja",
@@ -74,7 +74,7 @@ def issue(
         summary=f"This model {_SYMPTOMS[finding.kind]} on {_side(suspect)}.{when} "
         f"What is expected comes from {_side(reference)}.",
         graph=_block(text if len(text) <= _LONGEST_GRAPH else text[:_LONGEST_GRAPH] + "\n..."),
-        evidence=[*_inputs(draft), *_evidence(draft, seen, symptom)],
+        evidence=[*_inputs(case), *_evidence(case, seen, symptom)],
         facts=[*_facts(finding, suspect), *notes, "Found and reduced with bisect-ort."],
         history=f"{_OPEN}\n{_CLOSE}",
         script=_block(script, "python") if is_pasteable else "",
@@ -99,30 +99,30 @@ def with_history(text: str, history: History) -> str:
     return f"{before}\n{section}\n{after}" if opened and closed else f"{text.rstrip()}\n\n{section}\n"
 
 
-def _inputs(draft: Draft) -> Iterator[str]:
+def _inputs(case: TestCase) -> Iterator[str]:
     """An empty axis or a negative pad is often the whole cause, and the graph shows neither."""
-    runs, lines = list(draft.problem.runs), []
-    for run, feed in draft.problem.runs.items():
+    runs, lines = list(case.problem.runs), []
+    for run, feed in case.problem.runs.items():
         for name, value in feed.items():
             line = f"run {runs.index(run) + 1}  " * (len(runs) > 1) + f"{name}: {describe(value)}"
             if isinstance(value, Tensor) and 0 < value.size <= _SHOWN_INPUT:
-                line += f" = {', '.join(map(str, draft.store.get(value).reshape(-1)))}"
+                line += f" = {', '.join(map(str, case.store.get(value).reshape(-1)))}"
             lines.append(textwrap.shorten(line, _LONGEST_LINE, placeholder=" ..."))
     if lines:
         yield "Inputs:"
         yield _block("\n".join(lines[:_MOST_INPUTS] + ["..."] * (len(lines) > _MOST_INPUTS)))
 
 
-def _evidence(draft: Draft, seen: Observation, symptom: Symptom) -> Iterator[str]:
+def _evidence(case: TestCase, seen: Observation, symptom: Symptom) -> Iterator[str]:
     failures = (found.failure for found in seen.symptoms if symptom.matches(found))
     if failure := next(failures, None):
-        failure, runtime = failure.trimmed(), draft.problem.suspect.runtime
+        failure, runtime = failure.trimmed(), case.problem.suspect.runtime
         stage = "while the session is created" if failure.phase == "load" else "during the run"
         refused = symptom.run is not None and symptom.run not in seen.reference.outputs
         yield f"Expected: {'an error that can be caught' if refused else 'it runs'}. Actual, {stage}:"
         message = "\n".join([failure.message, *failure.logged])
-        yield _block(without_paths(message, draft.store.folder, Path(runtime.library).parent))
-    for output in wrong_outputs(seen, symptom, draft.store)[:_MOST_OUTPUTS]:
+        yield _block(without_paths(message, case.store.folder, Path(runtime.library).parent))
+    for output in wrong_outputs(seen, symptom, case.store)[:_MOST_OUTPUTS]:
         yield from _wrong_values(output)
 
 

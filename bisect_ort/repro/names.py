@@ -9,25 +9,25 @@ from onnx import FunctionProto, GraphProto, NodeProto, TensorShapeProto
 
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import bodies, walk
-from bisect_ort.repro.draft import Draft
+from bisect_ort.repro.case import TestCase
 
 _REMARKS = ("doc_string", "metadata_props", "denotation", "quantization_annotation", "training_info")
 
 
-def without_remarks(draft: Draft) -> Draft:
+def without_remarks(case: TestCase) -> TestCase:
     """Exporters keep stack traces there, with the user's paths."""
-    model = draft.model()
+    model = case.model()
     for message in _messages_in(model):
         for name in _REMARKS:
             if name in message.DESCRIPTOR.fields_by_name:
                 message.ClearField(name)
-    return draft.with_model(model)
+    return case.with_model(model)
 
 
-def anonymous(draft: Draft) -> Draft:
+def anonymous(case: TestCase) -> TestCase:
     """Every new name holds a digit, so that a failure's signature leaves it out as it did the old one."""
-    model, namer = draft.model(), _Namer()
-    names = namer.graph(model.graph, ChainMap(), "repro", draft.problem.graph.inputs)
+    model, namer = case.model(), _Namer()
+    names = namer.graph(model.graph, ChainMap(), "repro", case.problem.graph.inputs)
     for function in model.functions:
         namer.function(function)
     symbols: dict[str, str] = {}
@@ -43,8 +43,8 @@ def anonymous(draft: Draft) -> Draft:
     for message in _messages_in(model):
         if (domain := getattr(message, "domain", "")) in local:
             message.domain = local[domain]  # type: ignore[attr-defined]
-    runs = {run: {names[name]: value for name, value in feed.items()} for run, feed in draft.problem.runs.items()}
-    return replace(draft, problem=replace(draft.problem, graph=Graph(model), runs=runs), anonymous=True)
+    runs = {run: {names[name]: value for name, value in feed.items()} for run, feed in case.problem.runs.items()}
+    return replace(case, problem=replace(case.problem, graph=Graph(model), runs=runs), anonymous=True)
 
 
 class _Namer:

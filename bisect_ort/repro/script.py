@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from bisect_ort.diagnosis.probing.problem import Observation, Symptom
+from bisect_ort.probe.problem import Observation, Symptom
 from bisect_ort.repro import formula
-from bisect_ort.repro.draft import Draft
-from bisect_ort.repro.evidence import pairs_of, spread, wrong_outputs
+from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.folder import MODEL, data_file
 from bisect_ort.repro.session import session_code
 from bisect_ort.repro.text import code, dtype_code, graph_text, literal, render, weights_of
+from bisect_ort.repro.wrong_outputs import pairs_of, spread, wrong_outputs
 from bisect_ort.tensors.pair import Pair
 from bisect_ort.tensors.store import Tensor, Value, tensors_in
 
@@ -24,9 +24,9 @@ _MODULES = ("contextlib", "json", "os", "subprocess", "sys", "tempfile")
 PATIENCE = 300
 
 
-def script(draft: Draft, seen: Observation, symptom: Symptom, title: str, operators: Collection[str]) -> str:
-    problem, expected = draft.problem, seen.reference.outputs
-    data = "\n".join([*_model(draft), "", *_runs(draft, seen, symptom)])
+def script(case: TestCase, seen: Observation, symptom: Symptom, title: str, operators: Collection[str]) -> str:
+    problem, expected = case.problem, seen.reference.outputs
+    data = "\n".join([*_model(case), "", *_runs(case, seen, symptom)])
     values = {
         "title": safe_title(title),
         "data": data,
@@ -47,11 +47,11 @@ def safe_title(title: str) -> str:
     return re.sub(r"[^\w ,.:+()-]", "_", title, flags=re.ASCII)
 
 
-def _model(draft: Draft) -> Iterator[str]:
-    text, parses = graph_text(draft)
-    weights = {slot.name: _spelt(draft, slot.tensor, len(slot.name) + 8) for slot in weights_of(draft)}
+def _model(case: TestCase) -> Iterator[str]:
+    text, parses = graph_text(case)
+    weights = {slot.name: _spelt(case, slot.tensor, len(slot.name) + 8) for slot in weights_of(case)}
     is_quotable = text.isascii() and "\\" not in text and '"""' not in text and len(text) <= _LONGEST_TEXT
-    if not (draft.anonymous and parses and is_quotable and all(weights.values())):
+    if not (case.anonymous and parses and is_quotable and all(weights.values())):
         yield f'model = onnx.load(os.path.join(os.path.dirname(__file__), "{MODEL}"))'
         return
     yield f'model = onnx.parser.parse_model("""\n{text}\n""")'
@@ -60,17 +60,17 @@ def _model(draft: Draft) -> Iterator[str]:
         yield "model.graph.initializer.extend(onnx.numpy_helper.from_array(w, name) for name, w in weights.items())"
 
 
-def _runs(draft: Draft, seen: Observation, symptom: Symptom) -> Iterator[str]:
-    graph = draft.problem.graph
-    telling = {output.name: output.telling(_SAMPLED) for output in wrong_outputs(seen, symptom, draft.store)}
+def _runs(case: TestCase, seen: Observation, symptom: Symptom) -> Iterator[str]:
+    graph = case.problem.graph
+    telling = {output.name: output.telling(_SAMPLED) for output in wrong_outputs(seen, symptom, case.store)}
     yield "# The inputs of each run, and each output with what rounding allows it. All runs go through one session."
     yield "runs = ["
-    for number, (run, feed) in enumerate(draft.problem.runs.items()):
+    for number, (run, feed) in enumerate(case.problem.runs.items()):
         yield "    ({"
         for index, name in enumerate(graph.inputs):
             if (value := feed.get(name)) is not None:
                 is_map = graph.declared[name].type.HasField("map_type")
-                spelt = _input(draft, value, data_file(number, "input", index), len(name) + 12)
+                spelt = _input(case, value, data_file(number, "input", index), len(name) + 12)
                 yield f"        {code(name)}: {f'dict(zip(*(a.tolist() for a in {spelt})))' if is_map else spelt},"
         if run not in seen.reference.outputs:
             yield "    }, None),"
@@ -78,20 +78,20 @@ def _runs(draft: Draft, seen: Observation, symptom: Symptom) -> Iterator[str]:
         yield "    }, ["
         for name in graph.outputs:
             places = telling.get(name, []) if run == symptom.run else []
-            for pair in pairs_of(draft.store, seen, run, name):
+            for pair in pairs_of(case.store, seen, run, name):
                 yield f"        {_expected(pair, places)},"
         yield "    ]),"
     yield "]"
 
 
-def _input(draft: Draft, value: Value, file: str, indent: int) -> str:
+def _input(case: TestCase, value: Value, file: str, indent: int) -> str:
     if isinstance(value, Tensor):
-        return _spelt(draft, value, indent) or f'load("{file}")'
-    return "[" + ", ".join(literal(draft.store.get(tensor), indent) for tensor in tensors_in(value)) + "]"
+        return _spelt(case, value, indent) or f'load("{file}")'
+    return "[" + ", ".join(literal(case.store.get(tensor), indent) for tensor in tensors_in(value)) + "]"
 
 
-def _spelt(draft: Draft, tensor: Tensor, indent: int) -> str | None:
-    origin, array = draft.origins.get(tensor), draft.store.get(tensor)
+def _spelt(case: TestCase, tensor: Tensor, indent: int) -> str | None:
+    origin, array = case.origins.get(tensor), case.store.get(tensor)
     if isinstance(origin, formula.Formula) and tensor.size > _READABLE:
         return f"pattern({tensor.shape}, {dtype_code(tensor.dtype)}, {', '.join(map(str, origin.arguments))})"
     if tensor.size > _READABLE and array.dtype.kind in "biuf" and not array.any():

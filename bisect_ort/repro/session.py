@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Mapping
 from pathlib import PureWindowsPath
 
-from bisect_ort.diagnosis.probing.problem import Outcome, Problem
+from bisect_ort.probe.problem import Outcome, Problem
 from bisect_ort.repro.disclosure import without_paths
 from bisect_ort.repro.text import render
 from bisect_ort.targets.providers import CPU, CUDA, TENSORRT, find_provider

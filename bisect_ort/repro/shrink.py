@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 
 from bisect_ort.repro import structure
+from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.disclosure import is_theirs
-from bisect_ort.repro.draft import Draft
-from bisect_ort.repro.evidence import wrong_outputs
-from bisect_ort.repro.keeper import BUDGET, Keeper
 from bisect_ort.repro.names import anonymous
-from bisect_ort.repro.sizes import Resizer
+from bisect_ort.repro.reducer import BUDGET, Reducer
+from bisect_ort.repro.resize import Resizer
 from bisect_ort.repro.values import alike, closer, ranked, restyled, simple
+from bisect_ort.repro.wrong_outputs import wrong_outputs
 from bisect_ort.tensors.store import describe
 
 # All sizes are first tried at each of these at once.
@@ -20,61 +20,63 @@ _READABLE, _FEW, _LARGE = 12, 64, 1000
 _MOST_TRIED = 24
 
 
-def shrink(keeper: Keeper) -> list[str]:
+def shrink(reducer: Reducer) -> list[str]:
     """Returns notes on what was learnt."""
-    _drop_padding(keeper)
+    _drop_padding(reducer)
     # Each success with a failure costs a new worker, so the steps that nearly always hold are first tried as one.
-    plain = next(structure.plainer_nodes(anonymous(keeper.best)))
-    if not keeper.first([restyled(plain, simple)]):
-        keeper.first([anonymous(keeper.best)])
-        keeper.first(restyled(keeper.best, style) for style in (simple, alike, closer))
-        keeper.first(structure.plainer_nodes(keeper.best))
-    notes = _shrink_sizes(keeper)
-    replace_values(keeper)
+    plain = next(structure.plainer_nodes(anonymous(reducer.best)))
+    if not reducer.first([restyled(plain, simple)]):
+        reducer.first([anonymous(reducer.best)])
+        reducer.first(restyled(reducer.best, style) for style in (simple, alike, closer))
+        reducer.first(structure.plainer_nodes(reducer.best))
+    notes = _shrink_sizes(reducer)
+    replace_values(reducer)
     return notes
 
 
-def replace_values(keeper: Keeper) -> None:
+def replace_values(reducer: Reducer) -> None:
     """All at once if that holds, else a tensor at a time. It has a budget of its own, since privacy depends on it."""
-    keeper.budget = max(keeper.budget, BUDGET / 2)
-    keeper.first(restyled(keeper.best, style) for style in (simple, alike, closer))
-    theirs = sorted((slot for slot in keeper.best.slots if is_theirs(keeper.best, slot)), key=lambda s: -s.tensor.size)
+    reducer.budget = max(reducer.budget, BUDGET / 2)
+    reducer.first(restyled(reducer.best, style) for style in (simple, alike, closer))
+    theirs = sorted(
+        (slot for slot in reducer.best.slots if is_theirs(reducer.best, slot)), key=lambda s: -s.tensor.size
+    )
     for name in dict.fromkeys(slot.name for slot in theirs):
-        if keeper.budget > 0:
-            keeper.first(restyled(keeper.best, style, [name]) for style in (simple, alike, closer, ranked))
+        if reducer.budget > 0:
+            reducer.first(restyled(reducer.best, style, [name]) for style in (simple, alike, closer, ranked))
 
 
-def _drop_padding(keeper: Keeper) -> None:
+def _drop_padding(reducer: Reducer) -> None:
     """A provider that wants a neighbour usually takes any one."""
-    padding = structure.padding_of(keeper.best)
+    padding = structure.padding_of(reducer.best)
     kept = [padding[:1], padding[-1:]] if len(padding) > 1 else []
-    keeper.first(structure.without_copies(keeper.best, set(padding) - set(some)) for some in kept)
-    for name in structure.padding_of(keeper.best):
-        keeper.first([structure.without_copies(keeper.best, [name])])
+    reducer.first(structure.without_copies(reducer.best, set(padding) - set(some)) for some in kept)
+    for name in structure.padding_of(reducer.best):
+        reducer.first([structure.without_copies(reducer.best, [name])])
 
 
-def _shrink_sizes(keeper: Keeper) -> list[str]:
-    if _largest(keeper.best) > _READABLE:
-        keeper.first(_capped(_resizer(keeper)))
+def _shrink_sizes(reducer: Reducer) -> list[str]:
+    if _largest(reducer.best) > _READABLE:
+        reducer.first(_capped(_resizer(reducer)))
     notes: list[str] = []
     settled: set[int] = set()
     # First every size that may go at a stroke, and then a search among those that are left.
     for searching in (False, True):
-        while keeper.budget > 0 and _largest(keeper.best) > (_FEW if searching else _READABLE):
-            resizer = _resizer(keeper)
+        while reducer.budget > 0 and _largest(reducer.best) > (_FEW if searching else _READABLE):
+            resizer = _resizer(reducer)
             if not (size := next((size for size in resizer.sizes if size not in settled), 0)):
                 break
             if searching:
-                size, note = _search(keeper, resizer, size)
+                size, note = _search(reducer, resizer, size)
                 notes += note
-            elif keeper.first(resizer.resized({size: new}) for new in _least(resizer, size)):
+            elif reducer.first(resizer.resized({size: new}) for new in _least(resizer, size)):
                 continue
             settled.add(size)
         settled.clear()
     return notes[:1]
 
 
-def _capped(resizer: Resizer) -> Iterator[Draft]:
+def _capped(resizer: Resizer) -> Iterator[TestCase]:
     for cap in _CAPS:
         wanted = {size: min(size, cap) for size in resizer.sizes}
         if not resizer.fits(wanted):
@@ -91,46 +93,46 @@ def _least(resizer: Resizer, size: int) -> list[int]:
     return next(([new] for new in range(1, min(size, _MOST_TRIED)) if resizer.fits({size: new})), [])
 
 
-def _search(keeper: Keeper, resizer: Resizer, size: int) -> tuple[int, list[str]]:
+def _search(reducer: Reducer, resizer: Resizer, size: int) -> tuple[int, list[str]]:
     """Bisects one size. Returns what it became and, if the data is still large, a note on where the fault begins."""
     low, high, gone = (_least(resizer, size) or [size])[0], size, None
-    guesses = _guesses(keeper, size)
-    while high - low > 1 and keeper.budget > 0:
+    guesses = _guesses(reducer, size)
+    while high - low > 1 and reducer.budget > 0:
         new = next((guess for guess in guesses if low < guess < high), round(math.sqrt(low * high)))
         new = min(max(new, low + 1), high - 1)
         candidate = resizer.resized({size: new}) if resizer.fits({size: new}) else None
-        answer = keeper.offer(candidate) if candidate else "other"
+        answer = reducer.offer(candidate) if candidate else "other"
         low, high = (low, new) if answer == "same" else (new, high)
         gone = candidate if answer == "gone" else gone
-    if not gone or _largest(keeper.best) <= _LARGE:
+    if not gone or _largest(reducer.best) <= _LARGE:
         return high, []
-    shown, hidden = max(zip(keeper.best.slots, gone.slots, strict=True), key=lambda pair: pair[0].tensor.size)
+    shown, hidden = max(zip(reducer.best.slots, gone.slots, strict=True), key=lambda pair: pair[0].tensor.size)
     note = (
         f"The fault takes size: it shows with {shown.name} as {describe(shown.tensor)} ({shown.tensor.size:,} values), "
         f"and not as {describe(hidden.tensor)} ({hidden.tensor.size:,} values)."
     )
-    for output in wrong_outputs(keeper.seen, keeper.symptom, keeper.best.store)[:1]:
+    for output in wrong_outputs(reducer.seen, reducer.symptom, reducer.best.store)[:1]:
         note += "".join(
             f" The first wrong value of {output.name} is at flat index {at:,}." for at in output.places()[:1]
         )
     return high, [note] if shown.tensor != hidden.tensor else []
 
 
-def _guesses(keeper: Keeper, size: int) -> list[int]:
+def _guesses(reducer: Reducer, size: int) -> list[int]:
     """If the values are right up to some point, the size that just reaches it may be the least."""
-    for output in wrong_outputs(keeper.seen, keeper.symptom, keeper.best.store)[:1]:
+    for output in wrong_outputs(reducer.seen, reducer.symptom, reducer.best.store)[:1]:
         for first in output.places()[:1]:
             guess = int(first) * size // output.expected.size + 1
             return [guess, guess - 1, guess + 1] if guess > size // 2 else []
     return []
 
 
-def _resizer(keeper: Keeper) -> Resizer:
+def _resizer(reducer: Reducer) -> Resizer:
     focus: dict[int, int] = {}
-    for output in wrong_outputs(keeper.seen, keeper.symptom, keeper.best.store)[:1]:
+    for output in wrong_outputs(reducer.seen, reducer.symptom, reducer.best.store)[:1]:
         focus = dict(zip(output.expected.shape, output.difference.index, strict=False))
-    return Resizer(keeper.best, focus)
+    return Resizer(reducer.best, focus)
 
 
-def _largest(draft: Draft) -> int:
-    return max((math.prod(filter(None, slot.tensor.shape)) for slot in draft.slots), default=0)
+def _largest(case: TestCase) -> int:
+    return max((math.prod(filter(None, slot.tensor.shape)) for slot in case.slots), default=0)

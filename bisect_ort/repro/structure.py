@@ -1,4 +1,4 @@
-"""Passes over the nodes of a draft. Each only proposes."""
+"""Passes over the nodes of a case. Each only proposes."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -7,22 +7,22 @@ import numpy as np
 from google.protobuf.message import Message
 from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
-from bisect_ort.diagnosis.probing.problem import Outcome
 from bisect_ort.graph.cut import PADDING
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import renamed, walk
 from bisect_ort.graph.shapes import declare
-from bisect_ort.repro.draft import Draft, scopes_in
-from bisect_ort.repro.roles import formal_inputs, schema_of
+from bisect_ort.probe.problem import Outcome
+from bisect_ort.repro.case import TestCase, scopes_in
+from bisect_ort.repro.input_roles import formal_inputs, schema_of
 
 _NEUTRAL = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
 _LISTED_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
 _BIASES = {"Conv": "B", "ConvTranspose": "B", "LayerNormalization": "B", "Gemm": "C"}
 
 
-def tidy(draft: Draft, reference: Outcome) -> Draft:
+def tidy(case: TestCase, reference: Outcome) -> TestCase:
     """The same computation, fit for the checker, with each constant a tensor and without what nothing uses."""
-    model = draft.model()
+    model = case.model()
     called = {(node.domain, node.op_type) for node in walk(model.graph.node)}
     for _ in model.functions:
         bodies = (function.node for function in model.functions if (function.domain, function.name) in called)
@@ -38,20 +38,20 @@ def tidy(draft: Draft, reference: Outcome) -> Draft:
         if not value.type.tensor_type.HasField("shape"):
             seen = [outputs[value.name] for outputs in reference.outputs.values()]
             value.CopyFrom(declare(value.name, value.type, seen, "dynamic"))
-    return draft.with_model(model)
+    return case.with_model(model)
 
 
-def beyond_numpy(draft: Draft) -> list[str]:
+def beyond_numpy(case: TestCase) -> list[str]:
     """The inputs and outputs of a type that the runtime's Python API can't take or give, such as bfloat16."""
-    graph = draft.problem.graph
+    graph = case.problem.graph
     types = {name: graph.declared[name].type.tensor_type.elem_type for name in (*graph.inputs, *graph.outputs)}
     return [name for name, known in types.items() if known and helper.tensor_dtype_to_np_dtype(known).isbuiltin != 1]
 
 
-def with_float_edges(draft: Draft) -> Draft:
+def with_float_edges(case: TestCase) -> TestCase:
     """Those values cross as float32, which holds each of them exactly."""
-    graph, model, store = draft.problem.graph, draft.model(), draft.store
-    inner = {name: f"{name}_narrow_0" for name in beyond_numpy(draft)}
+    graph, model, store = case.problem.graph, case.model(), case.store
+    inner = {name: f"{name}_narrow_0" for name in beyond_numpy(case)}
 
     def cast(source: str, target: str, to: int) -> NodeProto:
         return helper.make_node("Cast", [source], [target], f"{target}_cast_0", to=to)
@@ -64,31 +64,31 @@ def with_float_edges(draft: Draft) -> Draft:
     for value in (*model.graph.input, *model.graph.output):
         if value.name in inner:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
-    return draft.with_model(model).with_tensors(
+    return case.with_model(model).with_tensors(
         lambda slot: (store.get(slot.tensor).astype(np.float32), None) if slot.name in inner else None
     )
 
 
-def padding_of(draft: Draft) -> list[str]:
-    return [name for name in draft.problem.graph.nodes if name.startswith(PADDING)]
+def padding_of(case: TestCase) -> list[str]:
+    return [name for name in case.problem.graph.nodes if name.startswith(PADDING)]
 
 
-def without_copies(draft: Draft, copies: Collection[str]) -> Draft:
+def without_copies(case: TestCase, copies: Collection[str]) -> TestCase:
     """`copies` are nodes that pass an input or an output of the graph on unchanged."""
-    graph = draft.problem.graph
+    graph = case.problem.graph
     ends = [(graph.nodes[name].input[0], graph.nodes[name].output[0]) for name in copies]
     names = dict((source, target) if target in graph.outputs else (target, source) for source, target in ends)
-    model = draft.model()
+    model = case.model()
     _keep(model.graph.node, [renamed(node, names, names) for node in model.graph.node if node.name not in copies])
-    return draft.with_model(model)
+    return case.with_model(model)
 
 
-def plainer_nodes(draft: Draft) -> Iterator[Draft]:
+def plainer_nodes(case: TestCase) -> Iterator[TestCase]:
     """Without default attributes and declared inner shapes: first without biases too, and then with them.
 
     Any other attribute stays: a node without it computes something else, and may meet another bug.
     """
-    model = draft.model()
+    model = case.model()
     opsets = {entry.domain: entry.version for entry in model.opset_import}
     del model.graph.value_info[:]
     for node in walk(model.graph.node):
@@ -96,13 +96,13 @@ def plainer_nodes(draft: Draft) -> Iterator[Draft]:
             node.attribute,
             [found for found in node.attribute if not _is_default(node, found, opsets.get(node.domain, 1))],
         )
-    plain = draft.with_model(model)
+    plain = case.with_model(model)
     yield _without_biases(plain)
     yield plain
 
 
-def _without_biases(draft: Draft) -> Draft:
-    model = draft.model()
+def _without_biases(case: TestCase) -> TestCase:
+    model = case.model()
     opsets = {entry.domain: entry.version for entry in model.opset_import}
     for node in model.graph.node:
         formal = formal_inputs(node, opsets.get(node.domain, 1))
@@ -112,7 +112,7 @@ def _without_biases(draft: Draft) -> Draft:
     inputs = [graph.declared[name] for name in graph.inputs]
     used = graph.rebuilt(list(graph.nodes.values()), inputs, list(model.graph.output)).proto
     used.graph.name = model.graph.name
-    return draft.with_model(used)
+    return case.with_model(used)
 
 
 def _is_default(node: NodeProto, found: AttributeProto, opset: int) -> bool:

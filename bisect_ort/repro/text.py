@@ -13,7 +13,7 @@ from onnx import ModelProto, helper, numpy_helper
 
 from bisect_ort.graph.protos import walk
 from bisect_ort.graph.weights import self_contained
-from bisect_ort.repro.draft import Draft, Slot, constants_in
+from bisect_ort.repro.case import Slot, TestCase, constants_in
 from bisect_ort.tensors.store import Array
 
 _LONGEST_INLINE = 8
@@ -35,16 +35,16 @@ def code(value: object) -> str:
     return text if '"' in text or "\\" in text else text.replace("'", '"')
 
 
-def weights_of(draft: Draft) -> list[Slot]:
+def weights_of(case: TestCase) -> list[Slot]:
     """The initializers that the text only declares. It spells out short lists of integers."""
-    names = {tensor.name for tensor in draft.problem.graph.proto.graph.initializer}
-    stored = (slot for slot in draft.slots if slot.run is None and slot.name in names)
+    names = {tensor.name for tensor in case.problem.graph.proto.graph.initializer}
+    stored = (slot for slot in case.slots if slot.run is None and slot.name in names)
     return [slot for slot in stored if slot.tensor.dtype != np.int64 or not 0 < slot.tensor.size <= _LONGEST_INLINE]
 
 
-def graph_text(draft: Draft) -> tuple[str, bool]:
+def graph_text(case: TestCase) -> tuple[str, bool]:
     """Also whether it parses back to the same model. Node names stay out, since older parsers refuse them."""
-    model, weights = draft.model(), {slot.name: slot.tensor for slot in weights_of(draft)}
+    model, weights = case.model(), {slot.name: slot.tensor for slot in weights_of(case)}
     inline = [tensor for tensor in model.graph.initializer if tensor.name not in weights]
     del model.graph.initializer[:]
     model.graph.initializer.extend(inline)
@@ -56,7 +56,7 @@ def graph_text(draft: Draft) -> tuple[str, bool]:
     )
     for node in walk(model.graph.node):
         node.ClearField("name")
-    model = self_contained(model, draft.store)
+    model = self_contained(model, case.store)
     try:
         text = re.sub(r" +\n", "\n", onnx.printer.to_text(model).strip())
         return text, _content(onnx.parser.parse_model(text)) == _content(model)

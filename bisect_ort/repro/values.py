@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from bisect_ort.repro.case import Made, Slot, TestCase
 from bisect_ort.repro.disclosure import MOST_RANKED, is_theirs
-from bisect_ort.repro.draft import Draft, Made, Slot
 from bisect_ort.repro.formula import Formula
 from bisect_ort.tensors.scales import numbers
 from bisect_ort.tensors.store import Array, is_float
@@ -18,16 +18,16 @@ Style: TypeAlias = Callable[[Slot, Array, int], Made | None]
 _SAMPLE = 1 << 16
 
 
-def restyled(draft: Draft, style: Style, names: Collection[str] | None = None) -> Draft:
+def restyled(case: TestCase, style: Style, names: Collection[str] | None = None) -> TestCase:
     """Tensors that were equal stay equal, since a runtime may share them."""
-    numbers = {tensor: number for number, tensor in enumerate(dict.fromkeys(slot.tensor for slot in draft.slots))}
+    numbers = {tensor: number for number, tensor in enumerate(dict.fromkeys(slot.tensor for slot in case.slots))}
 
     def make(slot: Slot) -> Made | None:
-        if (names is None or slot.name in names) and slot.role not in ("sizes", "setting") and is_theirs(draft, slot):
-            return style(slot, draft.store.get(slot.tensor), numbers[slot.tensor])
+        if (names is None or slot.name in names) and slot.role not in ("sizes", "setting") and is_theirs(case, slot):
+            return style(slot, case.store.get(slot.tensor), numbers[slot.tensor])
         return None
 
-    return draft.with_tensors(make)
+    return case.with_tensors(make)
 
 
 def simple(slot: Slot, values: Array, number: int) -> Made | None:

@@ -8,22 +8,22 @@ from pathlib import Path
 
 from onnx.checker import MAXIMUM_PROTOBUF
 
-from bisect_ort.diagnosis.locating.leads import Culprit
-from bisect_ort.diagnosis.probing.oracle import Oracle
-from bisect_ort.diagnosis.probing.problem import Observation, Symptom
-from bisect_ort.diagnosis.probing.scene import Trial
-from bisect_ort.diagnosis.result import Finding, ReproFacts
 from bisect_ort.graph.protos import walk
+from bisect_ort.method.parts import Culprit
+from bisect_ort.probe.oracle import Oracle
+from bisect_ort.probe.problem import Observation, Symptom
+from bisect_ort.probe.traced_model import CutResult
 from bisect_ort.repro import folder as files
+from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.disclosure import holds, their_values
-from bisect_ort.repro.draft import Draft
 from bisect_ort.repro.issue import issue, title_of
-from bisect_ort.repro.keeper import BUDGET, Keeper
 from bisect_ort.repro.names import anonymous, without_remarks
-from bisect_ort.repro.program import HOLDS_COMMAND, write_program_files
+from bisect_ort.repro.program_script import HOLDS_COMMAND, write_program_files
+from bisect_ort.repro.reducer import BUDGET, Reducer
 from bisect_ort.repro.script import script
 from bisect_ort.repro.shrink import replace_values, shrink
 from bisect_ort.repro.structure import beyond_numpy, tidy, with_float_edges
+from bisect_ort.result import Finding, ReproFacts
 from bisect_ort.targets.programs.runner import ProgramRunner
 from bisect_ort.tensors.store import bytes_in
 
@@ -32,32 +32,32 @@ _PRIVATE = "No repro was written: the fault did not show without values or names
 
 def with_repro(culprit: Culprit, finding: Finding, number: int, out: Path, *, quick: bool, private: bool) -> Finding:
     """Writes the folder and its archive into `out`. Where there can be none, a note of the finding says why."""
-    oracle, trial = culprit.scene.oracle, culprit.trial
+    oracle, cut = culprit.traced.oracle, culprit.cut
     oracle.step("Writing the repro" if quick else "Shrinking the repro", None if quick else BUDGET // 2)
-    cut, first = _starting_point(oracle, trial)
-    drafts, notes = [anonymous(cut), cut], []
+    start, first = _starting_point(oracle, cut)
+    cases, notes = [anonymous(start), start], []
     if private or not quick:
-        keeper = Keeper(oracle, cut, first, trial.symptom, finding.optimizers)
+        reducer = Reducer(oracle, start, first, cut.symptom, finding.optimizers)
         if quick:
-            keeper.first([anonymous(cut)])
-            replace_values(keeper)
+            reducer.first([anonymous(start)])
+            replace_values(reducer)
         else:
-            notes = shrink(keeper)
-        drafts.insert(0, keeper.best)
+            notes = shrink(reducer)
+        cases.insert(0, reducer.best)
         # What a worker has loaded before must have no part in the result. A failure has replaced it already.
-        if not trial.symptom.failure:
-            trial.problem.suspect.runner.restart()
-    if private and not (drafts := [draft for draft in drafts if draft.anonymous and not their_values(draft)]):
+        if not cut.symptom.failure:
+            cut.problem.suspect.runner.restart()
+    if private and not (cases := [case for case in cases if case.anonymous and not their_values(case)]):
         return replace(finding, notes=(*finding.notes, _PRIVATE))
-    operator = re.sub(r"\W", "_", _operators(drafts[0], finding)[0], flags=re.ASCII)[:40]
+    operator = re.sub(r"\W", "_", _operators(cases[0], finding)[0], flags=re.ASCII)[:40]
     folder = out / f"repro-{number + 1}-{operator}"
-    for draft in drafts:
-        if sum(slot.tensor.nbytes for slot in draft.slots if slot.run is None) >= MAXIMUM_PROTOBUF:
+    for case in cases:
+        if sum(slot.tensor.nbytes for slot in case.slots if slot.run is None) >= MAXIMUM_PROTOBUF:
             return replace(finding, notes=(*finding.notes, "No repro was written: its weights take more than 2 GiB."))
         try:
-            if seen := _written_and_run(oracle, draft, trial.symptom, folder):
-                own_notes = notes if draft is drafts[0] else []
-                facts = _finish(draft, seen, trial.symptom, finding, folder, own_notes, private)
+            if seen := _written_and_run(oracle, case, cut.symptom, folder):
+                own_notes = notes if case is cases[0] else []
+                facts = _finish(case, seen, cut.symptom, finding, folder, own_notes, private)
                 return replace(finding, repro=folder.name, repro_facts=facts)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
@@ -66,18 +66,18 @@ def with_repro(culprit: Culprit, finding: Finding, number: int, out: Path, *, qu
     return replace(finding, notes=(*finding.notes, "No repro was kept: run from its files, it did not show the fault."))
 
 
-def _starting_point(oracle: Oracle, trial: Trial) -> tuple[Draft, Observation]:
-    cut = without_remarks(tidy(Draft(trial.problem, oracle.store), trial.seen.reference))
-    if beyond_numpy(cut):
-        edged = with_float_edges(cut)
-        if (seen := oracle.observe(edged.problem, trial.symptom)).answer(trial.symptom) == "same":
+def _starting_point(oracle: Oracle, cut: CutResult) -> tuple[TestCase, Observation]:
+    start = without_remarks(tidy(TestCase(cut.problem, oracle.store), cut.seen.reference))
+    if beyond_numpy(start):
+        edged = with_float_edges(start)
+        if (seen := oracle.observe(edged.problem, cut.symptom)).answer(cut.symptom) == "same":
             return edged, seen
-    return cut, trial.seen
+    return start, cut.seen
 
 
-def _written_and_run(oracle: Oracle, draft: Draft, symptom: Symptom, folder: Path) -> Observation | None:
-    files.write_model_and_inputs(folder, draft.problem, oracle.store)
-    problem = files.as_written(folder, draft.problem, oracle.store)
+def _written_and_run(oracle: Oracle, case: TestCase, symptom: Symptom, folder: Path) -> Observation | None:
+    files.write_model_and_inputs(folder, case.problem, oracle.store)
+    problem = files.as_written(folder, case.problem, oracle.store)
     # An attempt that no other step makes, so that the answer comes from a run and not from the cache.
     seen = oracle.observe(problem, symptom, attempt=-1)
     if seen.answer(symptom) != "same":
@@ -87,7 +87,7 @@ def _written_and_run(oracle: Oracle, draft: Draft, symptom: Symptom, folder: Pat
 
 
 def _finish(
-    draft: Draft,
+    case: TestCase,
     seen: Observation,
     symptom: Symptom,
     finding: Finding,
@@ -95,32 +95,32 @@ def _finish(
     notes: Sequence[str],
     private: bool,
 ) -> ReproFacts:
-    if names := beyond_numpy(draft):
+    if names := beyond_numpy(case):
         notes = [
             *notes,
             f"The Python API can't pass the type of {', '.join(names)}: use onnx_test_runner, not repro.py.",
         ]
-    operators = _operators(draft, finding)
-    title = title_of(finding.kind, operators, draft.problem.suspect.runtime)
-    runner, held, command = draft.problem.suspect.runner, holds(draft), ""
+    operators = _operators(case, finding)
+    title = title_of(finding.kind, operators, case.problem.suspect.runtime)
+    runner, held, command = case.problem.suspect.runner, holds(case), ""
     if isinstance(runner, ProgramRunner):
-        code, command = write_program_files(runner, draft, seen, symptom, title, folder, private)
+        code, command = write_program_files(runner, case, seen, symptom, title, folder, private)
         held += () if private else (HOLDS_COMMAND,)
     else:
-        code = script(draft, seen, symptom, title, operators)
-    text = issue(draft, seen, symptom, finding, title, code, notes, command)
+        code = script(case, seen, symptom, title, operators)
+    text = issue(case, seen, symptom, finding, title, code, notes, command)
     (folder / files.SCRIPT).write_bytes(code.encode())
     (folder / files.ISSUE).write_bytes(text.encode(errors="replace"))
     if not (archive := files.write_archive(folder)):
         notes = [*notes, "There is no archive to attach: it would pass GitHub's limit of 25 MB."]
-    nodes = sum(node.op_type != "Constant" for node in walk(draft.problem.graph.proto.graph.node))
-    fed = sum(bytes_in(value) for feed in draft.problem.runs.values() for value in feed.values())
+    nodes = sum(node.op_type != "Constant" for node in walk(case.problem.graph.proto.graph.node))
+    fed = sum(bytes_in(value) for feed in case.problem.runs.values() for value in feed.values())
     size = (folder / files.MODEL).stat().st_size + fed
     return ReproFacts(nodes, size, held, tuple(notes), archive.name if archive else None, text)
 
 
-def _operators(draft: Draft, finding: Finding) -> list[str]:
+def _operators(case: TestCase, finding: Finding) -> list[str]:
     """A local function's name is the user's."""
-    own = {node.op_type for node in draft.problem.graph.nodes.values()}
-    own -= {function.name for function in draft.problem.graph.proto.functions}
+    own = {node.op_type for node in case.problem.graph.nodes.values()}
+    own -= {function.name for function in case.problem.graph.proto.functions}
     return [node.op_type if node.op_type in own else "Function" for node in finding.nodes]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
-from bisect_ort.search.answer import Answer
+from bisect_ort.search import Answer
 
 
 @dataclass(frozen=True)

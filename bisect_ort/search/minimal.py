@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
-from bisect_ort.search.answer import Ask, T
+from bisect_ort.search import Ask, T
 
 
 def minimal(items: Sequence[T], ask: Ask[T], guesses: Iterable[Sequence[T]] = (), most: int | None = None) -> list[T]:

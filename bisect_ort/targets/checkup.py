@@ -10,7 +10,7 @@ import numpy as np
 
 from bisect_ort.errors import BisectError
 from bisect_ort.targets import trial
-from bisect_ort.targets.connect import Host, connect, overwritten, starter
+from bisect_ort.targets.connect import Workspace, connect, overwritten, starter
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.native import find_library, libraries_in
 from bisect_ort.targets.ort import describe
@@ -45,10 +45,10 @@ def examine(application: Path | None, python: Path | None, notify: Callable[[str
     library = find_library(application.absolute()) if application else None
     where = f"@{library}" if library else ""
     with tempfile.TemporaryDirectory(prefix="bisect-ort-", ignore_cleanup_errors=True) as scratch:
-        host = Host(Path(scratch), _SECONDS, notify)
-        with closing(starter(TargetSpec(f"cpu{where}", python=python), "suspect", host)({})) as worker:
+        workspace = Workspace(Path(scratch), _SECONDS, notify)
+        with closing(starter(TargetSpec(f"cpu{where}", python=python), "suspect", workspace)({})) as worker:
             found = describe(worker, plugins=True)
-        quiet = Host(host.folder, _SECONDS, lambda line: None)
+        quiet = Workspace(workspace.folder, _SECONDS, lambda line: None)
         names = tuple(name for name in dict.fromkeys((*found["providers"], *found["plugins"])) if name != _AZURE)
         checks = tuple(_check(name, TargetSpec(name + where, python=python), quiet) for name in names)
     warnings = [*found["problems"], *([overwritten(found)] if len(found["owners"]) > 1 else [])]
@@ -63,13 +63,13 @@ def examine(application: Path | None, python: Path | None, notify: Callable[[str
     return Checkup(facts, checks, tuple(warnings))
 
 
-def _check(name: str, spec: TargetSpec, host: Host) -> Check:
+def _check(name: str, spec: TargetSpec, workspace: Workspace) -> Check:
     provider = find_provider(name, (name,))
     assert provider
     try:
-        target = connect(spec, "suspect", host)()
+        target = connect(spec, "suspect", workspace)()
         with closing(target.runner):
-            problem = _problem(target, Store(host.folder))
+            problem = _problem(target, Store(workspace.folder))
     except BisectError as error:
         return Check(provider.short, False, str(error))
     runtime = target.runtime

@@ -16,7 +16,7 @@ from bisect_ort.targets.installs.releases import as_version
 from bisect_ort.targets.native import RUNTIME_NAME, find_library, is_plugin
 from bisect_ort.targets.ort import OrtRunner, describe
 from bisect_ort.targets.process import Worker
-from bisect_ort.targets.programs.connect import DIALECTS, connect_program
+from bisect_ort.targets.programs.command_line import DIALECTS, connect_program
 from bisect_ort.targets.providers import CPU, CUDA, PROVIDERS, Provider, default_suspect, find_provider
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.ssh import Machine
@@ -28,7 +28,7 @@ _PLUGIN_PACKAGE = re.compile(r"onnxruntime[-_](ep[-_][\w-]+|qnn)(==[\w.]+)?", re
 
 
 @dataclass(frozen=True)
-class Host:
+class Workspace:
     """What all targets of one job share: the scratch folder, the time for one load or run, and a line to the user."""
 
     folder: Path
@@ -36,16 +36,16 @@ class Host:
     notify: Callable[[str], None]
 
 
-def connect(spec: TargetSpec, side: Literal["reference", "suspect"], host: Host) -> Callable[[], Target]:
+def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: Workspace) -> Callable[[], Target]:
     """Starts the worker and returns at once. The function returned waits for it."""
     word = (spec.name or "").partition("@")[0].strip() or ("cpu" if side == "reference" else "")
     if word.lower() in DIALECTS:
-        start_there = _workers(spec, "program", [], _named_python(spec) or Path(sys.executable), side, host)
-        return connect_program(spec, side, Store(host.folder), lambda: start_there({}), host.timeout)
+        start_there = _workers(spec, "program", [], _named_python(spec) or Path(sys.executable), side, workspace)
+        return connect_program(spec, side, Store(workspace.folder), lambda: start_there({}), workspace.timeout)
     for library in filter(None, spec.config.get(CUSTOM_OPS, "").split(os.pathsep)):
         if not (spec.host or os.path.isfile(library)):
             raise BisectError(f"The custom operator library {library} does not exist.")
-    start = starter(spec, side, host)
+    start = starter(spec, side, workspace)
     worker = start({})
 
     def ready() -> Target:
@@ -55,13 +55,13 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], host: Host)
         plugin = facts["plugins"].get(provider.name)
         runtime = Runtime(provider=provider.name, label=provider.label, plugin=plugin, host=spec.host, **known)
         settings = Settings(spec.level or ("disable" if side == "reference" else "all"), spec.options, spec.config)
-        runner = OrtRunner(runtime, provider, worker, start, host.timeout)
+        runner = OrtRunner(runtime, provider, worker, start, workspace.timeout)
         if provider is not CPU or runtime.api == "C" or spec.config:
             runner.try_out(settings)
         if not word and provider is CPU and facts["problems"]:
-            host.notify(" ".join([*facts["problems"], "The suspect is the CPU."]))
+            workspace.notify(" ".join([*facts["problems"], "The suspect is the CPU."]))
         if len(facts["owners"]) > 1:
-            host.notify(overwritten(facts))
+            workspace.notify(overwritten(facts))
         return Target(runner, settings)
 
     def ready_or_ended() -> Target:
@@ -74,7 +74,7 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], host: Host)
     return ready_or_ended
 
 
-def starter(spec: TargetSpec, side: str, host: Host) -> Callable[[Mapping[str, str]], Worker]:
+def starter(spec: TargetSpec, side: str, workspace: Workspace) -> Callable[[Mapping[str, str]], Worker]:
     """A function that starts a worker for the target, with some more environment variables."""
     word, _, where = (part.strip() for part in (spec.name or "").partition("@"))
     path = Path(os.path.abspath(os.path.expanduser(where)))
@@ -87,7 +87,7 @@ def starter(spec: TargetSpec, side: str, host: Host) -> Callable[[Mapping[str, s
                 f"Install it there, and name its interpreter with --{side}-python."
             )
         backend = "ort_native" if RUNTIME_NAME.fullmatch(PurePosixPath(where).name) else backend
-        return _workers(spec, backend, [where.removeprefix("~/")] if where else [], Path(), side, host)
+        return _workers(spec, backend, [where.removeprefix("~/")] if where else [], Path(), side, workspace)
     if not is_release and path.exists():
         library = find_library(path)
         backend, arguments, where = "ort_python" if is_plugin(library) else "ort_native", [str(library)], ""
@@ -96,19 +96,19 @@ def starter(spec: TargetSpec, side: str, host: Host) -> Callable[[Mapping[str, s
             f"{spec.name} names no file, and a release can't go with --{side}-python. Give one of the two."
         )
     python = _named_python(spec) or (
-        Path(sys.executable) if backend == "ort_native" else _interpreter(word, where, bool(arguments), side, host)
+        Path(sys.executable) if backend == "ort_native" else _interpreter(word, where, bool(arguments), side, workspace)
     )
-    return _workers(spec, backend, arguments, python, side, host)
+    return _workers(spec, backend, arguments, python, side, workspace)
 
 
 def _workers(
-    spec: TargetSpec, backend: str, arguments: list[str], local_python: Path, side: str, host: Host
+    spec: TargetSpec, backend: str, arguments: list[str], local_python: Path, side: str, workspace: Workspace
 ) -> Callable[[Mapping[str, str]], Worker]:
-    log = host.folder / f"{side}.log"
+    log = workspace.folder / f"{side}.log"
     if spec.host:
-        machine = Machine(spec.host, str(spec.python or "python3"), Store(host.folder), side)
+        machine = Machine(spec.host, str(spec.python or "python3"), Store(workspace.folder), side)
         return lambda environ: machine.worker(backend, log, arguments, environ)
-    return lambda environ: Worker(local_python, backend, host.folder, log, arguments, environ)
+    return lambda environ: Worker(local_python, backend, workspace.folder, log, arguments, environ)
 
 
 def _named_python(spec: TargetSpec) -> Path | None:
@@ -123,22 +123,22 @@ def overwritten(facts: Mapping[str, Any]) -> str:
     )
 
 
-def _interpreter(word: str, where: str, plugin_library: bool, side: str, host: Host) -> Path:
+def _interpreter(word: str, where: str, plugin_library: bool, side: str, workspace: Workspace) -> Path:
     if _PLUGIN_PACKAGE.fullmatch(where):
-        return python_with_plugin(where, host.notify)
+        return python_with_plugin(where, workspace.notify)
     provider = CPU if plugin_library else find_provider(word or "cpu")
     if not where and not importlib.util.find_spec("onnxruntime"):
         if provider is not CPU:
             package = provider.packages[-1] if provider else "a build that has it"
             raise BisectError(f"onnxruntime is not installed. Use --{side} {word}@latest, or install {package}.")
-        host.notify("onnxruntime is not installed, so cpu means cpu@latest.")
+        workspace.notify("onnxruntime is not installed, so cpu means cpu@latest.")
         where = "latest"
     if not where:
         return Path(sys.executable)
     # Said before gigabytes of CUDA libraries are downloaded.
     if provider and provider.packages == CUDA.packages and (problem := missing_driver()):
         raise BisectError(f"{provider.label} can't start. {problem} It needs an NVIDIA card and its driver.")
-    return python_for(provider or CPU, where, host.notify)
+    return python_for(provider or CPU, where, workspace.notify)
 
 
 def _choose(word: str, facts: dict[str, Any], side: str, machine: str | None) -> Provider:

@@ -197,10 +197,12 @@ class InProcess(Runner):
 
 
 def suspect_with(odd, kind):
-    def connect(spec, side, host):
-        return lambda: Target(InProcess(host.folder, odd if side == "suspect" else None, kind), Settings("disable"))
+    def connect(spec, side, workspace):
+        return lambda: Target(
+            InProcess(workspace.folder, odd if side == "suspect" else None, kind), Settings("disable")
+        )
 
-    return mock.patch("bisect_ort.api.bench.connect", connect)
+    return mock.patch("bisect_ort.api.context.connect", connect)
 
 
 @pytest.fixture(params=ODD)
@@ -233,7 +235,7 @@ def test_sound_targets_agree_in_every_tensor(odd):
 @pytest.mark.parametrize("kind", ["wrong-result", "run-error"])
 def test_a_fault_is_found_and_its_repro_shows_it(odd, kind, monkeypatch):
     # The third opinion costs a process each time, and has tests of its own.
-    monkeypatch.setattr("bisect_ort.api.run.Referee", lambda folder: mock.Mock(evaluate=lambda model, feed: None))
+    monkeypatch.setattr("bisect_ort.api.run_job.Referee", lambda folder: mock.Mock(evaluate=lambda model, feed: None))
     with suspect_with(odd, kind):
         code, output = run("run", odd, "--out", str(OUT), *(["--quick"] if kind == "run-error" else []))
         assert code == 1, output

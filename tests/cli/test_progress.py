@@ -7,7 +7,7 @@ import pytest
 from rich.console import Console
 
 from bisect_ort.cli.progress import Watcher, show, watch
-from bisect_ort.diagnosis.probing.events import Narrowed, Notice, Probed, Step
+from bisect_ort.probe.events import Narrowed, Notice, Probed, Step
 from tests.report.examples import fault, node, with_finding
 
 EVENTS = [Step("Bisecting", 8), Probed(40, "same", 0.25), Narrowed(40, 80), Narrowed(3, 80), Notice("[red]Note")]

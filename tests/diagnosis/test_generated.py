@@ -7,9 +7,9 @@ import numpy as np
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from bisect_ort.api.bench import set_up
+from bisect_ort.api.context import set_up
 from bisect_ort.api.job import Job
-from bisect_ort.diagnosis.probing.scene import Plan, Scene
+from bisect_ort.probe.traced_model import CutSpec, TracedModel
 from tests.models import X, generated_models, save
 from tests.planted import Fault, blamed, diagnose_with, planted
 
@@ -34,13 +34,13 @@ def test_the_answer_is_exactly_the_planted_set(generated, kind, data):
 def test_any_cut_fed_from_the_trace_returns_the_traces_values(generated, memory, padded, data):
     with tempfile.TemporaryDirectory() as folder, planted():
         job = Job(model=save(Path(folder), generated[0]), inputs=[X], max_memory=memory)
-        with set_up(job) as bench:
-            oracle, confirmed = bench.examination.oracle, bench.examination.confirm(bench.attempts)
-            scene = Scene(oracle, confirmed.problem)
-            nodes = data.draw(st.frozensets(st.sampled_from(list(scene.graph.nodes)), min_size=1))
-            cut = scene.problem_of(Plan(nodes, (0,), padded=scene.edges(nodes, nodes if padded else ())))
+        with set_up(job) as context:
+            oracle, confirmed = context.examination.oracle, context.examination.confirm(context.attempts)
+            traced = TracedModel(oracle, confirmed.problem)
+            nodes = data.draw(st.frozensets(st.sampled_from(list(traced.graph.nodes)), min_size=1))
+            cut = traced.problem_of(CutSpec(nodes, (0,), padded=traced.edges(nodes, nodes if padded else ())))
             results = oracle.execute(cut.reference, cut.graph, cut.runs).outputs[0]
             assert results
-            assert confirmed.seen.reference.outputs[0].items() <= scene.trace.values[0].items()
+            assert confirmed.seen.reference.outputs[0].items() <= traced.trace.values[0].items()
             for name, value in results.items():
-                np.testing.assert_array_equal(oracle.store.get(value), oracle.store.get(scene.trace.values[0][name]))
+                np.testing.assert_array_equal(oracle.store.get(value), oracle.store.get(traced.trace.values[0][name]))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bisect_ort import BisectError
-from bisect_ort.diagnosis.verdict import Evidence, decide
+from bisect_ort.method.verdict import Evidence, decide
 from bisect_ort.report import advice, story
 from tests.diagnosis.test_sensitivity import names, times, uniform
 from tests.models import X, chain, save

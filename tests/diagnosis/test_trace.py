@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from bisect_ort.api.bench import set_up
+from bisect_ort.api.context import set_up
 from bisect_ort.api.job import Job
-from bisect_ort.diagnosis.probing.scene import Scene
+from bisect_ort.probe.traced_model import TracedModel
 from bisect_ort.tensors.store import bytes_in
 from tests.models import save
 from tests.planted import planted
@@ -23,17 +23,17 @@ def after_a_size_from_data(start, count):
 def traced_at_once(tmp_path, monkeypatch, model, x):
     """The bytes that each session of the reference's trace returned, as multiples of the budget."""
     inputs = {"x": x.astype(np.float32), "size": np.array([SIZE])}
-    with planted(), set_up(Job(model=save(tmp_path, model), inputs=[inputs], max_memory=SIZE * 4 * 32)) as bench:
-        oracle, problem = bench.examination.oracle, bench.examination.confirm(bench.attempts).problem
+    with planted(), set_up(Job(model=save(tmp_path, model), inputs=[inputs], max_memory=SIZE * 4 * 32)) as context:
+        oracle, problem = context.examination.oracle, context.examination.confirm(context.attempts).problem
         execute, held = oracle.execute, []
 
         def measuring(*arguments):
             outcome = execute(*arguments)
-            held.append(bytes_in(tuple(outcome.outputs[0].values())) / oracle.window)
+            held.append(bytes_in(tuple(outcome.outputs[0].values())) / oracle.trace_bytes)
             return outcome
 
         monkeypatch.setattr(oracle, "execute", measuring)
-        assert "y" in Scene(oracle, problem).trace.values[0]
+        assert "y" in TracedModel(oracle, problem).trace.values[0]
     return held
 
 

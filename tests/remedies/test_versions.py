@@ -13,7 +13,7 @@ RELEASES = ["1.19.2", "1.20.0", "1.20.1", "1.24.4", "1.32.0"]
 @pytest.fixture
 def words(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("bisect_ort.api.versions.list_releases", lambda provider: ["1.1.99", *RELEASES])
+    monkeypatch.setattr("bisect_ort.api.versions_job.list_releases", lambda provider: ["1.1.99", *RELEASES])
     model, inputs, targets = sample("fusion", tmp_path)
     return [str(model), "--input", str(inputs), "--reference", targets["reference"]]
 

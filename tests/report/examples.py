@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bisect_ort.diagnosis.result import (
+from bisect_ort.graph.labels import Node, Scope
+from bisect_ort.result import (
     Comparison,
     Cost,
     Detail,
@@ -28,7 +29,6 @@ from bisect_ort.diagnosis.result import (
     Side,
     Workaround,
 )
-from bisect_ort.graph.labels import Node, Scope
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Runtime, Settings
 from bisect_ort.tensors.compare import compare

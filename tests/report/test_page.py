@@ -8,10 +8,10 @@ import PIL.Image
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bisect_ort.diagnosis.result import Row
 from bisect_ort.graph.labels import Scope
 from bisect_ort.report import chart, drawing, heatmaps, roles, strips
 from bisect_ort.report.page import render
+from bisect_ort.result import Row
 from tests.report.examples import CULPRIT, compared, failure, fault, huge, node, private, rows, several
 
 

@@ -27,20 +27,20 @@ class ByOperator(Planted):
 def repro_of(folder, model, inputs, fault, settings=None, leaves_to_cpu=lambda model: (), **options):
     """The one finding, and its folder if it has one. The fault's `nodes` are operators."""
 
-    def connect(spec, side, host):
+    def connect(spec, side, workspace):
         if side == "reference":
-            return lambda: Target(Planted(host.folder), Settings("disable"))
+            return lambda: Target(Planted(workspace.folder), Settings("disable"))
         return lambda: Target(
-            ByOperator(host.folder, [fault], leaves_to_cpu=leaves_to_cpu), settings or Settings("disable")
+            ByOperator(workspace.folder, [fault], leaves_to_cpu=leaves_to_cpu), settings or Settings("disable")
         )
 
     # The steps beside the repro start processes, and have tests of their own.
     beside = {
         "Referee": mock.MagicMock(),
-        "explain": lambda scene, proof, culprit, finding, referee: finding,
-        "with_workarounds": lambda scene, proof, culprits, findings, *rest: findings,
+        "explain": lambda traced, proof, culprit, finding, referee: finding,
+        "with_workarounds": lambda traced, proof, culprits, findings, *rest: findings,
     }
-    with mock.patch("bisect_ort.api.bench.connect", connect), mock.patch.multiple("bisect_ort.api.run", **beside):
+    with mock.patch("bisect_ort.api.context.connect", connect), mock.patch.multiple("bisect_ort.api.run_job", **beside):
         (finding,) = diagnose(save(folder, model), inputs, out=folder / "out", **options).findings
     return finding, finding.repro and folder / "out" / finding.repro
 

@@ -5,8 +5,8 @@ import zipfile
 
 import numpy as np
 
-from bisect_ort.diagnosis.result import History, Release
 from bisect_ort.repro import with_history, write_archive
+from bisect_ort.result import History, Release
 from tests.models import X, chain
 from tests.planted import Fault
 from tests.repro.faults import repro_of

@@ -1,6 +1,6 @@
 import pytest
 
-from bisect_ort.targets.connect import Host, connect
+from bisect_ort.targets.connect import Workspace, connect
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.tensors.store import Store
 
@@ -23,7 +23,7 @@ def start(store, notices):
     targets = []
 
     def start(name, timeout=60, **spec):
-        targets.append(connect(TargetSpec(name, **spec), "suspect", Host(store.folder, timeout, notices.append))())
+        targets.append(connect(TargetSpec(name, **spec), "suspect", Workspace(store.folder, timeout, notices.append))())
         return targets[-1]
 
     yield start

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from bisect_ort.targets.connect import Host, connect
+from bisect_ort.targets.connect import Workspace, connect
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.tensors.store import Store
 from tests.targets.runtimes import evaluate, interpreter, native_library, saved
@@ -25,7 +25,7 @@ def running(request, tmp_path_factory):
     elif request.param != "installed":
         spec = TargetSpec("cpu", python=interpreter(f"cpu@{request.param}"))
     store = Store(tmp_path_factory.mktemp("scratch"))
-    target = connect(spec, "reference", Host(store.folder, 60, print))()
+    target = connect(spec, "reference", Workspace(store.folder, 60, print))()
     yield target, store
     target.runner.close()
 

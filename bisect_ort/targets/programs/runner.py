@@ -11,6 +11,7 @@ from onnx import ModelProto, TensorProto, helper
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.graph import Graph
 from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.model_files import stored_model
 from bisect_ort.targets.process import (
     START_SECONDS,
     CallError,
@@ -23,7 +24,6 @@ from bisect_ort.targets.process import (
 )
 from bisect_ort.targets.programs.dialect import MODEL, Call, Dialect, Finished
 from bisect_ort.targets.programs.edges import Fitted, fitted
-from bisect_ort.targets.stored import stored_model
 from bisect_ort.targets.target import Precision, Runner, Runtime, Settings, Variant
 from bisect_ort.tensors.store import Feed, Tensor
 

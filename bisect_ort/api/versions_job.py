@@ -1,0 +1,171 @@
+"""The release search as a job: a diagnosis first, whose smallest cut is then tried on each release."""
+
+import contextlib
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+from packaging.version import Version
+
+from bisect_ort.api.context import JobContext, set_up
+from bisect_ort.api.job import Job
+from bisect_ort.api.output import check_writable, publish, written_in
+from bisect_ort.api.run_job import check_out, follow_up, fresh_stage, write_reports
+from bisect_ort.describe.assemble import assemble, culprits_of
+from bisect_ort.errors import BisectError
+from bisect_ort.method.steps import Examination
+from bisect_ort.probe.oracle import OutOfTime
+from bisect_ort.remedies.release_search import ReleaseSearch, describe_reference, last_patches
+from bisect_ort.report.stored import load
+from bisect_ort.repro.folder import write_archive
+from bisect_ort.repro.issue import with_history
+from bisect_ort.result import Diagnosis, Finding, History, Release, Workaround
+from bisect_ort.targets.connect import connect
+from bisect_ort.targets.installs.releases import as_version, list_releases
+from bisect_ort.targets.providers import find_provider
+from bisect_ort.targets.target import Target
+
+
+def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bool) -> History:
+    """A repro inside `out` adds its history to the report there. Anything else gets a whole new result."""
+    started = time.monotonic()
+    earlier = _report_holding(job.model, out)
+    check_writable(out) if earlier else check_out(job, out)
+    with set_up(job) as context, contextlib.ExitStack() as cleanup:
+        staged, findings = fresh_stage(context), list[Finding]()
+        try:
+            releases, named = _releases(context.examination.blank.suspect, good, bad)
+            examination, history = _find_fault(context, releases, named[-1] if bad else None, cleanup)
+            cured: list[str] = []
+            if history is None:
+                history, cured = _search(context, examination, releases, named)
+            if not earlier:
+                follow_up(examination, findings, staged, quick=False, private=private)
+        except OutOfTime:
+            context.scratch.keep = True
+            raise BisectError(
+                "The time ran out. The same command with a larger --max-time goes on from here."
+            ) from None
+        if earlier:
+            diagnosis, repro = earlier, job.model.resolve().name
+            # Only what we wrote: the user may keep files of their own in the folder.
+            for name in written_in(out):
+                if Path(name).parts[0] == repro:
+                    (staged / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(out / name, staged / name)
+        else:
+            findings[:1] = [_with_release(finding, history, cured) for finding in findings[:1]]
+            diagnosis = assemble(examination, findings, time.monotonic() - started, private)
+            repro = (findings and findings[0].repro) or ""
+        entered = (
+            _with_history(finding, history, staged) if finding.repro == repro else finding
+            for finding in diagnosis.findings
+        )
+        write_reports(replace(diagnosis, findings=tuple(entered), history=history), staged)
+        (staged / "versions.json").write_bytes(msgspec.json.format(msgspec.json.encode(history)) + b"\n")
+        publish(staged, out, job.notify, replace_all=not earlier)
+    return history
+
+
+def _report_holding(repro: Path, out: Path) -> Diagnosis | None:
+    if repro.resolve().parent != out.resolve() or not (out / "report.json").is_file():
+        return None
+    diagnosis = load(out)
+    return diagnosis if any(finding.repro == repro.resolve().name for finding in diagnosis.findings) else None
+
+
+def _releases(suspect: Target, good: str | None, bad: str | None) -> tuple[list[str], list[str]]:
+    """The releases to search, which end at `good`; and those that `good` and `bad` name."""
+    if suspect.runtime.host:
+        raise BisectError(f"Releases can't be installed on {suspect.runtime.host}. Run `versions` on that machine.")
+    provider = find_provider(suspect.runtime.provider)
+    if provider is None:
+        raise BisectError(f"No package is known to hold releases of {suspect.runtime.label}. Name another --suspect.")
+    releases, named = list_releases(provider), []
+    for word in filter(None, (good, bad)):
+        wanted = as_version(word)
+        found = [r for r in releases if wanted and Version(r).release[: len(wanted.release)] == wanted.release]
+        if not found:
+            raise BisectError(f"There is no release {word}. The releases run from {releases[0]} to {releases[-1]}.")
+        named.append(found[-1])
+    if good:
+        bound, other = releases.index(named[0]), Version(named[-1] if bad else suspect.runtime.release)
+        releases = releases[: bound + 1] if Version(named[0]) > other else releases[bound:]
+    return releases, named
+
+
+def _start(context: JobContext, release: str) -> Target:
+    suspect = context.examination.blank.suspect
+    spec = replace(context.job.suspect, name=f"{suspect.runtime.provider}@{release}", python=None)
+    return connect(spec, "suspect", context.workspace)()
+
+
+def _find_fault(
+    context: JobContext, releases: list[str], bad: str | None, cleanup: contextlib.ExitStack
+) -> tuple[Examination, History | None]:
+    """On `bad`, the suspect's release, or else the newest that has a fault. With a history only if none has."""
+    first, attempts = context.examination, list(context.attempts)
+    tried = []
+    for release in [bad] if bad else [None, *(releases[position] for position in reversed(last_patches(releases)))]:
+        examination = first
+        try:
+            if release:
+                target = _start(context, release)
+                cleanup.callback(target.runner.close)
+                examination = Examination(first.oracle, first.loaded, replace(first.blank, suspect=target))
+            examination.run(attempts)
+        except BisectError as error:
+            if release in (None, bad):
+                raise
+            tried.append(Release(release, "skipped", str(error).splitlines()[0]))
+            continue
+        if examination.verdict == "fault":
+            return examination, None
+        examination.blank.suspect.runner.close()
+        if release == bad and (bad or examination.verdict == "inconclusive"):
+            name = examination.blank.suspect.runtime.release
+            raise BisectError(f"The verdict on {name} is {examination.verdict}, not a fault. Name another with --bad.")
+        if release:
+            judged = examination.verdict != "inconclusive"
+            tried.append(Release(release, "good" if judged else "skipped", examination.reason and examination.verdict))
+    package, reference = first.blank.suspect.runtime.package, describe_reference(first.blank)
+    return first, History(package, reference, tuple(reversed(tried)), None, None, None, ("No release shows a fault.",))
+
+
+def _search(
+    context: JobContext, examination: Examination, releases: list[str], named: list[str]
+) -> tuple[History, list[str]]:
+    assert examination.traced and examination.proof
+    culprit, *others = culprits_of(examination)
+    search = ReleaseSearch(examination.traced, examination.proof, culprit, releases, lambda r: _start(context, r))
+    history = search.history(named)
+    if others:
+        note = f"This is the history of the first of {len(others) + 1} faults. Pass another's repro folder for its own."
+        history = replace(history, notes=(*history.notes, note))
+    return history, search.cured
+
+
+def _with_history(finding: Finding, history: History, staged: Path) -> Finding:
+    issue = staged / str(finding.repro) / "issue.md"
+    if not (finding.repro_facts and issue.is_file()):
+        return finding
+    text = with_history(issue.read_text("utf-8"), history)
+    issue.write_text(text, "utf-8")
+    write_archive(issue.parent)
+    return replace(finding, repro_facts=replace(finding.repro_facts, issue=text))
+
+
+def _with_release(finding: Finding, history: History, cured: list[str]) -> Finding:
+    offered = (
+        Workaround(
+            f"Use release {release}",
+            f"# pip install {history.package}=={release}",
+            f"// Ship the libraries of ONNX Runtime {release}.",
+            (0,),
+        )
+        for release in (history.fixed_in, history.last_good)
+        if release in cured
+    )
+    return replace(finding, workarounds=(*finding.workarounds, *offered))

@@ -1,0 +1,63 @@
+"""The nodes to keep in float32, as ONNX Runtime's converters take them."""
+
+from collections.abc import Iterator, Sequence
+
+from bisect_ort.graph.weights import array_of
+from bisect_ort.parts.regions.alignment import Alignment
+from bisect_ort.parts.regions.conversions import INTEGERS
+from bisect_ort.parts.regions.pairing import Region
+from bisect_ort.parts.regions.ranges import misfit_in_float16
+from bisect_ort.probe.loaded_model import LoadedModel
+from bisect_ort.probe.ports import Counterpart
+
+# The function of the same name casts to float16 between two blocked nodes, where the values overflow again.
+_TO_FLOAT16 = """\
+import onnx
+from onnxruntime.transformers.onnx_model import OnnxModel  # needs sympy
+
+model = OnnxModel(onnx.load({model!r}))
+model.convert_float_to_float16(keep_io_types={keeps}, {argument})
+model.save_model_to_file("converted.onnx")"""
+_TO_INTEGERS = "# Add to your call of quantize_dynamic, quantize_static or MatMulNBitsQuantizer:\n{argument}"
+
+
+def advice(
+    alignment: Alignment, regions: Sequence[Region], loaded: LoadedModel, mixed: Counterpart
+) -> tuple[str, str, list[str]]:
+    """The argument, the code around it, and what to know about it."""
+    graph, nodes = loaded.graph, alignment.arithmetic(regions)
+    formats = set[str]().union(*map(alignment.pairing.formats, regions))
+    if formats not in ({INTEGERS}, {"float16"}):
+        return "", "", []
+    names = [loaded.labels[node].name for node in nodes]
+    if not all(names):
+        return "", "", ["Some of these nodes have no name, so no converter can be told to leave them."]
+    if INTEGERS in formats:
+        argument = f"nodes_to_exclude={[*names, *_renamed_gemms(alignment, regions, loaded)]!r}"
+        return argument, _TO_INTEGERS.format(argument=argument), []
+    argument = f"node_block_list={[*_misfit_constants(alignment, nodes), *names]!r}"
+    edges = (*mixed.inputs.items(), *mixed.outputs.items())
+    types = ((mixed.graph.declared[own].type, graph.declared[name].type) for own, name in edges)
+    keeps = all(own.tensor_type.elem_type == theirs.tensor_type.elem_type for own, theirs in types)
+    note = "Give the list to OnnxModel.convert_float_to_float16: the bare function still casts between blocked nodes."
+    return argument, _TO_FLOAT16.format(model=loaded.name, keeps=keeps, argument=argument), [note]
+
+
+def _renamed_gemms(alignment: Alignment, regions: Sequence[Region], loaded: LoadedModel) -> Iterator[str]:
+    """quantize_dynamic splits a Gemm and renames it before it reads the list."""
+    for region in regions:
+        if any(alignment.pairing.rewritten.nodes[node].op_type == "MatMulInteger" for node in region.rewritten):
+            labels = map(loaded.labels.__getitem__, region.original)
+            yield from (f"{node.name}_MatMul" for node in labels if node.op_type == "Gemm")
+
+
+def _misfit_constants(alignment: Alignment, nodes: Sequence[str]) -> Iterator[str]:
+    """An initializer follows its readers, but a Constant node is converted unless it is on the list too."""
+    graph = alignment.pairing.original
+    read = set(graph.needs(nodes))
+    for node in graph.proto.graph.node:
+        stored = graph.constant(node.output[0]) if node.op_type == "Constant" and node.output[0] in read else None
+        if stored is not None and node.name:
+            values = array_of(stored, alignment.store)
+            if values.dtype.kind == "f" and misfit_in_float16(values):
+                yield node.name

@@ -1,0 +1,84 @@
+"""The traces as a table of nodes, and the first places in it where something goes wrong."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from onnx import NodeProto
+
+from bisect_ort.graph.labels import Labels
+from bisect_ort.graph.protos import bodies, reads
+from bisect_ort.graph.shapes import describe_type, infer_types
+from bisect_ort.method.audit import Audit
+from bisect_ort.probe.loaded_model import LoadedModel
+from bisect_ort.result import Deviation, Nonfinite, Row
+from bisect_ort.tensors.compare import Difference
+from bisect_ort.tensors.store import Tensor, describe, is_float, tensors_in
+
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
+
+
+def rows(
+    loaded: LoadedModel, audits: list[Audit], placement: Mapping[str, str], default: str | None
+) -> tuple[Row, ...]:
+    """Each node's figures come from the first trace that holds it. `default` ran the nodes that `placement` lacks."""
+    labels, types = loaded.labels, infer_types(loaded.graph)
+    in_trace = {node: audit for audit in reversed(audits) for node in audit.nodes}
+
+    def visit(nodes: Iterable[NodeProto], outer: Mapping[str, int]) -> Iterable[Row]:
+        producers = dict(outer)
+        for node in nodes:
+            if node.op_type == "Constant":
+                continue
+            name, first, audit = node.name, next(filter(None, node.output), ""), in_trace.get(node.name)
+            shown = (
+                describe(audit.expected[first])
+                if audit and first in audit.expected
+                else describe_type(types.get(first))
+            )
+            sources = tuple(dict.fromkeys(producers[value] for value in reads(node) if value in producers))
+            own, accumulated = (audit.own.get(name), audit.accumulated(name)) if audit else (None, None)
+            yield Row(labels[name], sources, shown, placement.get(name, default), brief(own), brief(accumulated))
+            for body in bodies(node).values():
+                yield from visit(body.node, producers)
+            producers |= dict.fromkeys(node.output, labels[name].id)
+
+    return tuple(visit(loaded.graph.nodes.values(), {}))
+
+
+def first_divergence(table: Iterable[Row]) -> Row | None:
+    return next((row for row in table if any(d and not d.agrees for d in (row.accumulated, row.own))), None)
+
+
+def first_nonfinite(audits: list[Audit], labels: Labels) -> Nonfinite | None:
+    for audit in audits:
+        for node in filter(labels.__contains__, audit.nodes):
+            for value in audit.graph.writes[node]:
+                if (found := audit.differences.get(value)) and found.mismatch == "nonfinite":
+                    expected, actual = audit.expected[value], audit.actual[value]
+                    if isinstance(expected, Tensor) and isinstance(actual, Tensor):
+                        store = audit.traced.store
+                        if (np.isfinite(store.get(expected)) & ~np.isfinite(store.get(actual))).any():
+                            return Nonfinite(labels[node], _overflow(audit, node))
+    return None
+
+
+def _overflow(audit: Audit, node: str) -> str | None:
+    """The node works in float16, and the reference's values at it lie beyond that type's range."""
+    store, graph = audit.traced.store, audit.graph
+    tensors = [t for v in (*graph.reads[node], *graph.writes[node]) for t in tensors_in(audit.expected.get(v))]
+    for tensor in filter(lambda tensor: is_float(tensor.type) and tensor.size, tensors):
+        if tensor.dtype == np.float16:
+            # The reference computes a float16 chain in float32, and overflows only in the copy that it exposes.
+            if np.isinf(store.get(tensor)).any():
+                return "float16"
+        elif (
+            audit.traced.problem.suspect.precision == "float16" and np.nanmax(np.abs(store.get(tensor))) > _FLOAT16_MAX
+        ):
+            return "float16"
+    return None
+
+
+def brief(difference: Difference | None) -> Deviation | None:
+    if difference is None:
+        return None
+    return Deviation(difference.agrees, difference.error, difference.limit, difference.mismatch)

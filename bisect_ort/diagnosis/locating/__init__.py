@@ -1,1 +1,0 @@
-"""From a symptom to the nodes that cause it, and their proof. Start at `inquiry`."""

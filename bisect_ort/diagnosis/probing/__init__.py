@@ -1,1 +1,0 @@
-"""The one mechanism: a problem, the oracle that runs it, and the scene that turns a plan into a problem."""

@@ -1,0 +1,1 @@
+"""The steps from the first run to the verdict. Start at `steps.py`."""

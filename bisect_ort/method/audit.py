@@ -1,0 +1,135 @@
+"""The suspect's trace beside the reference's: what each node inherited, and what it got wrong itself."""
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+
+from bisect_ort.method.allowed_differences import is_free_choice
+from bisect_ort.probe.limits import group_limit, rounding_of
+from bisect_ort.probe.trace import Tracer, windows
+from bisect_ort.probe.traced_model import TracedModel
+from bisect_ort.tensors.compare import Difference, compare, worst_of
+from bisect_ort.tensors.pair import Limit
+from bisect_ort.tensors.store import Value
+
+# A node whose output is this near the reference's can't be wrong by much itself.
+_AUDITED_FROM = 0.2
+
+
+class Audit:
+    """Traces `nodes` on the suspect through `runs`, and judges the last of them.
+
+    Only the `exposed` values are traced, if given.
+    """
+
+    def __init__(
+        self,
+        traced: TracedModel,
+        nodes: Collection[str],
+        runs: Sequence[int],
+        exposed: Collection[str] | None = None,
+    ) -> None:
+        self.traced, self.graph, self.run = traced, traced.graph, runs[-1]
+        self.nodes = traced.graph.ordered(nodes)
+        self._inner = {value for node in nodes for value in self.graph.writes[node]} - traced.known.folded
+        given = {run: {n: v for n, v in traced.trace.values[run].items() if n not in self._inner} for run in runs}
+        wanted = bool if exposed is None else exposed.__contains__
+        tracer = Tracer(traced.oracle, traced.problem.suspect, self.graph, traced.known, wanted)
+        self.trace = tracer.trace(self.nodes, given, traced.sizes)
+        self.expected, self.actual = traced.trace.values[self.run], self.trace.values[self.run]
+        self.own: dict[str, Difference | None] = {}
+        self.replayed: dict[str, Value] = {}
+        # Beyond their limit here, but in a cut they are right, or wrong only by rounding.
+        self.right_alone: set[str] = set()
+        self.excused: set[str] = set()
+        self._choices: dict[str, bool] = {}
+
+    @cached_property
+    def differences(self) -> dict[str, Difference]:
+        """Of each traced value, by the limit for whole outputs."""
+        store, limit = self.traced.store, self.traced.problem.criterion.at("whole").limit
+        in_trace = (value for value in self.actual if value in self._inner and value in self.expected)
+        return {value: compare(store, self.expected[value], self.actual[value], limit(value)) for value in in_trace}
+
+    def accumulated(self, node: str) -> Difference | None:
+        return self._worst(self.graph.writes[node])
+
+    def inherited(self, node: str) -> Difference | None:
+        return self._worst(self.graph.reads[node])
+
+    def shows(self, values: Iterable[str]) -> bool:
+        worst = self._worst(values)
+        return worst is not None and not worst.agrees
+
+    def severity(self, values: Iterable[str]) -> float:
+        """The largest error of these values, slice by slice."""
+        in_trace = {value: self.actual[value] for value in values if value in self.differences}
+        found = self.traced.problem.criterion.compare(self.traced.store, self.expected, in_trace)
+        return max((difference.severity for difference in found.values()), default=0.0)
+
+    def is_within_its_limit(self, node: str) -> bool:
+        """On its own inputs, the node did what the reference does, or what its operator allows."""
+        own = self.own.get(node)
+        if own is None or own.agrees or node in self.excused:
+            return own is not None
+        if node not in self._choices:
+            self._choices[node] = is_free_choice(self.traced, node, self.actual, self.replayed, self.actual)
+        return self._choices[node]
+
+    def is_sound(self, node: str) -> bool:
+        """A runtime may hand a node more precise inputs than the copies that it exposes, so its cut counts too."""
+        if self.is_within_its_limit(node):
+            return True
+        limit = group_limit(rounding_of([self.traced.precision_of([node])]))
+        return node in self.right_alone and all(found.agrees for found in self._own_errors(node, limit))
+
+    def is_all_sound(self, values: Iterable[str]) -> bool:
+        """Was every node that these values come from traced, and found sound?"""
+        upstream = self.graph.ancestors(values, set(self.nodes))
+        return not self.trace.failures and all(self.is_sound(node) for node in self.differing() if node in upstream)
+
+    def differing(self) -> list[str]:
+        """The nodes whose outputs are not the very same as the reference's. They get a replay."""
+        found = []
+        for node in self.nodes:
+            in_trace = [value for value in self.graph.writes[node] if value in self.differences]
+            if any(self.actual[value] != self.expected[value] for value in in_trace):
+                found.append(node)
+        self.replay(found)
+        return found
+
+    def diverging(self) -> list[str]:
+        """The nodes whose outputs differ enough to be worth a replay. They get one."""
+        found = [
+            node
+            for node in self.nodes
+            if (difference := self.accumulated(node))
+            and (not difference.agrees or difference.severity > _AUDITED_FROM * self._limit(node).rtol)
+        ]
+        self.replay(found)
+        return found
+
+    def replay(self, nodes: Iterable[str]) -> None:
+        """Fill `own`: run each node on the reference, with the inputs that it had on the suspect."""
+        graph, sizes = self.graph, self.traced.sizes
+        able = [node for node in nodes if node not in self.own and self._is_traced(node)]
+        costs = {node: sum(sizes.get(value, 0) for value in (*graph.reads[node], *graph.writes[node])) for node in able}
+        for batch in windows(costs.items(), self.traced.oracle.trace_bytes):
+            self.replayed |= self.traced.replay(batch, self.actual)
+        for node in able:
+            found = self._own_errors(node, self._limit(node))
+            self.own[node] = worst_of(found) if found else None
+
+    def _own_errors(self, node: str, limit: Limit) -> list[Difference]:
+        made = (value for value in self.graph.writes[node] if value in self.replayed and value in self.actual)
+        return [compare(self.traced.store, self.replayed[value], self.actual[value], limit) for value in made]
+
+    def _is_traced(self, node: str) -> bool:
+        given = all(value in self.actual or value in self.graph.constants for value in self.graph.reads[node])
+        return given and self.accumulated(node) is not None
+
+    def _worst(self, values: Iterable[str]) -> Difference | None:
+        found = [self.differences[value] for value in values if value in self.differences]
+        return worst_of(found) if found else None
+
+    def _limit(self, node: str) -> Limit:
+        return self.traced.criterion_of([node]).limit("")

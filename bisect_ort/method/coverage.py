@@ -1,0 +1,66 @@
+"""What an agreement is worth: outputs that hold nothing, and nodes that saw no data."""
+
+from collections.abc import Iterator
+
+from onnx import TensorProto, ValueInfoProto, helper
+
+from bisect_ort.graph.operators import SELECTING
+from bisect_ort.graph.protos import bodies, walk
+from bisect_ort.graph.shapes import infer_types
+from bisect_ort.probe.oracle import Oracle
+from bisect_ort.probe.problem import Observation, Problem
+from bisect_ort.tensors.store import Store, Tensor, Value, tensors_in
+
+
+def hollow_outputs(store: Store, problem: Problem, seen: Observation) -> Iterator[str]:
+    for name in problem.graph.outputs:
+        values = [outputs[name] for outputs in seen.reference.outputs.values()]
+        if all(map(_is_empty, values)):
+            yield f"Output {name} is empty, so its agreement shows little. Try an input that gives results."
+        elif all(_is_empty(value) or _is_constant(store, value) for value in values):
+            yield f"Output {name} holds one value throughout, so its agreement shows little."
+
+
+def idle_nodes(oracle: Oracle, problem: Problem) -> int:
+    """How many nodes made only empty tensors, or stand in a branch that no run took."""
+    graph, store = problem.graph, oracle.store
+    empty_input = any(_is_empty(value) for feed in problem.runs.values() for value in feed.values())
+    if not empty_input and SELECTING.isdisjoint(node.op_type for node in graph.nodes.values()):
+        return 0
+    types = infer_types(graph)
+    tensors = (v for v in graph.producer if v not in types or types[v].HasField("tensor_type"))
+    # Only sizes leave the runtime, so this costs one plain run.
+    watchers = {
+        v: helper.make_node("Size", [v], [f"{v}_size_0"]) for v in tensors if v in graph.readers or v in graph.outputs
+    }
+    branching = {name: node for name, node in graph.nodes.items() if node.op_type == "If"}
+    conditions = {
+        n: helper.make_node("Cast", branching[n].input, [f"{n}_taken_0"], to=TensorProto.INT64) for n in branching
+    }
+    added = [*watchers.values(), *conditions.values()]
+    inputs = [graph.declared[value] for value in dict.fromkeys(n for feed in problem.runs.values() for n in feed)]
+    watched = graph.rebuilt([*graph.nodes.values(), *added], inputs, [ValueInfoProto(name=n.output[0]) for n in added])
+    runs = oracle.execute(problem.reference, watched, problem.runs).outputs.values()
+
+    def seen(name: str) -> set[bool]:
+        return {bool(store.get(tensor).any()) for run in runs for tensor in tensors_in(run[name])}
+
+    idle = 0
+    for name, node in graph.nodes.items():
+        made = [seen(watchers[value].output[0]) for value in graph.writes[name] if value in watchers]
+        idle += bool(made) and all(sizes == {False} for sizes in made)
+        for role, body in bodies(node).items() if name in branching else ():
+            if seen(conditions[name].output[0]) == {role != "then_branch"}:
+                idle += sum(inner.op_type != "Constant" for inner in walk(body.node))
+    return idle
+
+
+def _is_empty(value: Value) -> bool:
+    return all(tensor.size == 0 for tensor in tensors_in(value))
+
+
+def _is_constant(store: Store, value: Value) -> bool:
+    if not isinstance(value, Tensor) or value.size < 2:
+        return False
+    flat = store.get(value).reshape(-1)
+    return bool((flat == flat[0]).all() or (flat != flat).all())

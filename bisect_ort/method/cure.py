@@ -1,0 +1,51 @@
+"""Whether a change on the suspect's side cures some of the findings, on the whole model and in every run."""
+
+from collections.abc import Iterable
+
+from bisect_ort.method.effects import distance_between, signatures_in
+from bisect_ort.method.parts import Candidate, Culprit
+from bisect_ort.method.prove import Proof
+from bisect_ort.parts.nodes.heal import Change, heal
+from bisect_ort.probe.problem import Observation
+from bisect_ort.tensors.compare import compare
+
+# A fault that stays within the limit of the outputs is cured if their error falls to this share.
+_SMALLER = 0.75
+
+
+def cures(proof: Proof, culprits: Iterable[Culprit], change: Change) -> Observation | None:
+    """What was seen, if with these culprits back in and all else healed, the changed model is as good as healed."""
+    traced, candidates = proof.traced, candidates_of(proof, culprits)
+    seen = heal(traced, proof.without(candidates), change=change).seen
+    if not _is_as_good_as_healed(proof, seen):
+        return None
+    if candidates and _is_as_good_as_healed(proof, uncured := proof.left_in(candidates)) and uncured.symptoms:
+        before, after = (distance_between(traced, each.reference, each.suspect) for each in (uncured, seen))
+        return seen if after <= _SMALLER * before else None
+    return seen
+
+
+def candidates_of(proof: Proof, culprits: Iterable[Culprit]) -> list[Candidate]:
+    nodes = frozenset[str]().union(*(culprit.aside for culprit in culprits))
+    return [candidate for candidate in proof.kept if candidate.nodes <= nodes]
+
+
+def _is_as_good_as_healed(proof: Proof, seen: Observation) -> bool:
+    """An output that is wrong even in the healed model must have the values that it has there."""
+    oracle, healed = proof.traced.oracle, proof.healed.seen
+    if signatures_in(seen) - signatures_in(healed):
+        return False
+    by_slices = oracle.compare_at(seen, "slices")
+    healed_by_slices, healed_whole = (oracle.compare_at(healed, each).differences for each in ("slices", "whole"))
+    whole = oracle.compare_at(seen, "whole").differences
+    for key, difference in by_slices.differences.items():
+        if difference.agrees or key not in healed_whole:
+            continue
+        if healed_by_slices[key].agrees:
+            return False
+        run, name = key
+        sides = healed.suspect.outputs[run][name], seen.suspect.outputs[run][name]
+        is_rounding = proof.settled == "whole" and whole[key].agrees
+        if not (is_rounding or compare(oracle.store, *sides, by_slices.criterion.limit(name)).agrees):
+            return False
+    return True

@@ -1,0 +1,105 @@
+"""What else can be said of a culprit: the optimizers that bring it about, and a third opinion."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.retype import in_float64
+from bisect_ort.graph.weights import self_contained
+from bisect_ort.method.cure import cures
+from bisect_ort.method.parts import Culprit
+from bisect_ort.method.prove import Proof
+from bisect_ort.probe.traced_model import CutResult, TracedModel
+from bisect_ort.result import Finding, Float64
+from bisect_ort.result import Referee as Side
+from bisect_ort.search import Answer
+from bisect_ort.search.minimal import minimal
+from bisect_ort.targets.referee import Referee
+from bisect_ort.targets.target import LEVELS, Level
+from bisect_ort.tensors.compare import Difference, compare, worst_of
+from bisect_ort.tensors.store import Feed, Store, Tensor, Value, is_float
+
+# Where rounding puts the referee outside the limit of both sides, it still sides with one that is this much nearer.
+_MUCH_NEARER = 10
+
+
+def explain(traced: TracedModel, proof: Proof, culprit: Culprit, finding: Finding, referee: Referee) -> Finding:
+    level = None if traced.problem.suspect.runtime.command else _lowest_level(traced, culprit.cut)
+    optimizers = _optimizers(traced, proof, culprit) if level != "disable" else ()
+    finding = replace(finding, level=level, optimizers=optimizers)
+    return _third_opinion(traced, culprit.cut, finding, referee)
+
+
+def _lowest_level(traced: TracedModel, cut: CutResult) -> Level:
+    problem = cut.problem
+    lower = LEVELS[: LEVELS.index(problem.suspect.settings.level)]
+    shown = (level for level in lower if traced.oracle.ask(problem.with_settings(level=level), cut.symptom) == "same")
+    return next(shown, problem.suspect.settings.level)
+
+
+def _optimizers(traced: TracedModel, proof: Proof, culprit: Culprit) -> tuple[str, ...]:
+    """Searched on the cut, which is cheap, and on the whole model if that answer does not hold there."""
+    oracle, cut, suspect = traced.oracle, culprit.cut, culprit.cut.problem.suspect
+    names = suspect.runner.optimizers(oracle.file_of(cut.problem.graph), suspect.settings)
+
+    def cures_cut(off: list[str]) -> Answer:
+        answer = oracle.ask(cut.problem.with_settings(disabled_optimizers=tuple(off)), cut.symptom)
+        return "same" if answer == "gone" else "gone"
+
+    def cures_model(off: list[str]) -> Answer:
+        cured = cures(proof, [culprit], lambda problem: problem.with_settings(disabled_optimizers=tuple(off)))
+        return "same" if cured else "gone"
+
+    # The search drops from the front first, and the most specific names should stay.
+    candidates = list(reversed(names))
+    for ask in (cures_cut, cures_model) if names else ():
+        if ask(candidates) == "same" and cures_model(found := minimal(candidates, ask)) == "same":
+            return tuple(found)
+    return ()
+
+
+def _third_opinion(traced: TracedModel, cut: CutResult, finding: Finding, referee: Referee) -> Finding:
+    oracle, store, problem = traced.oracle, traced.store, cut.problem
+    run = max(cut.seen.reference.outputs, default=None)
+    if run is None or (opinion := referee.evaluate(oracle.file_of(problem.graph), problem.runs[run])) is None:
+        return finding
+    sides = {"reference": cut.seen.reference.outputs[run], "suspect": cut.seen.suspect.outputs.get(run)}
+    judged = cut.seen.wrong(run) or problem.graph.outputs
+
+    def distances(truth: Feed) -> dict[str, Difference]:
+        return {
+            side: worst_of(
+                [compare(store, truth[name], values[name], problem.criterion.limit(name)) for name in judged]
+            )
+            for side, values in sides.items()
+            if values
+        }
+
+    finding = replace(finding, referee=_side_taken(distances(opinion)))
+    wide = {name: _as(store, value, np.float64) for name, value in problem.runs[run].items()}
+    if not sides["suspect"] or not all(_is_float32(cut.seen.reference.outputs[run][name]) for name in judged):
+        return finding
+    exact = referee.evaluate(oracle.file_of(Graph(in_float64(self_contained(problem.graph.proto, store)))), wide)
+    found = distances({name: _as(store, value, np.float32) for name, value in exact.items()}) if exact else {}
+    if not found or any(difference.mismatch for difference in found.values()):
+        return finding
+    return replace(finding, float64=Float64(found["reference"].error, found["suspect"].error))
+
+
+def _side_taken(distances: dict[str, Difference]) -> Side:
+    reference, suspect = distances["reference"], distances.get("suspect")
+    if suspect is None:
+        return "reference" if reference.agrees else "neither"
+    nearer, farther = sorted((reference, suspect), key=lambda difference: difference.severity)
+    close = nearer.agrees or (nearer.error * _MUCH_NEARER < min(farther.severity, 1) and not nearer.mismatch)
+    return ("reference" if nearer is reference else "suspect") if close else "neither"
+
+
+def _is_float32(value: Value) -> bool:
+    return isinstance(value, Tensor) and value.dtype == np.float32
+
+
+def _as(store: Store, value: Value, dtype: type[np.floating]) -> Value:
+    floating = isinstance(value, Tensor) and is_float(value.type)
+    return store.put(store.get(value).astype(dtype)) if floating and isinstance(value, Tensor) else value

@@ -1,0 +1,71 @@
+"""Faults that come and go: how often one shows, and how many tries a probe then needs."""
+
+import math
+from collections.abc import Collection
+
+from bisect_ort.graph.cut import values_of
+from bisect_ort.graph.operators import may_be_random
+from bisect_ort.graph.protos import bodies
+from bisect_ort.graph.weights import array_of
+from bisect_ort.probe.oracle import Oracle
+from bisect_ort.probe.problem import Observation, Problem
+from bisect_ort.probe.traced_model import TracedModel
+from bisect_ort.result import Rate
+from bisect_ort.tensors.store import Tensor
+
+_SLOW_SECONDS = 0.1
+_SESSIONS = 12
+_CONFIDENCE = 0.999
+_MOST_REPEATS = 60
+
+
+def repeats_itself(oracle: Oracle, problem: Problem, seen: Observation) -> bool:
+    """A slow model is not loaded again for a wrong result, since its trace and the proof repeat that anyway."""
+    if seen.suspect.seconds > _SLOW_SECONDS and not seen.suspect.failure:
+        return True
+    return _pattern(oracle.observe(problem, attempt=1)) == _pattern(seen)
+
+
+def both_sides_repeat(oracle: Oracle, problem: Problem, seen: Observation) -> bool:
+    """Does each side give its own outputs again, in another session?"""
+    criterion = problem.criterion.at("whole")
+    reference = oracle.execute(problem.reference, problem.graph, problem.runs, attempt=1)
+    suspect = oracle.observe(problem, attempt=1).suspect
+    return not any(
+        oracle.compare(*pair, criterion).symptoms for pair in ((seen.reference, reference), (seen.suspect, suspect))
+    )
+
+
+def measure_rate(oracle: Oracle, problem: Problem, seen: Observation) -> Rate | None:
+    """Sets the oracle's repeats to suit. None if every session is like the one `seen`, which counts among them."""
+    oracle.step("Measuring how often it shows", _SESSIONS)
+    sessions = [seen, *(oracle.observe(problem, attempt=-attempt) for attempt in range(1, _SESSIONS))]
+    if all(_pattern(session) == _pattern(seen) for session in sessions):
+        return None
+    shown = sum(bool(session.symptoms) for session in sessions)
+    # A probe may hold a single run, and a dozen sessions tell the rate only roughly, so the lower guess is used.
+    runs = sum(len(session.symptoms) for session in sessions)
+    chance = max(runs - math.sqrt(runs), 0.5) / (_SESSIONS * max(len(problem.runs), 1))
+    oracle.repeats = min(math.ceil(math.log(1 - _CONFIDENCE) / math.log(1 - chance)), _MOST_REPEATS)
+    return Rate(shown, _SESSIONS, oracle.repeats, 1 - (1 - chance) ** oracle.repeats)
+
+
+def _pattern(seen: Observation) -> list[tuple[int | None, str | None]]:
+    return [(symptom.run, symptom.signature) for symptom in seen.symptoms]
+
+
+def random_nodes(traced: TracedModel, nodes: Collection[str]) -> frozenset[str]:
+    """Not a node that only encloses one, since its other nodes must be examined."""
+    graph = traced.graph
+    random = (node for node in nodes if may_be_random(graph.nodes[node]) and not bodies(graph.nodes[node]))
+    return frozenset(node for node in random if _is_on(traced, node))
+
+
+def _is_on(traced: TracedModel, name: str) -> bool:
+    node = traced.graph.nodes[name]
+    if node.op_type != "Dropout":
+        return True
+    in_trace = values_of(node.input[2], traced.trace.values.values())
+    if not in_trace and (constant := traced.graph.constant(node.input[2])) is not None:
+        return bool(array_of(constant, traced.store).any())
+    return any(traced.store.get(value).any() for value in in_trace if isinstance(value, Tensor))

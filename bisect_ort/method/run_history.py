@@ -1,0 +1,36 @@
+"""Which runs a symptom takes."""
+
+from dataclasses import replace
+
+from bisect_ort.probe.oracle import Oracle
+from bisect_ort.probe.problem import Observation, Problem, Symptom
+from bisect_ort.search.minimal import minimal
+
+MOST_RUNS = 6
+
+
+def runs_needed(oracle: Oracle, problem: Problem, symptom: Symptom) -> tuple[int, ...]:
+    """The run that shows the symptom, after the fewest earlier runs that it takes."""
+    last = symptom.run
+    if last is None:
+        return tuple(problem.runs)[:1]
+    earlier = [run for run in problem.runs if run < last]
+    if not earlier or oracle.ask(problem.only([last]), symptom) == "same":
+        return (last,)
+    return (*minimal(earlier, lambda runs: oracle.ask(problem.only([*runs, last]), symptom)), last)
+
+
+def focus(oracle: Oracle, problem: Problem, seen: Observation) -> Problem:
+    """The problem with few enough runs to trace them all, and each kind of symptom still among them."""
+    if len(problem.runs) <= MOST_RUNS:
+        return problem
+    plain = oracle.compare_at(seen, "whole").symptoms
+    first = {symptom.signature: symptom for symptom in reversed(plain)}
+    by_whole = replace(problem, criterion=problem.criterion.at("whole"))
+    kept = {run for symptom in first.values() for run in runs_needed(oracle, by_whole, symptom)}
+    fainter = sorted(seen.symptoms, key=lambda symptom: -seen.severity(symptom.run))
+    doubtful = [symptom.run for symptom in (*plain, *fainter) if symptom.run is not None]
+    for run in [*doubtful, *sorted(set(problem.runs) - set(seen.suspect.results))]:
+        if len(kept) < MOST_RUNS:
+            kept.add(run)
+    return problem.only(kept)

@@ -1,0 +1,92 @@
+"""From the evidence to the verdict. Nothing else says "agree"."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from bisect_ort.method.expected import Misses
+from bisect_ort.result import Verdict
+
+Reason: TypeAlias = Literal[
+    "unsteady",
+    "unexplained",
+    "unexamined",
+    "went away",
+    "differs from itself",
+    "not compared",
+    "expected missed",
+    "rounding",
+]
+_SENTENCES: dict[Reason, str] = {
+    "rounding": "No node is wrong beyond rounding. With those named computed by the reference, every output agrees.",
+    "unsteady": "The nodes that showed the symptom did not show it again in a fresh process.",
+    "unexplained": "No set of nodes that shows the symptom by itself could be shown to cause it in the model.",
+    "unexamined": "The model agrees only with some nodes set aside that could not be examined.",
+    "went away": "The first session showed this, and later ones did not. Pass the input several times to catch it.",
+    "differs from itself": "A side gives other outputs in another session, and no node was shown to cause that.",
+    "not compared": "The outputs agree in the runs that the reference finished, but it fails on others.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What the runs showed, with no opinion on it."""
+
+    # The untouched model, in every session that was seen. Both sides share the values of random nodes.
+    failed: bool = False
+    beyond_limit: bool = False
+    runs_not_compared: bool = False
+    misses_expected: bool = False
+    # The search: nodes that passed their proof, and what was set aside besides.
+    culprits: bool = False
+    rounding: bool = False
+    unexamined: bool = False
+    unsteady: bool = False
+    # With all that set aside, the model runs and agrees in every run.
+    complete: bool = True
+    # Each side gave the same outputs in a second session. It is only tried before noise is claimed.
+    repeats_itself: bool = True
+
+
+def decide(evidence: Evidence) -> tuple[Verdict, Reason | None]:
+    if evidence.culprits:
+        return "fault", None
+    doubt = _doubt(evidence)
+    if doubt:
+        return "inconclusive", doubt
+    # Outputs within their limit agree, whatever rounding was found on the way.
+    if evidence.beyond_limit and evidence.rounding:
+        return ("noise", "rounding") if evidence.repeats_itself else ("inconclusive", "differs from itself")
+    if evidence.misses_expected:
+        return "inconclusive", "expected missed"
+    return "agree", None
+
+
+def _doubt(evidence: Evidence) -> Reason | None:
+    """What was seen and is not accounted for."""
+    if evidence.unsteady:
+        return "unsteady"
+    if not evidence.complete:
+        return "unexplained"
+    if evidence.unexamined:
+        return "unexamined"
+    if evidence.failed or (evidence.beyond_limit and not evidence.rounding):
+        return "went away"
+    if evidence.runs_not_compared:
+        return "not compared"
+    return None
+
+
+def in_words(reason: Reason, misses: Misses) -> str:
+    if reason != "expected missed":
+        return _SENTENCES[reason]
+    name, worst = max((misses["reference"] or {}).items(), key=lambda entry: entry[1].severity)
+    if worst.mismatch == "shape":
+        size = f"{name} is {worst.suspect}, and {worst.reference} was expected"
+    elif worst.mismatch == "nonfinite":
+        size = f"{name} has NaN or Inf in other places"
+    else:
+        size = f"{worst.wrong:,} of {worst.total:,} values of {name} are off, by up to {worst.worst:.2g}"
+    return (
+        f"The two sides agree with each other, and both miss the expected outputs: {size}. "
+        "The export is the likely cause, unless the expected outputs come from other inputs."
+    )

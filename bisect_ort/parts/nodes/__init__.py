@@ -1,0 +1,1 @@
+"""One model on two targets: its nodes are the parts."""

@@ -1,0 +1,197 @@
+"""What a rewrite changed in a region, read from the two graphs: attributes, weights, wiring, missing nodes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product, zip_longest
+
+import numpy as np
+from onnx import AttributeProto, NodeProto, defs, helper
+
+from bisect_ort.describe.details import attribute_text
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.labels import Labels
+from bisect_ort.parts.regions.alignment import Alignment
+from bisect_ort.parts.regions.pairing import Region, data_values
+from bisect_ort.parts.regions.ranges import array_in
+from bisect_ort.tensors.store import Array
+
+_SHOWN_VALUES = 8
+# What converters and simplifiers add to a body, or take out of it, without changing its meaning.
+_PLUMBING = ("Cast", "Constant", "Identity")
+
+
+@dataclass(frozen=True)
+class Change:
+    """The nodes of each graph that are not shown to be innocent. `edits` can't come from a narrower format."""
+
+    original: tuple[str, ...]
+    rewritten: tuple[str, ...]
+    edits: tuple[str, ...]
+    others: tuple[str, ...]
+
+
+class ChangeReader:
+    def __init__(self, alignment: Alignment, labels: Labels, own_labels: Labels, private: bool) -> None:
+        self._alignment, self._labels, self._own_labels, self._private = alignment, labels, own_labels, private
+        self._pairing = alignment.pairing
+        self._original, self._rewritten = self._pairing.original, self._pairing.rewritten
+        self._data, self._own_data = data_values(self._original), data_values(self._rewritten)
+
+    def read(self, regions: Sequence[Region]) -> Change:
+        theirs, own = self._working(regions)
+        while len(theirs) > 1 and own and self._only_passes_on(theirs, own):
+            theirs, own = theirs[:-1], own[:-1]
+        own = self._in_order_of(theirs, own)
+        edits, others, blamed = list[str](), list[str](), set(theirs)
+        operators = [self._original.nodes[n].op_type for n in theirs], [self._rewritten.nodes[n].op_type for n in own]
+        start = own_start = 0
+        folded_into = ""
+        for end, own_end in (*_in_common(*operators), (len(theirs), len(own))):
+            if (start, own_start) != (end, own_end):
+                others.append(self._exchange(theirs[start:end], own[own_start:own_end], folded_into))
+            start, own_start, folded_into = end + 1, own_end + 1, ""
+            for name, own_name in zip(theirs[end:start], own[own_end:own_start], strict=True):
+                # Among several of its operator, a node's place in a rearranged region doesn't tell which one it is.
+                only = all(side.count(operators[0][end]) == 1 for side in operators)
+                if not (only or name == own_name or operators[0] == operators[1]):
+                    continue
+                title = self._labels[name].title
+                edits += (f"{title}: {edit}." for edit in self._attributes(name, own_name))
+                for value, phrase in self._inputs(name, own_name):
+                    (edits if value in self._data else others).append(f"{title}: {phrase}.")
+                    if value not in self._data:
+                        blamed |= self._original.ancestors([value], {n for r in regions for n in r.original})
+                        folded_into = title
+        return Change(tuple(self._original.ordered(blamed)), tuple(own), tuple(edits), tuple(others))
+
+    def _working(self, regions: Sequence[Region]) -> tuple[list[str], list[str]]:
+        """Without what simplifiers rightly remove: arithmetic on shapes and constants, and nodes that add nothing."""
+        original, rewritten, expected = self._original, self._rewritten, self._alignment.expected
+        theirs = original.ordered({node for region in regions for node in region.original})
+        own = rewritten.ordered({node for region in regions for node in region.rewritten})
+        own = [node for node in own if not self._own_data.isdisjoint(rewritten.writes[node])] or own
+        kept = {rewritten.nodes[node].op_type for node in own}
+        given = {expected.get(self._pairing.pairs[root]) for region in regions for root in region.reads}
+
+        def works(node: str) -> bool:
+            known = given | {expected.get(value) for value in original.reads[node]}
+            copies = all(expected.get(value) in known for value in original.writes[node])
+            return not self._data.isdisjoint(original.writes[node]) and (
+                original.nodes[node].op_type in kept or not copies
+            )
+
+        return list(filter(works, theirs)) or theirs, own
+
+    def _in_order_of(self, theirs: Sequence[str], own: Sequence[str]) -> list[str]:
+        """A simplifier sorts parallel branches anew. Names show the old order, if most kept their operator."""
+        operators = {node: self._rewritten.nodes[node].op_type for node in own if self._own_labels[node].name}
+        shared = [node for node in theirs if node in operators]
+        if 2 * sum(self._original.nodes[node].op_type == operators[node] for node in shared) <= len(shared):
+            return list(own)
+        ordered = iter(shared)
+        return [next(ordered) if node in shared else node for node in own]
+
+    def _only_passes_on(self, theirs: Sequence[str], own: Sequence[str]) -> bool:
+        """The last nodes are alike in all but one input, which the original computes in the node before."""
+        node, own_node = self._original.nodes[theirs[-1]], self._rewritten.nodes[own[-1]]
+        if node.op_type != own_node.op_type or [*self._attributes(theirs[-1], own[-1])]:
+            return False
+        inner = [value for value in node.input if self._original.producer.get(value) in theirs]
+        return inner == [*self._original.writes[theirs[-2]]] and not [*self._inputs(theirs[-1], own[-1])]
+
+    def _exchange(self, theirs: Sequence[str], own: Sequence[str], folded_into: str) -> str:
+        old, new = _listed(theirs, self._labels), _listed(own, self._own_labels)
+        if old and not new and folded_into:
+            return f"It lacks {old}, which may have been folded into the weights of {folded_into}."
+        return f"{old} became {new}." if old and new else f"It lacks {old}." if old else f"It adds {new}."
+
+    def _attributes(self, name: str, own_name: str) -> Iterator[str]:
+        return self._node_attributes(self._original.nodes[name], self._rewritten.nodes[own_name])
+
+    def _node_attributes(self, node: NodeProto, own: NodeProto) -> Iterator[str]:
+        old, new = _with_defaults(self._original, node), _with_defaults(self._rewritten, own)
+        for key in dict.fromkeys([*old, *new]):
+            before, after = (attribute_text(side[key]) if key in side else "not set" for side in (old, new))
+            if key in old and key in new and old[key].type == AttributeProto.GRAPH:
+                bodies = [[n for n in side[key].g.node if n.op_type not in _PLUMBING] for side in (old, new)]
+                if [inner.op_type for inner in bodies[0]] != [inner.op_type for inner in bodies[1]]:
+                    yield f"its {key} has other nodes"
+                    continue
+                for inner, own_inner in zip(*bodies, strict=True):
+                    edits = self._node_attributes(inner, own_inner)
+                    yield from (f"at {inner.op_type} in its {key}, {edit}" for edit in edits)
+            elif before != after:
+                yield f"{key} was {before}, and is {after}"
+
+    def _inputs(self, name: str, own_name: str) -> Iterator[tuple[str, str]]:
+        """The original's value, and how it differs. Of the data, only what is paired on both sides can be compared."""
+        alignment, pairing = self._alignment, self._pairing
+        listed = self._original.nodes[name].input, self._rewritten.nodes[own_name].input
+        captured = self._original.constants.intersection(self._original.reads[name], self._rewritten.reads[own_name])
+        inputs = [*zip_longest(*listed, fillvalue=""), *((v, v) for v in sorted(captured.difference(*listed)))]
+        for position, (value, own) in enumerate(inputs):
+            read = pairing.pairs.get(pairing.conversions.root(own))
+            if not (value and own):
+                if value or own:
+                    yield value, f"input {position} is {f'missing ({value})' if value else 'new'}"
+            elif value in self._data or own in self._own_data:
+                if value not in self._data or own not in self._own_data:
+                    yield value, f"input {position} was {'computed' if value in self._data else 'fixed'}, and is not"
+                elif (
+                    read and value in pairing.partner and alignment.expected.get(read) != alignment.expected.get(value)
+                ):
+                    yield value, f"input {position} was {value}, and is {read}"
+            else:
+                old = array_in(self._original, alignment.expected, alignment.store, value)
+                new = array_in(self._rewritten, alignment.in_step, alignment.store, own)
+                if old is not None and new is not None and not _is_rounded(old, new):
+                    yield value, f"{value} {self._gap(old, new)}"
+
+    def _gap(self, old: Array, new: Array) -> str:
+        if max(old.size, new.size) <= _SHOWN_VALUES and not self._private:
+            return f"was {_brief(old)}, and is {_brief(new)}"
+        if old.shape != new.shape:
+            return f"had the shape {list(old.shape)}, and has {list(new.shape)}"
+        return f"differs in {np.count_nonzero(old != new):,} of {old.size:,} values"
+
+
+def _in_common(ones: Sequence[str], others: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """The positions of a longest common subsequence. difflib matches fewer, and so compares unrelated nodes."""
+    longest = [[0] * (len(others) + 1) for _ in range(len(ones) + 1)]
+    for i, j in product(reversed(range(len(ones))), reversed(range(len(others)))):
+        longest[i][j] = longest[i + 1][j + 1] + 1 if ones[i] == others[j] else max(longest[i + 1][j], longest[i][j + 1])
+    i = j = 0
+    while longest[i][j]:
+        if ones[i] == others[j]:
+            yield i, j
+            i, j = i + 1, j + 1
+        else:
+            i, j = (i + 1, j) if longest[i + 1][j] >= longest[i][j + 1] else (i, j + 1)
+
+
+def _with_defaults(graph: Graph, node: NodeProto) -> dict[str, AttributeProto]:
+    """A simplifier writes some defaults out, and leaves others away."""
+    known = not node.domain and defs.has(node.op_type, graph.opset)
+    declared = defs.get_schema(node.op_type, graph.opset).attributes if known else {}
+    defaults = {key: found.default_value for key, found in declared.items() if found.default_value.type}
+    found = defaults | {attribute.name: attribute for attribute in node.attribute}
+    neutral = {"dilations": {1}, "strides": {1}, "pads": {0}}
+    return {k: v for k, v in found.items() if k not in neutral or set(helper.get_attribute_value(v)) != neutral[k]}
+
+
+def _is_rounded(old: Array, new: Array) -> bool:
+    """Is `new` the same, but for the last bits of its type?"""
+    if old.shape != new.shape or old.dtype.kind != "f" or new.dtype.kind != "f":
+        return np.array_equal(old, new)
+    limits = np.finfo(new.dtype)
+    return np.allclose(new, old, 4 * float(limits.eps), 2 * float(limits.smallest_subnormal), equal_nan=True)
+
+
+def _listed(nodes: Sequence[str], labels: Labels) -> str:
+    return ", ".join(f"{n.name} ({n.op_type})" if n.name else n.title for n in map(labels.__getitem__, nodes))
+
+
+def _brief(values: Array) -> str:
+    if values.dtype.kind == "f":
+        values = np.array([float(f"{value:.7g}") for value in values.flat]).reshape(values.shape)
+    return str(values.tolist())

@@ -1,0 +1,82 @@
+"""Trace the rewritten graph as it is, and *in step*: each reader of a paired value gets the original's.
+
+After a change every value differs. The trace in step shows which are the same again, and what each region gets wrong
+by itself.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from onnx import ValueInfoProto
+
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.protos import renamed
+from bisect_ort.graph.shapes import Knowledge, declare, infer_types
+from bisect_ort.graph.weights import array_of
+from bisect_ort.parts.regions.alignment import GIVEN, Alignment
+from bisect_ort.parts.regions.conversions import Conversions
+from bisect_ort.parts.regions.pairing import Pairing
+from bisect_ort.probe.ports import Counterpart, converted
+from bisect_ort.probe.trace import Trace, Tracer, estimate_sizes
+from bisect_ort.probe.traced_model import TracedModel
+from bisect_ort.targets.failure import Failure
+from bisect_ort.tensors.store import Feed
+
+
+class ForcedTrace:
+    """`traced` has the original and the one run to trace."""
+
+    def __init__(self, traced: TracedModel, other: Counterpart, conversions: Conversions) -> None:
+        self._traced, self._graph, self._conversions = traced, other.graph, conversions
+        (run,) = traced.runs
+        self.expected = traced.trace.values[run]
+        self._feed = other.feed(traced.store, traced.problem.runs[run])
+        self._known, self._sizes = Knowledge(infer_types(other.graph)), estimate_sizes(other.graph, self._feed)
+
+    @cached_property
+    def plain(self) -> Feed:
+        return {**self.trace(list(self._graph.nodes), self._feed), **self._folded_outputs}
+
+    def alignment(self, pairing: Pairing) -> Alignment:
+        graph, given = self._graph, self.given(pairing.pairs)
+        names = {value: GIVEN.format(value) for value in given}
+        feed = {**self._feed, **{names[value]: given[value] for value in given}}
+        nodes = [n if name in self._conversions.nodes else renamed(n, names, {}) for name, n in graph.nodes.items()]
+        inputs = [graph.declared[name] for name in graph.inputs]
+        inputs += [declare(names[value], None, [given[value]], "static") for value in given]
+        outputs = [ValueInfoProto(name=value) for value in dict.fromkeys([*given, *graph.outputs])]
+        trace = self._trace(graph.rebuilt(nodes, inputs, outputs), list(graph.nodes), feed)
+        in_step, failures = {**trace.values[0], **self._folded_outputs}, {**trace.failures, **_unconnected(graph)}
+        return Alignment(self._traced, pairing, self.expected, self.plain, in_step, failures)
+
+    def given(self, pairs: Mapping[str, str]) -> Feed:
+        """What the inputs go through is left to their first readers, which would else have no error to answer for."""
+        return {
+            value: converted(self._traced.store, self.expected[name], self._conversions.types.get(value, 0))
+            for root, name in pairs.items()
+            if root in self._graph.producer and name in self.expected
+            for value in self._conversions.family(root)
+        }
+
+    def trace(self, nodes: Sequence[str], known: Feed) -> Feed:
+        return self._trace(self._graph, nodes, known).values[0]
+
+    @cached_property
+    def _folded_outputs(self) -> Feed:
+        store, stored = self._traced.store, {name: self._graph.constant(name) for name in self._graph.outputs}
+        return {name: store.put(array_of(tensor, store)) for name, tensor in stored.items() if tensor is not None}
+
+    def _trace(self, graph: Graph, nodes: Sequence[str], feed: Feed) -> Trace:
+        tracer = Tracer(self._traced.oracle, self._traced.problem.suspect, graph, self._known, bool)
+        return tracer.trace(nodes, {0: feed}, self._sizes)
+
+
+def _unconnected(graph: Graph) -> dict[str, Failure]:
+    """A trace passes over these nodes, as it does over those that follow a failure."""
+    defined = {*graph.inputs, *graph.constants, *graph.producer}
+    return {
+        node: Failure("load-error", "load", f"It reads {value}, which is no input, constant or result of a node.")
+        for node, values in graph.reads.items()
+        for value in values
+        if value not in defined
+    }

@@ -1,0 +1,84 @@
+"""Where the original's values don't fit the narrow format: overflow, underflow and clipping."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from onnx import TensorProto
+
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.weights import array_of
+from bisect_ort.parts.regions.alignment import Alignment
+from bisect_ort.parts.regions.pairing import Region
+from bisect_ort.tensors.store import Array, Feed, Store, Tensor, is_float
+
+_FLOAT16 = np.finfo(np.float16)
+# Below this, float16 keeps fewer than 7 of its 11 bits.
+_FAINT = float(_FLOAT16.smallest_normal) / 16
+# The share of a tensor that must be lost for that to be named.
+_MANY_FAINT, _MANY_ZEROED = 0.1, 0.5
+
+
+def causes(alignment: Alignment, region: Region) -> list[str]:
+    """Phrases that start with the name of the cause."""
+    found = [*_in_float16(alignment, region)] if "float16" in alignment.pairing.formats(region) else []
+    return list(dict.fromkeys([*found, *_in_integers(alignment, region)]))
+
+
+def misfit_in_float16(values: Array) -> tuple[str, str] | None:
+    """The cause, and what shows it."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    if sizes.size and sizes.max() > _FLOAT16.max:
+        return "overflow", f"reaches {sizes.max():.3g}, and float16 ends at {_FLOAT16.max:.0f}"
+    if sizes.size and np.mean(sizes < _FAINT) >= _MANY_FAINT:
+        return "underflow", f"has values near {np.median(sizes[sizes < _FAINT]):.1g}, which float16 can't resolve"
+    return None
+
+
+def array_in(graph: Graph, trace: Feed, store: Store, value: str) -> Array | None:
+    if isinstance(tensor := trace.get(value), Tensor):
+        return store.get(tensor)
+    return None if (stored := graph.constant(value)) is None else array_of(stored, store)
+
+
+def _in_float16(alignment: Alignment, region: Region) -> Iterator[str]:
+    graph, found = alignment.pairing.original, list[str]()
+    # Where only the weights are stored in float16, the rest has the range of float32.
+    rewritten, types = alignment.pairing.rewritten, alignment.pairing.conversions.types
+    nodes = (*region.rewritten, *alignment.pairing.converting(region))
+    computes = any(types.get(value) == TensorProto.FLOAT16 for node in nodes for value in rewritten.writes[node])
+    results = [value for node in region.original for value in graph.writes[node]]
+    for role, values in (("its result", results), ("its input", graph.needs(region.original))):
+        for value in values if computes else filter(graph.constants.__contains__, values):
+            array = array_in(graph, alignment.expected, alignment.store, value)
+            if array is not None and array.dtype.kind == "f" and (misfit := misfit_in_float16(array)):
+                found.append(
+                    f"{misfit[0]}: {f'its constant {value}' if value in graph.constants else role} {misfit[1]}"
+                )
+    yield from found
+    if not found and (own := alignment.own(region)) and own.mismatch == "nonfinite":
+        yield "overflow: its inputs and its result fit float16, but it makes NaN or Inf on the way"
+
+
+def _in_integers(alignment: Alignment, region: Region) -> Iterator[str]:
+    pairing, store, graph = alignment.pairing, alignment.store, alignment.pairing.rewritten
+    for node in map(graph.nodes.__getitem__, graph.ordered({*region.rewritten, *pairing.converting(region)})):
+        if not node.op_type.endswith("QuantizeLinear"):
+            continue
+        root, dynamic = pairing.conversions.root(node.input[0]), node.op_type.startswith("Dynamic")
+        want, made = alignment.expected.get(pairing.pairs.get(root, "")), alignment.in_step.get(node.output[0])
+        names = [*(node.output if dynamic else node.input)[1:], ""]
+        step, zero = (array_in(graph, alignment.in_step, store, name) for name in names[:2])
+        if not (isinstance(want, Tensor) and is_float(want.type) and want.size and step is not None and step.size == 1):
+            continue
+        values, role = store.get(want), "its result" if root in region.made else "its input"
+        kind = zero.dtype if zero is not None else made.dtype if isinstance(made, Tensor) else np.dtype(np.uint8)
+        if kind.kind in "iu" and not dynamic:
+            offset, limits = 0 if zero is None else zero.item(), np.iinfo(kind)
+            low, high = ((edge - offset) * step.item() for edge in (limits.min, limits.max))
+            if clipped := np.count_nonzero((values < low - step.item()) | (values > high + step.item())):
+                yield (
+                    f"clipping: {role} spans {values.min():.3g} to {values.max():.3g}, and "
+                    f"{100 * clipped / values.size:.2g}% of it lies outside the calibrated {low:.3g} to {high:.3g}"
+                )
+        if values.any() and (share := np.mean(np.abs(values[values != 0]) < step.item() / 2)) >= _MANY_ZEROED:
+            yield f"underflow: {share:.0%} of {role} rounds to zero at a step of {step.item():.2g}"

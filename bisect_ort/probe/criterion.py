@@ -1,0 +1,114 @@
+"""Which limit holds for which value. The search, the pictures, the shrinker and the repro all ask a `Criterion`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self, TypeAlias
+
+from bisect_ort.graph.graph import Graph
+from bisect_ort.probe.judge import Judge
+from bisect_ort.probe.limits import HALF, Rounding, group_limit, narrowly_computed, rounding_of
+from bisect_ort.targets.target import Precision
+from bisect_ort.tensors.compare import Difference, compare
+from bisect_ort.tensors.pair import Limit
+from bisect_ort.tensors.store import Feed, Store
+
+# A difference by `audit` is only a reason to look at the nodes. One by `slices` is beyond the limit in some slice,
+# and passes only if it is shown to be rounding. One by `whole` is beyond the limit, and never passes.
+Strictness: TypeAlias = Literal["audit", "slices", "whole"]
+
+# A conversion rounds a small slice as coarsely as the rest, so only a slice that is mostly lost counts there.
+_LOST_SLICE = 0.5
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The user's own limit for the outputs. It can loosen the limit of a node, but never makes rounding a fault.
+
+    `rtol` and `atol` are by output, and under the empty name for all the others.
+    """
+
+    rtol: Mapping[str, float] = field(default_factory=dict)
+    atol: Mapping[str, float] = field(default_factory=dict)
+    judge: Judge | None = None
+
+    def of_output(self, name: str, measured: float) -> Limit | None:
+        """None if the user said nothing of it."""
+        rtol, atol = (given.get(name, given.get("")) for given in (self.rtol, self.atol))
+        if rtol is None and atol is None and not self.judge:
+            return None
+        return Limit(measured if rtol is None else rtol, atol)
+
+    def loosen(self, limit: Limit) -> Limit:
+        """The limit of some nodes, no stricter than a tolerance that holds for every output."""
+        least = min(self.rtol.values()) if "" in self.rtol else 0
+        return replace(limit, rtol=max(limit.rtol, least), bias=limit.bias and max(limit.bias, least))
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Those of one value, and the rounding that it has been through."""
+
+    audit: Limit
+    slices: Limit
+    whole: Limit
+    rounding: Rounding
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """`default` holds for the values that `limits` lacks. The user's judge rules on the `judged` values together."""
+
+    tolerance: Tolerance
+    default: Limits
+    limits: Mapping[str, Limits] = field(default_factory=dict)
+    judged: frozenset[str] = frozenset()
+    strictness: Strictness = "audit"
+
+    @classmethod
+    def of_model(cls, graph: Graph, tolerance: Tolerance, precision: Precision, rewritten: bool = False) -> Self:
+        """For the outputs of a model, and the values on the way. `precision` is the least that any node may have."""
+
+        def limits_of(value: str, rounding: Rounding) -> Limits:
+            if given := tolerance.of_output(value, rounding.outputs):
+                return Limits(given, given, given, rounding)
+            leeway = _LOST_SLICE / rounding.outputs if rewritten and rounding is HALF else 1
+            # Below its smallest normal value, a type has ever fewer digits.
+            whole = Limit(rounding.outputs, least_scale=rounding.smallest)
+            slices = replace(whole, slice_leeway=leeway)
+            audit = slices if rewritten else replace(slices, rtol=rounding.audit)
+            return Limits(audit, slices, whole, rounding)
+
+        usual, narrow = rounding_of([precision]), rounding_of([precision, "float16"])
+        limits = {value: limits_of(value, usual) for value in graph.outputs}
+        limits |= {value: limits_of(value, narrow) for value in narrowly_computed(graph)}
+        return cls(tolerance, limits_of("", usual), limits, frozenset(graph.outputs))
+
+    def of_nodes(self, limit: Limit, rounding: Rounding) -> "Criterion":
+        """For the results of some nodes on identical inputs."""
+        limit = self.tolerance.loosen(limit)
+        whole = replace(limit, slice_leeway=None, bias=None)
+        return Criterion(self.tolerance, Limits(limit, limit, whole, rounding))
+
+    def of_bodies(self, rounding: Rounding) -> "Criterion":
+        """An If, Loop or Scan holds a model of its own, whose nodes are looked at on as little reason."""
+        group = self.of_nodes(group_limit(rounding), rounding)
+        audit = self.tolerance.loosen(replace(group.default.slices, rtol=rounding.audit, slice_leeway=1))
+        return replace(group, default=replace(group.default, audit=audit))
+
+    def at(self, strictness: Strictness) -> Self:
+        return replace(self, strictness=strictness)
+
+    def limit(self, value: str) -> Limit:
+        limit: Limit = getattr(self.limits.get(value, self.default), self.strictness)
+        return limit
+
+    def rounding(self, value: str) -> Rounding:
+        return self.limits.get(value, self.default).rounding
+
+    def compare(self, store: Store, want: Feed, got: Feed) -> dict[str, Difference]:
+        """Of each value in `got`."""
+        found = {name: compare(store, want[name], value, self.limit(name)) for name, value in got.items()}
+        if self.tolerance.judge and self.judged and self.judged <= got.keys():
+            outputs = {name: found[name] for name in found if name in self.judged}
+            found |= self.tolerance.judge.overrule(store, want, {name: got[name] for name in outputs}, outputs)
+        return found

@@ -1,0 +1,89 @@
+"""The outcome of every session, also on disk, so that an interrupted diagnosis goes on where it stopped."""
+
+import contextlib
+import hashlib
+import os
+import re
+import threading
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from bisect_ort.graph.graph import Graph
+from bisect_ort.probe.problem import Outcome, Runs
+from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.process import feed_from_wire
+from bisect_ort.targets.target import Target
+
+# These differ from one shell to the next, and mean nothing to a runtime.
+_OF_THE_TERMINAL = re.compile(r"_$|OLDPWD|SHLVL|COLUMNS|LINES|WINDOWID|SSH_|TMUX|STY|WT_|VSCODE_|\w*TERM|\w*SESSION")
+
+
+@dataclass
+class _Line:
+    key: str
+    load_failure: Failure | None
+    results: dict[int, tuple[Failure | None, dict[str, Any]]]
+    placement: dict[str, str] | None
+    seconds: float
+
+
+def key_of(target: Target, graph: Graph, runs: Runs, *more: object) -> str:
+    """Tensors and weights are named by their content, so a changed model, input or target gives another key."""
+    runtime, settings = target.runtime, target.settings
+    named = (runtime.library, *runtime.companions, *settings.options.values(), *settings.config.values())
+    changed = [os.stat(path).st_mtime_ns for path in named if os.path.isfile(path)]
+    question = msgspec.json.encode([runtime, settings, changed, list(runs.items()), more], order="deterministic")
+    return hashlib.sha256(graph.serialized + question).hexdigest()
+
+
+class Journal(dict[str, Outcome]):
+    """An earlier job's answers are kept apart, and trusted only by `resume`."""
+
+    def __init__(self, folder: Path, timeout: float) -> None:
+        environment = sorted(item for item in os.environ.items() if not _OF_THE_TERMINAL.match(item[0]))
+        circumstances = hashlib.sha256(ascii((timeout, environment)).encode()).hexdigest()
+        self._path, self._lock = folder / f"journal-{circumstances[:16]}", threading.Lock()
+        self._earlier: dict[str, Outcome] = {}
+        self._path.touch()
+        for text in self._path.read_bytes().splitlines():
+            # The last line is cut short if the tool was killed while it wrote.
+            with contextlib.suppress(msgspec.DecodeError):
+                line = msgspec.json.decode(text, type=_Line)
+                results = {run: failure or feed_from_wire(values) for run, (failure, values) in line.results.items()}
+                self._earlier.setdefault(line.key, Outcome(line.load_failure, results, line.placement, line.seconds))
+
+    def resume(self, names: Collection[str]) -> None:
+        """Takes the earlier answers over, if the sessions run so far ended as they did then.
+
+        A driver or a program can change without any trace in the keys.
+        """
+        earlier, self._earlier = self._earlier, {}
+        repeated = self.keys() & earlier.keys()
+        if repeated and all(_gist(self[key], names) == _gist(earlier[key], names) for key in repeated):
+            self.update({**earlier, **self})
+        elif earlier:
+            own = dict(self)
+            self.clear()
+            for key, outcome in own.items():
+                self.add(key, outcome)
+
+    def add(self, key: str, outcome: Outcome) -> None:
+        self[key] = outcome
+        results = {run: (r, {}) if isinstance(r, Failure) else (None, dict(r)) for run, r in outcome.results.items()}
+        placement = None if outcome.placement is None else dict(outcome.placement)
+        line = _Line(key, outcome.load_failure, dict(results), placement, outcome.seconds)
+        with self._lock, self._path.open("ab") as file:
+            file.write(b"\n" + msgspec.json.encode(line))
+
+    def clear(self) -> None:
+        super().clear()
+        self._path.write_bytes(b"")
+
+
+def _gist(outcome: Outcome, names: Collection[str]) -> list[object]:
+    results = (outcome.load_failure, *outcome.results.values())
+    return [result.signature(names) if isinstance(result, Failure) else result for result in results]

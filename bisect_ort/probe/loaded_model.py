@@ -1,0 +1,43 @@
+"""The user's model, made ready to be examined."""
+
+from dataclasses import dataclass
+
+from onnx import ModelProto
+
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.labels import Labels
+from bisect_ort.graph.prepare import prepare
+from bisect_ort.graph.protos import walk
+from bisect_ort.graph.read import ModelFile
+from bisect_ort.graph.weights import move_to_store
+from bisect_ort.result import Model
+from bisect_ort.tensors.store import Store
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    """`source` is the model as it was read, with its large weights in the store."""
+
+    name: str
+    source: ModelProto
+    graph: Graph
+    labels: Labels
+
+    @classmethod
+    def of(cls, file: ModelFile, store: Store) -> "LoadedModel":
+        source = move_to_store(file.proto, file.weights, store)
+        return cls(file.path.name, source, *prepare(source, file.path.absolute() if file.loadable else None, False))
+
+    def inlined(self) -> "LoadedModel":
+        return LoadedModel(self.name, self.source, *prepare(self.source, None, True))
+
+    def names(self) -> set[str]:
+        graphs = [self.graph, self.inlined().graph] if self.source.functions else [self.graph]
+        nodes = (node for graph in graphs for node in walk(graph.proto.graph.node))
+        return {name for node in nodes for name in (node.name, *node.input, *node.output) if name}
+
+    def summary(self) -> Model:
+        source = self.source
+        opsets = {entry.domain or "ai.onnx": entry.version for entry in source.opset_import}
+        producer = f"{source.producer_name} {source.producer_version}".strip()
+        return Model(self.name, len(self.labels), source.ir_version, opsets, producer)

@@ -1,0 +1,106 @@
+"""What the oracle is asked about, and what it sees."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+from bisect_ort.graph.graph import Graph
+from bisect_ort.probe.criterion import Criterion
+from bisect_ort.probe.limits import coarsest
+from bisect_ort.probe.ports import Counterpart
+from bisect_ort.search import Answer
+from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.target import Precision, Target
+from bisect_ort.tensors.compare import Difference
+from bisect_ort.tensors.store import Feed
+
+# Values for each run, by its number. A cut keeps the numbers of the runs that it keeps.
+Runs: TypeAlias = Mapping[int, Feed]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model, the runs that go through one session of it in order, and the two targets.
+
+    With a `counterpart`, the suspect runs that in place of the model.
+    """
+
+    graph: Graph
+    runs: Runs
+    reference: Target
+    suspect: Target
+    criterion: Criterion
+    counterpart: Counterpart | None = None
+
+    @property
+    def precision(self) -> Precision:
+        """The narrowest format that either side may compute float32 tensors in."""
+        return coarsest([self.reference.precision, self.suspect.precision])
+
+    def only(self, runs: Iterable[int]) -> Self:
+        return replace(self, runs={run: self.runs[run] for run in sorted(runs) if run in self.runs})
+
+    def with_settings(self, **settings: Any) -> Self:
+        return replace(self, suspect=self.suspect.changed(**settings))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One session on one side. Runs after a crash or a hang have no result. `seconds` is that of its fastest run."""
+
+    load_failure: Failure | None
+    results: Mapping[int, Feed | Failure]
+    placement: Mapping[str, str] | None = None
+    seconds: float = 0.0
+
+    @property
+    def outputs(self) -> dict[int, Feed]:
+        return {run: result for run, result in self.results.items() if not isinstance(result, Failure)}
+
+    @property
+    def failure(self) -> Failure | None:
+        failures = (result for result in self.results.values() if isinstance(result, Failure))
+        return self.load_failure or next(failures, None)
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """A failure with its signature, or else wrong outputs. `run` is None where the model did not load."""
+
+    run: int | None
+    failure: Failure | None = None
+    signature: str | None = None
+
+    @property
+    def in_loading(self) -> bool:
+        """A program loads the model anew in each run, so its failures to load have a `run`."""
+        return self.failure is not None and self.failure.phase == "load"
+
+    def matches(self, other: "Symptom") -> bool:
+        return self.signature == other.signature and (self.signature is not None or self.run == other.run)
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Both sides of a problem. `differences` is keyed by run and output, for the runs that both sides finished."""
+
+    reference: Outcome
+    suspect: Outcome
+    differences: Mapping[tuple[int, str], Difference]
+    symptoms: tuple[Symptom, ...]
+    criterion: Criterion
+
+    def answer(self, symptom: Symptom) -> Answer:
+        if any(map(symptom.matches, self.symptoms)):
+            return "same"
+        judged = symptom.run in self.reference.outputs if symptom.run is not None else not self.reference.load_failure
+        return "gone" if judged and not self.symptoms else "other"
+
+    def wrong(self, run: int | None = None) -> list[str]:
+        found = (name for (at, name), d in self.differences.items() if not d.agrees and run in (at, None))
+        return list(dict.fromkeys(found))
+
+    def severity(self, run: int | None) -> float:
+        """The largest error among the wrong outputs of a run."""
+        wrong = (found for (at, _), found in self.differences.items() if at == run and not found.agrees)
+        return max((found.severity for found in wrong), default=0.0)

@@ -1,0 +1,167 @@
+"""Every intermediate tensor of one side, computed a window of nodes at a time so that memory stays bounded."""
+
+import math
+import shutil
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from onnx import TensorProto, ValueInfoProto, helper
+
+from bisect_ort.errors import BisectError
+from bisect_ort.graph.cut import cut_out
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.shapes import Knowledge, declare, infer_types, static_shape
+from bisect_ort.probe.oracle import Oracle
+from bisect_ort.probe.problem import Outcome, Problem, Runs
+from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.target import Target
+from bisect_ort.tensors.compare import has_nonfinite
+from bisect_ort.tensors.store import Feed, Store, Tensor, Value, bytes_in
+
+# A value of unknown size may be far larger than what it is made from, so a window holds only so many.
+_MOST_UNKNOWN = 64
+
+
+@dataclass
+class Trace:
+    """`values` starts with what is given. `failures` are the nodes that failed alone."""
+
+    values: dict[int, dict[str, Value]]
+    failures: dict[str, Failure] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Tracer:
+    """Exposes the values that `exposed` accepts. It halves a window that fails, and goes on."""
+
+    oracle: Oracle
+    target: Target
+    graph: Graph
+    known: Knowledge
+    exposed: Callable[[str], bool]
+
+    def trace(self, nodes: Sequence[str], given: Runs, sizes: Mapping[str, int]) -> Trace:
+        trace = Trace({run: dict(values) for run, values in given.items()})
+        known = sum(sizes.get(value, 0) for node in nodes for value in self.graph.writes[node] if self.exposed(value))
+        self._check_disk(known * len({tuple(feed.items()) for feed in given.values()}))
+        pending = deque(nodes)
+        while pending:
+            window = next(windows(self._costs(pending, trace, sizes), self.oracle.trace_bytes))
+            self._run([pending.popleft() for _ in window], trace, list(trace.values))
+        return trace
+
+    def _costs(self, nodes: Iterable[str], trace: Trace, sizes: Mapping[str, int]) -> Iterator[tuple[str, int]]:
+        """A value whose size depends on data counts as the largest that its node reads, as traced so far."""
+        expected: dict[str, int] = {}
+
+        def size_of(value: str) -> int:
+            return max([expected.get(value, 0), *(bytes_in(values.get(value)) for values in trace.values.values())])
+
+        for node in nodes:
+            guess = max([self.oracle.trace_bytes // _MOST_UNKNOWN, *map(size_of, self.graph.reads[node])])
+            expected |= {value: sizes.get(value, guess) for value in self.graph.writes[node]}
+            yield node, sum(expected[value] for value in self.graph.writes[node] if self.exposed(value))
+
+    def _run(self, nodes: Sequence[str], trace: Trace, runs: list[int]) -> None:
+        graph = self.graph
+        groups: dict[tuple[str, ...], list[int]] = {}
+        for run in runs:
+            groups.setdefault(self._computable(nodes, trace.values[run]), []).append(run)
+        for able, able_runs in groups.items():
+            results = set(graph.results(able))
+            made = (value for node in able for value in graph.writes[node] if value not in self.known.folded)
+            outputs = [v for v in made if v in results or (v in graph.readers and self.exposed(v))]
+            if not outputs:
+                continue
+            declared = [graph.declared[v] if v in graph.outputs else ValueInfoProto(name=v) for v in outputs]
+            traces = [trace.values[run] for run in able_runs]
+            model = cut_out(graph, able, declared, self.known, traces, self.oracle.store)
+            feeds = {run: {name: trace.values[run][name] for name in model.inputs} for run in able_runs}
+            outcome = self.oracle.execute(self.target, model, feeds)
+            for run, values in outcome.outputs.items():
+                trace.values[run].update(values)
+            if failure := outcome.failure:
+                failed = [run for run in able_runs if run not in outcome.outputs]
+                if len(able) == 1:
+                    trace.failures[able[0]] = failure
+                else:
+                    self._run(able[: len(able) // 2], trace, failed)
+                    self._run(able[len(able) // 2 :], trace, failed)
+
+    def _computable(self, nodes: Sequence[str], values: Feed) -> tuple[str, ...]:
+        able, made = [], set[str]()
+        for node in nodes:
+            if all(
+                value in values or value in made or value in self.graph.constants for value in self.graph.reads[node]
+            ):
+                able.append(node)
+                made.update(self.graph.writes[node])
+        return tuple(able)
+
+    def _check_disk(self, needed: int) -> None:
+        folder = self.oracle.store.folder
+        if needed > (free := shutil.disk_usage(folder).free):
+            raise BisectError(
+                f"A trace needs about {needed / 1e9:.1f} GB, and {folder.parent} has {free / 1e9:.1f} GB free. "
+                "Name a roomier folder with --scratch, or use a smaller input."
+            )
+
+
+def windows(costs: Iterable[tuple[str, int]], budget: int) -> Iterator[list[str]]:
+    """Consecutive nodes whose costs add up to no more than the budget, and at least one."""
+    window: list[str] = []
+    total = 0
+    for node, cost in costs:
+        if window and total + cost > budget:
+            yield window
+            window, total = [], 0
+        window.append(node)
+        total += cost
+    if window:
+        yield window
+
+
+def estimate_sizes(graph: Graph, feed: Feed) -> dict[str, int]:
+    """The bytes of each value for this feed, where inference can tell."""
+    inputs = [declare(name, graph.declared[name].type, [feed.get(name)], "static") for name in graph.inputs]
+    sized = graph.rebuilt(list(graph.nodes.values()), inputs, [ValueInfoProto(name=name) for name in graph.outputs])
+    sizes = {}
+    for name, known in infer_types(sized).items():
+        if name in graph.producer and known.tensor_type.elem_type and (shape := static_shape(known)) is not None:
+            sizes[name] = math.prod(shape) * helper.tensor_dtype_to_np_dtype(known.tensor_type.elem_type).itemsize
+    return sizes
+
+
+def faithful_trace(tracer: Tracer, problem: Problem, sizes: Mapping[str, int]) -> Trace:
+    """A runtime may skip a float16 tensor that nobody asks for. If that overflows, the rest is traced without it."""
+    graph, store, nodes = problem.graph, tracer.oracle.store, list(problem.graph.nodes)
+    trace = tracer.trace(nodes, problem.runs, sizes)
+    hidden: set[str] = set()
+    without_hidden = replace(tracer, exposed=lambda value: tracer.exposed(value) and value not in hidden)
+    while True:
+        overflowing = {value for values in trace.values.values() for value in _overflowing(graph, store, values)}
+        if overflowing <= hidden or _gives_the_untouched_outputs(tracer, problem, trace):
+            return trace
+        hidden |= overflowing
+        for run, values in without_hidden.trace(nodes, problem.runs, sizes).values.items():
+            trace.values[run].update(values)
+
+
+def _overflowing(graph: Graph, store: Store, values: Feed) -> Iterator[str]:
+    """The float16 values that hold NaN or Inf, and are made from none."""
+
+    def is_nonfinite(name: str) -> bool:
+        return isinstance(tensor := values.get(name), Tensor) and has_nonfinite(store, tensor)
+
+    for name, value in values.items():
+        is_half = isinstance(value, Tensor) and value.type == TensorProto.FLOAT16 and name in graph.producer
+        if is_half and is_nonfinite(name) and not any(map(is_nonfinite, graph.reads[graph.producer[name]])):
+            yield name
+
+
+def _gives_the_untouched_outputs(tracer: Tracer, problem: Problem, trace: Trace) -> bool:
+    outputs = problem.graph.outputs
+    traced = {run: {name: values[name] for name in outputs if name in values} for run, values in trace.values.items()}
+    oracle = tracer.oracle
+    return not oracle.compare(oracle.expected(problem), Outcome(None, traced), problem.criterion.at("whole")).symptoms

@@ -1,0 +1,212 @@
+"""A problem with the reference's trace, from which any spec becomes a problem of its own."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from onnx import TensorProto, TypeProto, ValueInfoProto
+
+from bisect_ort.graph.cut import apart, cut_out, pad, values_of
+from bisect_ort.graph.protos import bodies
+from bisect_ort.graph.shapes import Knowledge, Shapes, declare, fold, infer_types
+from bisect_ort.graph.weights import array_of, initializer
+from bisect_ort.probe.criterion import Criterion
+from bisect_ort.probe.limits import coarsest, group_limit, node_limit, precision_of, rounding_of
+from bisect_ort.probe.oracle import Oracle
+from bisect_ort.probe.problem import Observation, Problem, Runs, Symptom
+from bisect_ort.probe.trace import Trace, Tracer, estimate_sizes, faithful_trace
+from bisect_ort.search import Answer
+from bisect_ort.targets.target import Precision
+from bisect_ort.tensors.store import Array, Feed, Tensor, bytes_in, is_float, tensors_in
+
+
+@dataclass(frozen=True)
+class CutSpec:
+    """Run `nodes` as one model. What they read comes from `given`, or else from the reference's trace.
+
+    A cut is the spec of a few nodes, a heal that of all the others, and its control the heal with the cut's
+    results given. `padded` values are kept from the edge of the graph, `constant` ones are no inputs, and
+    `exposed` ones are outputs too.
+    """
+
+    nodes: frozenset[str]
+    runs: tuple[int, ...]
+    given: Runs = field(default_factory=dict)
+    padded: frozenset[str] = frozenset()
+    constant: frozenset[str] = frozenset()
+    shapes: Shapes = "known"
+    exposed: frozenset[str] = frozenset()
+
+    def of(self, nodes: Iterable[str]) -> "CutSpec":
+        return replace(self, nodes=frozenset(nodes))
+
+
+@dataclass(frozen=True)
+class CutResult:
+    """A spec that was run, and asked for a symptom."""
+
+    spec: CutSpec
+    problem: Problem
+    seen: Observation
+    symptom: Symptom
+
+    @property
+    def answer(self) -> Answer:
+        return self.seen.answer(self.symptom)
+
+
+class TracedModel:
+    """`placement` is where the nodes ran in the whole model, once it has loaded on the suspect.
+
+    If `traced` is given, the trace holds only those values and the outputs.
+    """
+
+    def __init__(
+        self,
+        oracle: Oracle,
+        problem: Problem,
+        placement: Mapping[str, str] | None = None,
+        in_trace: Collection[str] | None = None,
+    ) -> None:
+        self._exposed = bool if in_trace is None else in_trace.__contains__
+        self.oracle, self.problem, self.graph, self.store = oracle, problem, problem.graph, oracle.store
+        self.runs = tuple(problem.runs)
+        self.placement = placement
+        self._never_taken: set[str] = set()
+
+    @cached_property
+    def trace(self) -> Trace:
+        graph, runs = self.graph, self.problem.runs
+        sizes = estimate_sizes(graph, next(iter(runs.values()), {}))
+        tracer = Tracer(self.oracle, self.problem.reference, graph, Knowledge(infer_types(graph)), self._exposed)
+        return faithful_trace(tracer, self.problem, sizes)
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        sizes = dict.fromkeys(self.graph.producer, 0)
+        for values in self.trace.values.values():
+            for name, value in values.items():
+                sizes[name] = max(sizes.get(name, 0), bytes_in(value))
+        return sizes
+
+    @cached_property
+    def known(self) -> Knowledge:
+        def fixed_value(name: str) -> TensorProto | None:
+            seen = set(values_of(name, self.trace.values.values()))
+            value = seen.pop() if len(seen) == 1 else None
+            return initializer(self.store, value, name) if isinstance(value, Tensor) else None
+
+        return fold(self.graph, fixed_value)
+
+    def problem_of(self, spec: CutSpec) -> Problem:
+        """Without the runs for which the reference could not compute what the nodes read."""
+        traces = {run: {**self.trace.values[run], **spec.given.get(run, {})} for run in spec.runs}
+        outputs = [self._declare_output(value, traces) for value in self._outputs(spec)]
+        known = replace(self.known, folded=self.known.folded | spec.constant)
+        model = cut_out(self.graph, spec.nodes, outputs, known, traces.values(), self.store, spec.shapes)
+        model = pad(model, spec.padded)
+        able = {run: values for run, values in traces.items() if all(name in values for name in model.inputs)}
+        runs = {run: {name: values[name] for name in model.inputs} for run, values in able.items()}
+        return replace(self.problem, graph=model, runs=runs, criterion=self.criterion_of(spec.nodes))
+
+    def criterion_of(self, nodes: Collection[str]) -> Criterion:
+        """For the results of these nodes on identical inputs."""
+        criterion, rounding = self.problem.criterion, rounding_of([self.precision_of(nodes)])
+        if len(nodes) > 1:
+            return criterion.of_nodes(group_limit(rounding), rounding)
+        (node,) = map(self.graph.nodes.__getitem__, nodes)
+        if bodies(node):
+            return criterion.of_bodies(rounding)
+        return criterion.of_nodes(node_limit(node, self.typed, rounding), rounding)
+
+    def precision_of(self, nodes: Iterable[str]) -> Precision:
+        return coarsest(self._precisions[node] for node in nodes)
+
+    @cached_property
+    def _precisions(self) -> dict[str, Precision]:
+        graph, target = self.graph, self.problem.precision
+        return {
+            name: precision_of(node, graph.reads[name] + graph.writes[name], self.typed, target)
+            for name, node in graph.nodes.items()
+        }
+
+    def typed(self, value: str) -> tuple[int, tuple[int, ...]] | None:
+        """The element type and the largest shape that the reference gave a tensor."""
+        tensors = list(tensors_in(tuple(values_of(value, self.trace.values.values()))))
+        if tensors:
+            return tensors[0].type, max(tensors, key=lambda tensor: tensor.size).shape
+        stored = self.graph.constant(value)
+        return None if stored is None else (stored.data_type, tuple(stored.dims))
+
+    def holds_floats(self, value: str) -> bool:
+        known = self.typed(value)
+        return known is not None and is_float(known[0])
+
+    def types_at(self, nodes: Iterable[str]) -> dict[str, TypeProto]:
+        """Of all that these nodes read and write."""
+        touched = (value for node in nodes for value in self.graph.reads[node] + self.graph.writes[node])
+        traces = self.trace.values.values()
+        return {value: declare(value, self.known.types.get(value), values_of(value, traces)).type for value in touched}
+
+    def array_of(self, value: str, values: Feed) -> Array:
+        """From `values`, or else from the model's constants. Empty if it is no tensor."""
+        tensor, stored = values.get(value), self.graph.constant(value)
+        if isinstance(tensor, Tensor):
+            return self.store.get(tensor)
+        return np.zeros(0) if stored is None else array_of(stored, self.store)
+
+    def attempt(self, spec: CutSpec, symptom: Symptom) -> CutResult:
+        """A cut that agrees only because the provider left it to the CPU is tried again, padded."""
+        cut = self._run(spec, symptom)
+        if cut.answer == "gone" and (fallen := self._fallen(cut)):
+            cut = self._run(replace(spec, padded=spec.padded | self.edges(spec.nodes, fallen)), symptom)
+            if cut.answer == "gone":
+                self._never_taken.update(node for node in self._fallen(cut) if self.placement is None)
+        return cut
+
+    def replay(self, nodes: Sequence[str], values: Feed) -> Feed:
+        """What the reference makes of `values` at each node. A node that refuses them has no results."""
+        model, results = apart(self.graph, nodes, self.known, values)
+        outcome = self.oracle.execute(self.problem.reference, model, {0: {name: values[name] for name in model.inputs}})
+        if not outcome.failure:
+            return {value: outcome.outputs[0][name] for value, name in results.items()}
+        half = len(nodes) // 2
+        return {**self.replay(nodes[:half], values), **self.replay(nodes[half:], values)} if half else {}
+
+    def edges(self, nodes: Collection[str], of: Iterable[str]) -> frozenset[str]:
+        """The values at the edge of a cut of `nodes` that the nodes `of` touch, and that can be padded."""
+        touched = {value for node in of for value in (*self.graph.reads[node], *self.graph.writes[node])}
+        edge = touched.intersection([*self.graph.needs(nodes), *self.graph.results(nodes)]) - self.known.folded
+        seen = {value: values_of(value, self.trace.values.values()) for value in edge}
+        return frozenset(
+            value
+            for value, tensors in seen.items()
+            if tensors and all(isinstance(tensor, Tensor) and tensor.shape and tensor.size for tensor in tensors)
+        )
+
+    def _run(self, spec: CutSpec, symptom: Symptom) -> CutResult:
+        problem = self.problem_of(spec)
+        return CutResult(spec, problem, self.oracle.observe(problem, symptom), symptom)
+
+    def _fallen(self, cut: CutResult) -> list[str]:
+        provider, nodes = self.problem.suspect.runtime.provider, cut.spec.nodes
+        placement = cut.seen.suspect.placement or {}
+        left = [node for node in nodes - self._never_taken if placement.get(node, provider) != provider]
+        if self.placement is not None:
+            return [node for node in left if self.placement.get(node, provider) == provider]
+        # With nothing to compare with, only a cut that is mostly on the CPU is in doubt.
+        return left if 2 * len(left) >= len(nodes) else []
+
+    def _outputs(self, spec: CutSpec) -> list[str]:
+        graph = self.graph
+        results = graph.results(spec.nodes)
+        live = [value for value in results if value not in self.known.folded or value in graph.outputs]
+        # Nodes that fold, or that nothing reads, must still show something when they are all there is.
+        outputs = list(live or results or graph.writes[graph.ordered(spec.nodes)[-1]])
+        return outputs + sorted(v for v in spec.exposed.difference(outputs) if graph.producer.get(v) in spec.nodes)
+
+    def _declare_output(self, value: str, traces: Runs) -> ValueInfoProto:
+        if value in self.graph.outputs:
+            return self.graph.declared[value]
+        return declare(value, self.known.types.get(value), values_of(value, traces.values()), "dynamic")

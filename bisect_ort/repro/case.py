@@ -1,0 +1,114 @@
+"""A repro in the making, and the two edits that passes are built from."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, TypeProto
+
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.protos import bodies, walk
+from bisect_ort.graph.weights import array_of, initializer
+from bisect_ort.probe.problem import Problem
+from bisect_ort.repro.formula import Formula
+from bisect_ort.repro.input_roles import InputRole, roles_in
+from bisect_ort.tensors.store import Array, Store, Tensor
+
+# How synthetic values came about. Ranks keep nothing of a tensor but its order and signs.
+Origin: TypeAlias = Formula | Literal["ranks"]
+Made: TypeAlias = tuple[Array, Origin | None]
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A constant, or an input in one `run`."""
+
+    name: str
+    tensor: Tensor
+    role: InputRole
+    run: int | None = None
+
+
+@dataclass(frozen=True)
+class TestCase:
+    """`origins` lists every synthetic tensor. `anonymous` is true once the user's names are gone."""
+
+    problem: Problem
+    store: Store
+    origins: Mapping[Tensor, Origin] = field(default_factory=dict)
+    anonymous: bool = False
+
+    @cached_property
+    def slots(self) -> list[Slot]:
+        model = self.problem.graph.proto
+        roles = roles_in(model)
+        fed = [
+            Slot(name, value, roles.get(name, "data"), run)
+            for run, feed in self.problem.runs.items()
+            for name, value in feed.items()
+            if isinstance(value, Tensor)
+        ]
+        return fed + [Slot(name, self._stored(proto), roles.get(name, "data")) for name, proto in constants_in(model)]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(slot.tensor.nbytes for slot in self.slots)
+
+    def model(self) -> ModelProto:
+        """A copy to edit."""
+        return ModelProto.FromString(self.problem.graph.serialized)
+
+    def with_model(self, model: ModelProto) -> "TestCase":
+        return replace(self, problem=replace(self.problem, graph=Graph(model)))
+
+    def with_tensors(self, make: Callable[[Slot], Made | None]) -> "TestCase":
+        """Replaces the tensors that `make` has another for. Declared sizes follow, and open ones stay open."""
+        origins, new = dict(self.origins), {}
+        for slot in self.slots:
+            if made := make(slot):
+                tensor = new[slot.run, slot.name] = self.store.put(made[0])
+                if made[1]:
+                    origins[tensor] = made[1]
+        model = self.model()
+        for name, proto in constants_in(model):
+            if (None, name) in new:
+                proto.CopyFrom(initializer(self.store, new[None, name], proto.name))
+        shapes = {name: tensor.shape for (_, name), tensor in new.items()}
+        for value in model.graph.input:
+            for dim, size in zip(value.type.tensor_type.shape.dim, shapes.get(value.name, ()), strict=False):
+                if dim.HasField("dim_value"):
+                    dim.dim_value = size
+        runs = {
+            run: {name: new.get((run, name), value) for name, value in feed.items()}
+            for run, feed in self.problem.runs.items()
+        }
+        return replace(self, problem=replace(self.problem, graph=Graph(model), runs=runs), origins=origins)
+
+    def _stored(self, proto: TensorProto) -> Tensor:
+        if proto.data_location == TensorProto.EXTERNAL:
+            return Tensor(proto.external_data[0].value, proto.data_type, tuple(proto.dims))
+        return self.store.put(array_of(proto, self.store))
+
+
+def scopes_in(model: ModelProto) -> Iterator[GraphProto | FunctionProto]:
+    """The graph, the local functions, and the bodies at every depth of either."""
+    outermost: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
+    for scope in outermost:
+        yield scope
+        for node in walk(scope.node):
+            yield from bodies(node).values()
+
+
+def constants_in(model: ModelProto) -> Iterator[tuple[str, TensorProto]]:
+    for scope in scopes_in(model):
+        if isinstance(scope, GraphProto):
+            yield from ((tensor.name, tensor) for tensor in scope.initializer)
+        for node in scope.node:
+            if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+                yield node.output[0], node.attribute[0].t
+
+
+def open_sizes(declared: TypeProto) -> None:
+    for dim in declared.tensor_type.shape.dim:
+        dim.Clear()
