@@ -6,7 +6,6 @@ Restores the top entries, and as many drawn at random from the quantized ones, a
 import json
 import random
 import statistics
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,6 @@ from huggingface_hub import hf_hub_download
 from bisect_ort.api.context import set_up
 from bisect_ort.api.job import Job
 from bisect_ort.parts.regions.ranking import output_error
-from bisect_ort.parts.regions.splice import Splicer
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 RANKED_ON = "the masks are wrong on this graphics card , and the boxes are right ."
@@ -31,19 +29,15 @@ def feed(sentence):
 
 original, quantized = (Path(hf_hub_download(MODEL, f"onnx/{name}.onnx")) for name in ("model", "model_quantized"))
 with set_up(Job(model=original, suspect_model=quantized, inputs=[feed(RANKED_ON), feed(HELD_OUT)])) as context:
-    examination = context.examination
-    examination.run(context.attempts)
-    problem, oracle, pairing = examination.confirmed.problem, examination.oracle, examination.alignment.pairing
-    splicer = Splicer(examination.alignment, problem.counterpart)
-    ranked = sorted(filter(pairing.formats, examination.effects), key=examination.effects.get, reverse=True)
+    context.examine()
+    oracle, parts = context.oracle, context.two_models.parts
+    ranked = sorted(filter(parts.alignment.pairing.formats, parts.effects), key=parts.effects.get, reverse=True)
 
     def errors(regions):
-        seen = oracle.observe(
-            replace(problem, counterpart=replace(problem.counterpart, graph=splicer.restoring(regions)))
-        )
+        seen = oracle.observe(parts.mixed(regions))
         return [output_error(oracle.store, seen.reference.outputs[run], seen.suspect.outputs[run]) for run in (0, 1)]
 
-    print(f"{len(ranked)} quantized regions, ranked on run {examination.alignment.traced.runs[0] + 1}")
+    print(f"{len(ranked)} quantized regions, ranked on run {parts.traced.runs[0] + 1}")
     print("none restored:", *(f"{error:.4f}" for error in errors([])))
     for count in (1, 3, 5, 10):
         draws = [errors(random.Random(seed).sample(ranked, count)) for seed in range(DRAWS)]

@@ -25,11 +25,14 @@ from onnx import helper, numpy_helper
 from sweeps import CPU, HOME, SUSPECTS, Results, spec_of
 
 from bisect_ort.api.run_job import follow_up, write_reports
-from bisect_ort.describe.assemble import assemble
+from bisect_ort.describe.assemble import assemble, worded
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.read import read_model
-from bisect_ort.method.steps import Examination
-from bisect_ort.probe.criterion import Criterion, Tolerance
+from bisect_ort.method import steps
+from bisect_ort.method.partial import PartialResult
+from bisect_ort.parts.nodes.node_parts import NodeParts
+from bisect_ort.probe.criterion import Tolerance
+from bisect_ort.probe.journal import Journal
 from bisect_ort.probe.loaded_model import LoadedModel
 from bisect_ort.probe.oracle import Oracle
 from bisect_ort.probe.problem import Problem
@@ -110,20 +113,20 @@ def examine(case, store, reference, suspect):
         journal.unlink()
     loaded, data = LoadedModel.of(read_model(case / "model.onnx"), store), case / "test_data_set_0"
     inputs = read_inputs([data], loaded.source.graph, InputOptions(), store)
-    with contextlib.closing(Oracle(store, reference, loaded.names(), lambda event: None, 1 << 28, 60)) as oracle:
-        criterion = Criterion.of_model(loaded.graph, Tolerance(), suspect.precision)
-        examination = Examination(oracle, loaded, Problem(loaded.graph, {}, reference, suspect, criterion))
-        examination.run([inputs])
+    oracle = Oracle(store, Journal(store.folder, 60), reference.runner, loaded.names(), lambda event: None, 1 << 28)
+    with contextlib.closing(oracle):
+        partial = PartialResult(loaded, Problem.of_model(loaded.graph, reference, suspect, Tolerance()))
+        steps.examine(oracle, [inputs], NodeParts.of, partial, None)
         findings, out = [], store.folder / "out"
         shutil.rmtree(out, ignore_errors=True)
         out.mkdir()
-        rendered = examination.verdict != "agree" or zlib.crc32(case.name.encode()) % RENDERED_ONE_IN == 0
-        follow_up(examination, findings, out if rendered else None, quick=True, private=False)
-        diagnosis = assemble(examination, findings, 0.0, private=False)
+        rendered = partial.verdict != "agree" or zlib.crc32(case.name.encode()) % RENDERED_ONE_IN == 0
+        follow_up(partial, findings, out if rendered else None, quick=True, private=False)
+        diagnosis = worded(assemble(oracle, partial, findings, 0.0))
     if rendered:
         write_reports(diagnosis, out)
         summary(diagnosis, out)
-    seen, expected = examination.confirmed.seen, read_expected(data, loaded.source.graph, store)
+    seen, expected = partial.confirmed.seen, read_expected(data, loaded.source.graph, store)
     row = {
         "outcome": diagnosis.verdict,
         "rendered": rendered,

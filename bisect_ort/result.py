@@ -14,6 +14,7 @@ SCHEMA = 1
 
 Verdict: TypeAlias = Literal["agree", "fault", "noise", "inconclusive"]
 Kind: TypeAlias = Literal["wrong-result", "stateful", "precision", "overflow", "nondeterministic"] | FailureKind
+LossKind: TypeAlias = Literal["overflow", "underflow", "clipping"]
 SideName: TypeAlias = Literal["reference", "suspect"]
 Referee: TypeAlias = Literal["reference", "suspect", "neither", "unavailable"]
 
@@ -154,7 +155,8 @@ class Finding:
     `run` shows the symptom after `earlier_runs`. `iterations` has one entry for each enclosing Loop or Scan.
     `tensors` compares the outputs of these nodes on identical inputs.
     `level` is the lowest optimization level that shows the fault, and `referee` the side that onnx.reference takes.
-    Where two models are compared, `rewritten` are the nodes that stand for these, and `changes` what differs.
+    Where two models are compared, `rewritten` are the nodes that stand for these, `changes` what differs,
+    and `followers` the nodes that had to be restored too, and are not blamed.
     `unsteady` are the sides that differ from themselves, in a `nondeterministic` finding.
     """
 
@@ -180,16 +182,21 @@ class Finding:
     rewritten: tuple[Node, ...] = ()
     changes: tuple[str, ...] = ()
     unsteady: tuple[SideName, ...] = ()
+    followers: tuple[Node, ...] = ()
 
 
 @dataclass(frozen=True)
 class Loss:
-    """A region, and the relative RMS error of the outputs if it alone is narrow. None for NaN, Inf or a failure."""
+    """A region, and the relative RMS error of the outputs if it alone is narrow. None for NaN, Inf or a failure.
+
+    `causes` say in words how its values miss the format, and `kinds` name those ways.
+    """
 
     nodes: tuple[Node, ...]
     rewritten: tuple[Node, ...]
     error: float | None
     causes: tuple[str, ...] = ()
+    kinds: tuple[LossKind, ...] = ()
 
 
 @dataclass(frozen=True)

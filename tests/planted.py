@@ -15,6 +15,8 @@ from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import patched
 from bisect_ort.graph.protos import renamed, walk
 from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.ort import failure_of
+from bisect_ort.targets.setup_code import in_python
 from bisect_ort.targets.target import Runner, Runtime, Settings, Target
 from bisect_ort.tensors.store import Store
 
@@ -53,7 +55,7 @@ class Planted(Runner):
         try:
             self.session([])
         except Exception as error:
-            return Failure("load-error", "load", str(error))
+            return failure_of("load", str(error))
 
     def run(self, feed):
         self.feeds.append({name: self.read(value) for name, value in feed.items()})
@@ -74,6 +76,9 @@ class Planted(Runner):
 
     def close(self):
         pass
+
+    def setup_code(self, settings, path_of=str):
+        return in_python(self.runtime, settings, path_of)
 
     def session(self, faults):
         key = tuple(map(id, faults))

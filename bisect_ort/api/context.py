@@ -1,30 +1,36 @@
-"""From a job to an examination that is ready to start, and the clean-up after it."""
+"""What `run`, `trace` and `versions` share: a job's set-up, the method, its result, and the clean-up."""
 
 import contextlib
 import errno
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
 from bisect_ort.api.job import Job, filled_in
 from bisect_ort.api.scratch import Scratch, scratch_for
+from bisect_ort.describe.assemble import assemble, worded
+from bisect_ort.describe.two_models import with_rewrite
 from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.graph.read import read_model
-from bisect_ort.method.steps import Examination
-from bisect_ort.parts.regions.region_parts import RewriteExamination
-from bisect_ort.probe.criterion import Criterion, Tolerance
-from bisect_ort.probe.limits import coarsest
-from bisect_ort.probe.loaded_model import LoadedModel
-from bisect_ort.probe.oracle import Oracle
-from bisect_ort.probe.problem import Problem
+from bisect_ort.method.partial import PartialResult
+from bisect_ort.method.steps import examine
+from bisect_ort.parts.nodes.node_parts import NodeParts
+from bisect_ort.parts.regions.region_parts import TwoModels
+from bisect_ort.probe import LoadedModel, Oracle, Problem, Tolerance
+from bisect_ort.probe.journal import Journal
+from bisect_ort.redact import redact
+from bisect_ort.result import Diagnosis, Finding
 from bisect_ort.targets.connect import Workspace, connect
 from bisect_ort.targets.target import Target
-from bisect_ort.tensors.inputs import Inputs, generate_inputs, read_inputs
-from bisect_ort.tensors.store import Store
+from bisect_ort.tensors.inputs.gather import Inputs, read_inputs
+from bisect_ort.tensors.inputs.generate import generate_inputs
+from bisect_ort.tensors.store import Feed, Store
 
-# A window is held by the runtime, by its copy in numpy, and on both sides.
+# A window of a trace is held by the runtime, by its copy in numpy, and on both sides.
 _WINDOWS_IN_MEMORY = 4
 _DEFAULT_MEMORY = 1 << 30
 
@@ -34,14 +40,32 @@ class JobContext:
     """`job` is the one asked for, with what a folder given as the model says filled in."""
 
     job: Job
-    examination: Examination
+    oracle: Oracle
+    partial: PartialResult
     attempts: Iterable[Inputs]
+    two_models: TwoModels | None
     scratch: Scratch
     workspace: Workspace
+    started: float
+
+    def examine(self, expected: Feed | None = None) -> None:
+        make_parts = self.two_models.make_parts if self.two_models else NodeParts.of
+        examine(self.oracle, self.attempts, make_parts, self.partial, expected)
+
+    def diagnosis(self, findings: Iterable[Finding], staged: Path | None) -> Diagnosis:
+        diagnosis = assemble(self.oracle, self.partial, findings, time.monotonic() - self.started)
+        return with_rewrite(diagnosis, self.two_models, self.partial, staged) if self.two_models else diagnosis
+
+    def finished(self, diagnosis: Diagnosis, private: bool) -> Diagnosis:
+        """The last step: each note becomes plain text, with or without what is private."""
+        if private:
+            diagnosis = redact(diagnosis, [self.scratch.folder, *(file.absolute().parent for file in self.job.files)])
+        return worded(diagnosis)
 
 
 @contextlib.contextmanager
 def set_up(job: Job) -> Iterator[JobContext]:
+    started = time.monotonic()
     job, notes = filled_in(job)
     identity = repr((job.model.absolute(), job.suspect_model, job.reference, job.suspect))
     with scratch_for(identity, job.scratch) as scratch, contextlib.ExitStack() as cleanup:
@@ -54,7 +78,7 @@ def set_up(job: Job) -> Iterator[JobContext]:
             waiting.append(connect(job.suspect, "suspect", workspace))
             loaded = LoadedModel.of(file, store)
             del file
-            rewritten = job.suspect_model and LoadedModel.of(read_model(job.suspect_model), store)
+            two_models = TwoModels(LoadedModel.of(read_model(job.suspect_model), store)) if job.suspect_model else None
             graph = loaded.source.graph
             _check_tolerance(job.tolerance, loaded.graph.outputs)
             given = [read_inputs(job.inputs, graph, job.input_options, store)] if job.inputs else None
@@ -63,24 +87,18 @@ def set_up(job: Job) -> Iterator[JobContext]:
                 targets.append(waiting.pop(0)())
                 cleanup.callback(targets[-1].runner.close)
             memory = job.max_memory or min(psutil.virtual_memory().available // 2, _DEFAULT_MEMORY)
-            names = loaded.names() | (rewritten.names() if rewritten else set())
-            oracle = Oracle(store, targets[0], names, job.progress, memory // _WINDOWS_IN_MEMORY, job.timeout)
+            names = loaded.names() | (two_models.rewritten.names() if two_models else set())
+            journal = Journal(store.folder, job.timeout)
+            oracle = Oracle(store, journal, targets[0].runner, names, job.progress, memory // _WINDOWS_IN_MEMORY)
             cleanup.callback(oracle.close)
             if job.max_time is not None:
                 timer = threading.Timer(job.max_time, _expire, (oracle, targets))
                 cleanup.callback(timer.cancel)
                 timer.start()
-            criterion = Criterion.of_model(loaded.graph, job.tolerance, coarsest(each.precision for each in targets))
-            blank = Problem(loaded.graph, {}, targets[0], targets[1], criterion)
-            examination = (
-                RewriteExamination(oracle, loaded, blank, rewritten=rewritten)
-                if rewritten
-                else Examination(oracle, loaded, blank)
-            )
-            examination.notebook.warnings += notes
-            yield JobContext(
-                job, examination, given or generate_inputs(graph, job.input_options, store), scratch, workspace
-            )
+            problem = Problem.of_model(loaded.graph, targets[0], targets[1], job.tolerance)
+            partial = PartialResult(loaded, two_models.problem(problem) if two_models else problem, warnings=[*notes])
+            attempts = given or generate_inputs(graph, job.input_options, store)
+            yield JobContext(job, oracle, partial, attempts, two_models, scratch, workspace, started)
         except ConnectionLost:
             scratch.keep = True
             raise

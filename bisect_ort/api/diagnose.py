@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bisect_ort.api.job import Given, Job
 from bisect_ort.api.run_job import run
-from bisect_ort.probe.criterion import Tolerance
+from bisect_ort.probe import Tolerance
 from bisect_ort.probe.judge import Judge, JudgeFunction
 from bisect_ort.result import Diagnosis
 from bisect_ort.targets.spec import TargetSpec

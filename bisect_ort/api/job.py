@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from numpy.typing import ArrayLike
 
-from bisect_ort.probe.criterion import Tolerance
+from bisect_ort.probe import Tolerance
 from bisect_ort.probe.events import Notice, Progress
 from bisect_ort.recording import is_recording, read_recording
 from bisect_ort.targets.spec import TargetSpec, overlaid

@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -10,14 +9,13 @@ from pathlib import Path
 from bisect_ort.api.context import JobContext, set_up
 from bisect_ort.api.job import Job
 from bisect_ort.api.output import check_writable, holds_any, publish
-from bisect_ort.describe.assemble import assemble, culprits_of, finding_of
-from bisect_ort.describe.two_models import with_rewrite
+from bisect_ort.describe.assemble import culprits_of, finding_of
 from bisect_ort.errors import BisectError
 from bisect_ort.method.explain import explain
 from bisect_ort.method.other_input import try_generated_input
-from bisect_ort.method.steps import Examination
-from bisect_ort.parts.regions.region_parts import RewriteExamination
-from bisect_ort.probe.oracle import OutOfTime
+from bisect_ort.method.partial import PartialResult
+from bisect_ort.method.steps import trace_only
+from bisect_ort.probe import OutOfTime
 from bisect_ort.remedies.workarounds import with_workarounds
 from bisect_ort.report.page import render
 from bisect_ort.report.stored import to_json
@@ -35,27 +33,23 @@ class Interrupted(KeyboardInterrupt):
 
 
 def run(job: Job, out: Path | None, quick: bool, private: bool, expected: Path | None) -> Diagnosis:
-    started = time.monotonic()
     if out:
         check_out(job, out)
     with set_up(job) as context:
-        examination, findings = context.examination, list[Finding]()
-        store, staged = examination.oracle.store, fresh_stage(context)
-        if expected:
-            examination.expected = read_expected(expected, examination.loaded.source.graph, store)
+        findings, store = list[Finding](), context.oracle.store
+        staged = fresh_stage(context) if out else None
+        saved = read_expected(expected, context.partial.loaded.source.graph, store) if expected else None
 
         def steps() -> None:
-            examination.run(context.attempts)
-            follow_up(examination, findings, staged if out else None, quick, private)
+            context.examine(saved)
+            follow_up(context.partial, findings, staged, quick, private)
             if context.job.inputs and not quick:
-                try_generated_input(examination)
+                try_generated_input(context.oracle, context.partial)
 
         stop = _until_stopped(context, steps)
-        diagnosis = assemble(examination, findings, time.monotonic() - started, private)
-        diagnosis = replace(diagnosis, quick=quick, interrupted=stop is not None)
-        if isinstance(examination, RewriteExamination):
-            diagnosis = with_rewrite(diagnosis, examination, staged if out else None)
-        if out:
+        diagnosis = replace(context.diagnosis(findings, staged), quick=quick, interrupted=stop is not None)
+        diagnosis = context.finished(diagnosis, private)
+        if out and staged:
             write_reports(diagnosis, staged)
             for log in store.folder.glob("*.log") if not private else ():
                 if log.stat().st_size:
@@ -68,13 +62,12 @@ def run(job: Job, out: Path | None, quick: bool, private: bool, expected: Path |
 
 
 def trace(job: Job) -> Diagnosis:
-    started = time.monotonic()
     with set_up(job) as context:
         try:
-            context.examination.trace(context.attempts)
+            trace_only(context.oracle, context.attempts, context.partial)
         except OutOfTime:
             raise BisectError("The trace did not finish in time. Raise --max-time.") from None
-        return assemble(context.examination, (), time.monotonic() - started, private=True)
+        return context.finished(context.diagnosis((), None), private=False)
 
 
 def check_out(job: Job, out: Path) -> None:
@@ -100,45 +93,37 @@ def _until_stopped(context: JobContext, steps: Callable[[], None]) -> BaseExcept
     try:
         steps()
     except (OutOfTime, KeyboardInterrupt, BisectError) as stop:
-        examination = context.examination
         # The time limit ends the workers, which a runner may take for an error.
-        if isinstance(stop, BisectError) and not examination.oracle.expired.is_set():
+        if isinstance(stop, BisectError) and not context.oracle.expired.is_set():
             raise
         context.scratch.keep = True
-        examination.oracle.expired.set()
-        if examination.verdict == "inconclusive":
+        context.oracle.expired.set()
+        if context.partial.verdict == "inconclusive":
             cause = "It was interrupted" if isinstance(stop, KeyboardInterrupt) else "The time ran out"
-            examination.reason = f"{cause} before anything was proven. The same command goes on from here."
+            context.partial.reason = f"{cause} before anything was proven. The same command goes on from here."
         return stop
     return None
 
 
-def follow_up(
-    examination: Examination, findings: list[Finding], staged: Path | None, quick: bool, private: bool
-) -> None:
+def follow_up(partial: PartialResult, findings: list[Finding], staged: Path | None, quick: bool, private: bool) -> None:
     """Each step improves `findings` in place, so that an interruption keeps what there is."""
-    oracle, traced, proof, culprits = (
-        examination.oracle,
-        examination.traced,
-        examination.proof,
-        culprits_of(examination),
-    )
-    findings += [finding_of(culprit, examination.loaded.labels, private) for culprit in culprits]
-    if not (traced and proof):
+    proof, culprits = partial.proof, culprits_of(partial)
+    findings += [finding_of(culprit, partial.loaded.labels) for culprit in culprits]
+    # What a rewrite broke is no matter for a runtime's makers, and the mixed model is its workaround.
+    if proof is None or partial.problem.has_two_models:
         return
     if not quick:
-        with contextlib.closing(Referee(oracle.store.folder)) as referee:
+        with contextlib.closing(Referee(proof.parts.oracle.store.folder)) as referee:
             if culprits:
                 referee.start()
-            oracle.step("Explaining")
-            for audit in examination.notebook.audits[:1]:
+            proof.parts.oracle.step("Explaining")
+            for audit in partial.audits[:1]:
                 audit.replay(audit.nodes)
             for number, culprit in enumerate(culprits):
-                findings[number] = explain(traced, proof, culprit, findings[number], referee)
-    if staged:
-        for number, culprit in enumerate(culprits):
-            # An overflow is the model's own, and nothing to report to the runtime's makers.
-            if not culprit.overflows:
-                findings[number] = with_repro(culprit, findings[number], number, staged, quick=quick, private=private)
+                findings[number] = explain(proof, culprit, findings[number], referee)
+    for number, culprit in enumerate(culprits):
+        # An overflow is the model's own too.
+        if staged and culprit.role != "overflow":
+            findings[number] = with_repro(culprit, findings[number], number, staged, quick=quick, private=private)
     if culprits and not quick:
-        findings[:] = with_workarounds(proof.traced, proof, culprits, findings, staged, examination.loaded.name)
+        findings[:] = with_workarounds(proof, culprits, findings, staged, partial.loaded.name)

@@ -2,9 +2,9 @@
 
 import contextlib
 import shutil
-import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 from packaging.version import Version
@@ -13,10 +13,11 @@ from bisect_ort.api.context import JobContext, set_up
 from bisect_ort.api.job import Job
 from bisect_ort.api.output import check_writable, publish, written_in
 from bisect_ort.api.run_job import check_out, follow_up, fresh_stage, write_reports
-from bisect_ort.describe.assemble import assemble, culprits_of
+from bisect_ort.describe.assemble import culprits_of
 from bisect_ort.errors import BisectError
-from bisect_ort.method.steps import Examination
-from bisect_ort.probe.oracle import OutOfTime
+from bisect_ort.method.partial import PartialResult
+from bisect_ort.notes import Note
+from bisect_ort.probe import OutOfTime
 from bisect_ort.remedies.release_search import ReleaseSearch, describe_reference, last_patches
 from bisect_ort.report.stored import load
 from bisect_ort.repro.folder import write_archive
@@ -30,19 +31,18 @@ from bisect_ort.targets.target import Target
 
 def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bool) -> History:
     """A repro inside `out` adds its history to the report there. Anything else gets a whole new result."""
-    started = time.monotonic()
     earlier = _report_holding(job.model, out)
     check_writable(out) if earlier else check_out(job, out)
     with set_up(job) as context, contextlib.ExitStack() as cleanup:
         staged, findings = fresh_stage(context), list[Finding]()
         try:
-            releases, named = _releases(context.examination.blank.suspect, good, bad)
-            examination, history = _find_fault(context, releases, named[-1] if bad else None, cleanup)
+            releases, named = _releases(context.partial.problem.suspect, good, bad)
+            context, history = _find_fault(context, releases, named[-1] if bad else None, cleanup)
             cured: list[str] = []
             if history is None:
-                history, cured = _search(context, examination, releases, named)
+                history, cured = _search(context, releases, named)
             if not earlier:
-                follow_up(examination, findings, staged, quick=False, private=private)
+                follow_up(context.partial, findings, staged, quick=False, private=private)
         except OutOfTime:
             context.scratch.keep = True
             raise BisectError(
@@ -57,14 +57,15 @@ def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bo
                     shutil.copyfile(out / name, staged / name)
         else:
             findings[:1] = [_with_release(finding, history, cured) for finding in findings[:1]]
-            diagnosis = assemble(examination, findings, time.monotonic() - started, private)
+            diagnosis = context.diagnosis(findings, staged)
             repro = (findings and findings[0].repro) or ""
         entered = (
             _with_history(finding, history, staged) if finding.repro == repro else finding
             for finding in diagnosis.findings
         )
-        write_reports(replace(diagnosis, findings=tuple(entered), history=history), staged)
-        (staged / "versions.json").write_bytes(msgspec.json.format(msgspec.json.encode(history)) + b"\n")
+        diagnosis = context.finished(replace(diagnosis, findings=tuple(entered), history=history), private)
+        write_reports(diagnosis, staged)
+        (staged / "versions.json").write_bytes(msgspec.json.format(msgspec.json.encode(diagnosis.history)) + b"\n")
         publish(staged, out, job.notify, replace_all=not earlier)
     return history
 
@@ -78,11 +79,11 @@ def _report_holding(repro: Path, out: Path) -> Diagnosis | None:
 
 def _releases(suspect: Target, good: str | None, bad: str | None) -> tuple[list[str], list[str]]:
     """The releases to search, which end at `good`; and those that `good` and `bad` name."""
-    if suspect.runtime.host:
-        raise BisectError(f"Releases can't be installed on {suspect.runtime.host}. Run `versions` on that machine.")
-    provider = find_provider(suspect.runtime.provider)
+    provider, host = find_provider(suspect.runtime.provider), suspect.runtime.host
     if provider is None:
         raise BisectError(f"No package is known to hold releases of {suspect.runtime.label}. Name another --suspect.")
+    if not suspect.runner.capabilities.releases:
+        raise BisectError(f"Releases can't be installed on {host}. Run `versions` on that machine.")
     releases, named = list_releases(provider), []
     for word in filter(None, (good, bad)):
         wanted = as_version(word)
@@ -97,53 +98,53 @@ def _releases(suspect: Target, good: str | None, bad: str | None) -> tuple[list[
 
 
 def _start(context: JobContext, release: str) -> Target:
-    suspect = context.examination.blank.suspect
+    suspect = context.partial.problem.suspect
     spec = replace(context.job.suspect, name=f"{suspect.runtime.provider}@{release}", python=None)
     return connect(spec, "suspect", context.workspace)()
 
 
 def _find_fault(
     context: JobContext, releases: list[str], bad: str | None, cleanup: contextlib.ExitStack
-) -> tuple[Examination, History | None]:
+) -> tuple[JobContext, History | None]:
     """On `bad`, the suspect's release, or else the newest that has a fault. With a history only if none has."""
-    first, attempts = context.examination, list(context.attempts)
-    tried = []
+    first = context = replace(context, attempts=list(context.attempts))
+    loaded, problem, tried = first.partial.loaded, first.partial.problem, []
     for release in [bad] if bad else [None, *(releases[position] for position in reversed(last_patches(releases)))]:
-        examination = first
         try:
             if release:
-                target = _start(context, release)
+                target = _start(first, release)
                 cleanup.callback(target.runner.close)
-                examination = Examination(first.oracle, first.loaded, replace(first.blank, suspect=target))
-            examination.run(attempts)
+                on_release = problem.with_suspect(runner=target.runner, settings=target.settings)
+                context = replace(first, partial=PartialResult(loaded, on_release))
+            context.examine()
         except BisectError as error:
             if release in (None, bad):
                 raise
             tried.append(Release(release, "skipped", str(error).splitlines()[0]))
             continue
-        if examination.verdict == "fault":
-            return examination, None
-        examination.blank.suspect.runner.close()
-        if release == bad and (bad or examination.verdict == "inconclusive"):
-            name = examination.blank.suspect.runtime.release
-            raise BisectError(f"The verdict on {name} is {examination.verdict}, not a fault. Name another with --bad.")
+        verdict, suspect = context.partial.verdict, context.partial.problem.suspect
+        if verdict == "fault":
+            return context, None
+        suspect.runner.close()
+        if release == bad and (bad or verdict == "inconclusive"):
+            raise BisectError(
+                f"The verdict on {suspect.runtime.release} is {verdict}, not a fault. Name another with --bad."
+            )
         if release:
-            judged = examination.verdict != "inconclusive"
-            tried.append(Release(release, "good" if judged else "skipped", examination.reason and examination.verdict))
-    package, reference = first.blank.suspect.runtime.package, describe_reference(first.blank)
+            status: Literal["good", "skipped"] = "skipped" if verdict == "inconclusive" else "good"
+            tried.append(Release(release, status, context.partial.reason and verdict))
+    package, reference = problem.suspect.runtime.package, describe_reference(problem)
     return first, History(package, reference, tuple(reversed(tried)), None, None, None, ("No release shows a fault.",))
 
 
-def _search(
-    context: JobContext, examination: Examination, releases: list[str], named: list[str]
-) -> tuple[History, list[str]]:
-    assert examination.traced and examination.proof
-    culprit, *others = culprits_of(examination)
-    search = ReleaseSearch(examination.traced, examination.proof, culprit, releases, lambda r: _start(context, r))
+def _search(context: JobContext, releases: list[str], named: list[str]) -> tuple[History, list[str]]:
+    assert context.partial.proof
+    culprit, *others = culprits_of(context.partial)
+    search = ReleaseSearch(context.partial.proof, culprit, releases, lambda release: _start(context, release))
     history = search.history(named)
     if others:
-        note = f"This is the history of the first of {len(others) + 1} faults. Pass another's repro folder for its own."
-        history = replace(history, notes=(*history.notes, note))
+        sentence = "This is the history of the first of {faults} faults. Pass another's repro folder for its own."
+        history = replace(history, notes=(*history.notes, Note(sentence, faults=len(others) + 1)))
     return history, search.cured
 
 

@@ -1,17 +1,20 @@
-"""An examination as the immutable result that outlives the scratch folder. Runs nothing."""
+"""An partial as the immutable result that outlives the scratch folder. RunValues nothing."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
 
+import msgspec
+
 from bisect_ort.describe import table
 from bisect_ort.describe.details import detail
-from bisect_ort.graph.labels import Labels, Node
+from bisect_ort.graph.labels import Labels, Node, labelled
 from bisect_ort.graph.protos import walk
+from bisect_ort.method.partial import PartialResult
 from bisect_ort.method.parts import Culprit, nodes_in_role, nodes_of
-from bisect_ort.method.steps import Examination
+from bisect_ort.notes import Note
+from bisect_ort.probe import Observation, Oracle, Outcome
 from bisect_ort.probe.limits import is_coarse
-from bisect_ort.probe.problem import Observation, Outcome
 from bisect_ort.result import Comparison, Cost, Diagnosis, Finding, Kind, Leeway, Probe, Row, Run, Side
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Target
@@ -19,37 +22,38 @@ from bisect_ort.tensors.excerpt import excerpt
 from bisect_ort.tensors.store import Store, describe
 
 _MOST_EXCERPTS = 4
+_PADDED = Note("By itself it needs a neighbour to show this, so its cut is padded with a plain copy (Concat).")
 _CHOOSING = ("ScatterElements", "ScatterND", "TopK")
 
 
-def culprits_of(examination: Examination) -> list[Culprit]:
+def culprits_of(partial: PartialResult) -> list[Culprit]:
     """In the order of the graph."""
-    labels = examination.loaded.labels
-    found = examination.proof.culprits if examination.proof else []
-    return sorted(found, key=lambda culprit: _nodes(culprit.cut.spec.nodes, labels)[0].id)
+    labels = partial.loaded.labels
+    found = partial.proof.culprits if partial.proof else []
+    return sorted(found, key=lambda culprit: labelled(culprit.cut.spec.nodes, labels)[0].id)
 
 
-def finding_of(culprit: Culprit, labels: Labels, private: bool) -> Finding:
+def finding_of(culprit: Culprit, labels: Labels) -> Finding:
     traced, cut, outer = culprit.traced, culprit.cut, culprit.outer
     failure, (*earlier, run) = cut.symptom.failure, outer.spec.runs
     nodes = traced.graph.ordered(node for node in cut.spec.nodes if node in labels)
     notes = list(culprit.notes)
     if cut.spec.padded:
-        notes.append("By itself it needs a neighbour to show this, so its cut is padded with a plain copy (Concat).")
+        notes.append(_PADDED)
     for number in earlier:
         if isinstance(result := outer.seen.suspect.results.get(number), Failure):
-            notes.append(f"The earlier run {number + 1} fails: {result.trimmed().message}")
+            notes.append(Note("The earlier run {run} fails: {message}", run=number + 1, message=result.quoted))
     return Finding(
         _kind(culprit),
-        _nodes(nodes, labels),
+        labelled(nodes, labels),
         culprit.heals,
         culprit.proof,
         run,
         tuple(earlier),
         culprit.iterations,
-        tuple(_nodes(others, labels) for others in culprit.repeats),
+        tuple(labelled(others, labels) for others in culprit.repeats),
         failure and failure.trimmed(),
-        tuple(c for c in _comparisons(traced.store, cut.seen, private) if c.run == cut.symptom.run),
+        tuple(c for c in _comparisons(traced.store, cut.seen) if c.run == cut.symptom.run),
         tuple(detail(traced, node, cut.spec.runs[-1] if cut.spec.runs else 0, labels) for node in nodes),
         tuple(notes),
         unsteady=culprit.unsteady if _kind(culprit) == "nondeterministic" else (),
@@ -60,79 +64,71 @@ def _kind(culprit: Culprit) -> Kind:
     failure = culprit.cut.symptom.failure
     if failure:
         return failure.kind
-    if culprit.overflows:
+    if culprit.role == "overflow":
         return "overflow"
     if len(culprit.outer.spec.runs) > 1:
         return "stateful"
     return "nondeterministic" if culprit.unsteady else "wrong-result"
 
 
-def assemble(examination: Examination, findings: Iterable[Finding], seconds: float, private: bool) -> Diagnosis:
-    oracle, loaded, notebook, proof = examination.oracle, examination.loaded, examination.notebook, examination.proof
-    labels, suspect, confirmed = loaded.labels, examination.blank.suspect, examination.confirmed
+def assemble(oracle: Oracle, partial: PartialResult, findings: Iterable[Finding], seconds: float) -> Diagnosis:
+    loaded, proof = partial.loaded, partial.proof
+    labels, suspect, confirmed = loaded.labels, partial.problem.suspect, partial.confirmed
     findings = tuple(findings)
     provider = suspect.runtime.provider
-    left = _left_to_others(suspect, notebook.placement, labels)
-    placed = bool(notebook.placement) or (confirmed is not None and confirmed.seen.suspect.placement is not None)
-    rows = table.rows(
-        loaded, notebook.audits, notebook.placement, provider if placed and not notebook.placement else None
-    )
+    left = _left_to_others(suspect, partial.placement, labels)
+    placed = bool(partial.placement) or (confirmed is not None and confirmed.seen.suspect.placement is not None)
+    rows = table.rows(loaded, partial.audits, partial.placement, provider if placed and not partial.placement else None)
     first = table.first_divergence(rows)
-    rounding = proof.rounding if proof and examination.verdict != "agree" else []
-    sources, amplifiers = (_nodes(nodes_in_role(rounding, role), labels) for role in ("source", "amplifier"))
-    harmless = _nodes(_harmless(examination), labels)
-    warnings = list(notebook.warnings)
+    rounding = proof.rounding if proof and partial.verdict != "agree" else []
+    sources, amplifiers = (labelled(nodes_in_role(rounding, role), labels) for role in ("source", "amplifier"))
+    harmless = labelled(_harmless(partial), labels)
+    warnings = list(partial.warnings)
+    can, label = suspect.runner.capabilities, suspect.runtime.label
     if left:
-        warnings.append(
-            f"{suspect.runtime.label} did not run {left} of {len(labels)} nodes: another provider took them."
-        )
-    if confirmed and not placed and (suspect.runtime.command or not confirmed.seen.suspect.failure):
-        warnings.append(f"{suspect.runtime.label} does not tell where each node ran.")
-    if not suspect.runner.keeps_state:
-        warnings.append(f"{suspect.runtime.label} keeps no state between runs, so no fault of run history can show.")
-    probes = len(oracle.log) if examination.probes is None else examination.probes
+        sentence = "{it} did not run {left} of {all} nodes: another provider took them."
+        warnings.append(Note(sentence, it=label, left=left, all=len(labels)))
+    if confirmed and not placed and not (can.placement and confirmed.seen.suspect.failure):
+        warnings.append(Note("{it} does not tell where each node ran.", it=label))
+    if not can.state:
+        warnings.append(Note("{it} keeps no state between runs, so no fault of run history can show.", it=label))
+    probes = len(oracle.log) if partial.probes is None else partial.probes
     failure = confirmed and confirmed.seen.suspect.failure
     return Diagnosis(
-        verdict=examination.verdict,
-        reason=examination.reason,
+        verdict=partial.verdict,
+        reason=partial.reason,
         model=loaded.summary(),
-        reference=_side(examination.blank.reference, confirmed.seen.reference.placement if confirmed else None, labels),
-        suspect=_side(suspect, notebook.placement if placed else None, labels),
-        judge=judge.name if (judge := examination.blank.criterion.tolerance.judge) else None,
-        runs=tuple(_runs(examination)),
+        reference=_side(partial.problem.reference, confirmed.seen.reference.placement if confirmed else None, labels),
+        suspect=_side(suspect, partial.placement if placed else None, labels),
+        judge=judge.name if (judge := partial.problem.criterion.tolerance.judge) else None,
+        runs=tuple(_runs(partial)),
         warnings=tuple(warnings),
         failure=failure.trimmed()
         if failure and confirmed and any(s.failure for s in confirmed.seen.symptoms)
         else None,
-        outputs=_outputs(examination, private),
+        outputs=_outputs(oracle, partial),
         first_divergence=first.node if first else None,
         first_divergence_note=_why_no_culprit(first, findings, sources, amplifiers, harmless)
         if first and proof
         else "",
-        first_nonfinite=table.first_nonfinite(notebook.audits, labels),
+        first_nonfinite=table.first_nonfinite(partial.audits, labels),
         findings=findings,
         sources=sources,
         amplifiers=amplifiers,
-        leeway=leeway_of(examination) if examination.verdict == "noise" else None,
+        leeway=leeway_of(partial) if partial.verdict == "noise" else None,
         harmless=harmless,
-        narrowed=_nodes({*notebook.narrowed, *notebook.unproven}, labels) if examination.verdict != "noise" else (),
-        complete=proof.complete if proof else examination.verdict == "agree",
-        rate=examination.rate,
-        private=private,
+        narrowed=labelled({*partial.narrowed, *partial.unproven}, labels) if partial.verdict != "noise" else (),
+        complete=proof.complete if proof else partial.verdict == "agree",
+        rate=partial.rate,
         cost=Cost(probes, len(oracle.log) - probes, seconds),
         probes=tuple(Probe(e.step, _ranges(e.nodes, labels), e.answer, e.seconds) for e in oracle.log),
         nodes=rows,
     )
 
 
-def _nodes(names: Iterable[str], labels: Labels) -> tuple[Node, ...]:
-    """Padding has no label."""
-    return tuple(sorted((labels[name] for name in set(names) if name in labels), key=lambda node: node.id))
-
-
-def _harmless(examination: Examination) -> Collection[str]:
-    proof = examination.proof
-    return set(proof.harmless).difference(*(culprit.aside for culprit in proof.culprits)) if proof else ()
+def _harmless(partial: PartialResult) -> Collection[str]:
+    proof = partial.proof
+    return set(proof.harmless).difference(*(culprit.healed for culprit in proof.culprits)) if proof else ()
 
 
 def _left_to_others(target: Target, placement: Mapping[str, str], labels: Labels) -> int:
@@ -144,8 +140,8 @@ def _side(target: Target, placement: Mapping[str, str] | None, labels: Labels) -
     return Side(target.runtime, target.settings, target.precision, nodes_run)
 
 
-def _runs(examination: Examination) -> Iterator[Run]:
-    if confirmed := examination.confirmed:
+def _runs(partial: PartialResult) -> Iterator[Run]:
+    if confirmed := partial.confirmed:
         sources, outcome = confirmed.inputs.sources, confirmed.seen.suspect
         for run, feed in confirmed.problem.runs.items():
             source = sources[run] if run < len(sources) else f"{sources[0]}, again"
@@ -157,22 +153,22 @@ def _failure_of(outcome: Outcome, run: int) -> Failure | None:
     return result.trimmed() if isinstance(result, Failure) else None
 
 
-def _outputs(examination: Examination, private: bool) -> tuple[Comparison, ...]:
+def _outputs(oracle: Oracle, partial: PartialResult) -> tuple[Comparison, ...]:
     """By the verdict's limit. A slice beyond it passes where the verdict has shown it to be rounding."""
-    oracle, confirmed = examination.oracle, examination.confirmed
+    confirmed = partial.confirmed
     if confirmed is None:
         return ()
-    shared = examination.shared
+    shared = partial.shared
     seen = oracle.compare_at(shared if shared and shared.differences else confirmed.seen, "slices")
     declared = confirmed.problem.graph.outputs
     differences = {key: found for key, found in seen.differences.items() if key[1] in declared}
-    if examination.verdict == "agree":
+    if partial.verdict == "agree":
         differences = {key: replace(found, agrees=True, wrong=0) for key, found in differences.items()}
-    return tuple(_comparisons(oracle.store, replace(seen, differences=differences), private))
+    return tuple(_comparisons(oracle.store, replace(seen, differences=differences)))
 
 
-def _comparisons(store: Store, seen: Observation, private: bool) -> Iterator[Comparison]:
-    room = 0 if private else _MOST_EXCERPTS
+def _comparisons(store: Store, seen: Observation) -> Iterator[Comparison]:
+    room = _MOST_EXCERPTS
     for (run, name), difference in seen.differences.items():
         picture = None
         if room and not difference.agrees:
@@ -211,18 +207,23 @@ def _ranges(names: Iterable[str], labels: Labels) -> tuple[tuple[int, int], ...]
     return tuple((stretch[0][1], stretch[-1][1]) for stretch in stretches)
 
 
-def leeway_of(examination: Examination) -> Leeway | None:
-    proof = examination.proof
+def leeway_of(partial: PartialResult) -> Leeway | None:
+    proof = partial.proof
     if proof is None:
         return None
-    traced, graph = proof.traced, proof.traced.graph
+    traced, graph = proof.parts.traced, proof.parts.traced.graph
     names = nodes_of(proof.rounding)
     feeding = graph.ancestors([value for name in names for value in graph.writes[name]], graph.nodes)
-    if examination.precise:
-        return Leeway("option", examination.precise.summary)
+    if partial.precise:
+        return Leeway("option", partial.precise.summary)
     if any(map(is_coarse, walk(graph.nodes[name] for name in feeding))):
         return Leeway("attribute", "accuracy_level")
     for name in graph.ordered(nodes_of(candidate for candidate in proof.rounding if candidate.role == "source")):
         if graph.nodes[name].op_type in _CHOOSING:
             return Leeway("choice", graph.nodes[name].op_type)
     return Leeway("type", traced.precision_of(feeding))
+
+
+def worded(diagnosis: Diagnosis) -> Diagnosis:
+    """With plain text in place of each note."""
+    return msgspec.convert(msgspec.to_builtins(diagnosis, enc_hook=str), Diagnosis)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from bisect_ort.graph.weights import array_of
+from bisect_ort.notes import Note
 from bisect_ort.parts.regions.alignment import Alignment
 from bisect_ort.parts.regions.conversions import INTEGERS
 from bisect_ort.parts.regions.pairing import Region
 from bisect_ort.parts.regions.ranges import misfit_in_float16
-from bisect_ort.probe.loaded_model import LoadedModel
-from bisect_ort.probe.ports import Counterpart
+from bisect_ort.probe import LoadedModel, Ports
 
 # The function of the same name casts to float16 between two blocked nodes, where the values overflow again.
 _TO_FLOAT16 = """\
@@ -22,8 +22,8 @@ _TO_INTEGERS = "# Add to your call of quantize_dynamic, quantize_static or MatMu
 
 
 def advice(
-    alignment: Alignment, regions: Sequence[Region], loaded: LoadedModel, mixed: Counterpart
-) -> tuple[str, str, list[str]]:
+    alignment: Alignment, regions: Sequence[Region], loaded: LoadedModel, ports: Ports
+) -> tuple[str, str, list[Note]]:
     """The argument, the code around it, and what to know about it."""
     graph, nodes = loaded.graph, alignment.arithmetic(regions)
     formats = set[str]().union(*map(alignment.pairing.formats, regions))
@@ -31,16 +31,16 @@ def advice(
         return "", "", []
     names = [loaded.labels[node].name for node in nodes]
     if not all(names):
-        return "", "", ["Some of these nodes have no name, so no converter can be told to leave them."]
+        return "", "", [Note("Some of these nodes have no name, so no converter can be told to leave them.")]
     if INTEGERS in formats:
         argument = f"nodes_to_exclude={[*names, *_renamed_gemms(alignment, regions, loaded)]!r}"
         return argument, _TO_INTEGERS.format(argument=argument), []
     argument = f"node_block_list={[*_misfit_constants(alignment, nodes), *names]!r}"
-    edges = (*mixed.inputs.items(), *mixed.outputs.items())
-    types = ((mixed.graph.declared[own].type, graph.declared[name].type) for own, name in edges)
+    edges = (*ports.inputs.items(), *ports.outputs.items())
+    types = ((ports.rewritten.declared[own].type, graph.declared[name].type) for own, name in edges)
     keeps = all(own.tensor_type.elem_type == theirs.tensor_type.elem_type for own, theirs in types)
     note = "Give the list to OnnxModel.convert_float_to_float16: the bare function still casts between blocked nodes."
-    return argument, _TO_FLOAT16.format(model=loaded.name, keeps=keeps, argument=argument), [note]
+    return argument, _TO_FLOAT16.format(model=loaded.name, keeps=keeps, argument=argument), [Note(note)]
 
 
 def _renamed_gemms(alignment: Alignment, regions: Sequence[Region], loaded: LoadedModel) -> Iterator[str]:

@@ -4,14 +4,14 @@ import re
 
 from onnx import AttributeProto, NodeProto, helper
 
+from bisect_ort.graph.attributes import attribute_text
 from bisect_ort.graph.labels import Labels
 from bisect_ort.graph.protos import bodies
 from bisect_ort.graph.shapes import describe_type, infer_types
-from bisect_ort.probe.traced_model import TracedModel
+from bisect_ort.probe import TracedModel
 from bisect_ort.result import Detail, Port
 from bisect_ort.tensors.store import describe
 
-_LONGEST = 120
 # As a Python traceback writes a frame, and as TorchScript does.
 _FRAME = re.compile(r'File "(?:[^"]*[\\/])?([^"\\/]+)", line (\d+)|([^\s\\/]+\.py)\((\d+)\)')
 
@@ -23,23 +23,11 @@ def detail(traced: TracedModel, name: str, run: int, labels: Labels) -> Detail:
         shown = describe(values[value]) if value in values else describe_type(traced.known.types.get(value))
         return Port(value, shown, value in graph.constants or value in traced.known.folded)
 
-    attributes = {found.name: attribute_text(found) for found in node.attribute if found.type != AttributeProto.GRAPH}
+    attributes = {
+        found.name: attribute_text(node, found) for found in node.attribute if found.type != AttributeProto.GRAPH
+    }
     inputs, outputs = tuple(map(port, graph.reads[name])), tuple(map(port, graph.writes[name]))
     return Detail(labels[name], attributes, inputs, outputs, _source(node), _branches(traced, node))
-
-
-def attribute_text(found: AttributeProto) -> str:
-    if found.type == AttributeProto.TENSOR:
-        return describe_type(helper.make_tensor_type_proto(found.t.data_type, found.t.dims))
-    value = helper.get_attribute_value(found)
-    text = (
-        value.decode(errors="replace")
-        if isinstance(value, bytes)
-        else f"{value:g}"
-        if isinstance(value, float)
-        else str(value)
-    )
-    return text if len(text) <= _LONGEST else text[:_LONGEST] + "..."
 
 
 def _source(node: NodeProto) -> str | None:

@@ -9,7 +9,7 @@ from bisect_ort.graph.labels import Labels
 from bisect_ort.graph.protos import bodies, reads
 from bisect_ort.graph.shapes import describe_type, infer_types
 from bisect_ort.method.audit import Audit
-from bisect_ort.probe.loaded_model import LoadedModel
+from bisect_ort.probe import LoadedModel
 from bisect_ort.result import Deviation, Nonfinite, Row
 from bisect_ort.tensors.compare import Difference
 from bisect_ort.tensors.store import Tensor, describe, is_float, tensors_in
@@ -22,14 +22,14 @@ def rows(
 ) -> tuple[Row, ...]:
     """Each node's figures come from the first trace that holds it. `default` ran the nodes that `placement` lacks."""
     labels, types = loaded.labels, infer_types(loaded.graph)
-    in_trace = {node: audit for audit in reversed(audits) for node in audit.nodes}
+    audit_of = {node: audit for audit in reversed(audits) for node in audit.nodes}
 
     def visit(nodes: Iterable[NodeProto], outer: Mapping[str, int]) -> Iterable[Row]:
         producers = dict(outer)
         for node in nodes:
             if node.op_type == "Constant":
                 continue
-            name, first, audit = node.name, next(filter(None, node.output), ""), in_trace.get(node.name)
+            name, first, audit = node.name, next(filter(None, node.output), ""), audit_of.get(node.name)
             shown = (
                 describe(audit.expected[first])
                 if audit and first in audit.expected

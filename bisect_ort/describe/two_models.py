@@ -1,20 +1,25 @@
-"""What the comparison of two models adds to a diagnosis. Runs nothing."""
+"""What the comparison of two models adds to a diagnosis."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import isfinite
 from pathlib import Path
 
 from bisect_ort.describe import converters, table
-from bisect_ort.describe.details import detail
-from bisect_ort.graph.labels import Labels, Node
+from bisect_ort.describe.assemble import culprits_of
+from bisect_ort.graph.labels import Labels, labelled
 from bisect_ort.graph.weights import save
+from bisect_ort.method.partial import PartialResult
+from bisect_ort.notes import Note
 from bisect_ort.parts.regions.alignment import Alignment
-from bisect_ort.parts.regions.changes import ChangeReader
+from bisect_ort.parts.regions.blame import Blame
+from bisect_ort.parts.regions.changes import ChangeReader, RegionChange
+from bisect_ort.parts.regions.conversions import Conversions
 from bisect_ort.parts.regions.pairing import Region
 from bisect_ort.parts.regions.ranges import causes
-from bisect_ort.parts.regions.region_parts import MOST_THINNED, Cure, RewriteExamination
+from bisect_ort.parts.regions.region_parts import MOST_THINNED, RegionParts, TwoModels
 from bisect_ort.result import Comparison, Diagnosis, Finding, Loss, Rewrite, Row, Workaround
+from bisect_ort.targets.providers import CPU
 from bisect_ort.tensors.compare import worst_of
 from bisect_ort.tensors.excerpt import excerpt
 from bisect_ort.tensors.store import describe
@@ -23,154 +28,159 @@ _MIXED = "mixed.onnx"
 _MOST_DETAILS, _MOST_TENSORS, _MOST_NAMED = 12, 2, 8
 # Values that don't fit are common and mostly harmless, so they are named only for regions near the top.
 _NOTABLE = 0.1
+_FOLLOWERS: dict[Blame, str] = {
+    "reshaped": "They get inputs of another shape, so they could not be tried by themselves",
+    "rounded": "They differ only by rounding in the runs that were traced",
+}
 
 
-def with_rewrite(diagnosis: Diagnosis, examination: RewriteExamination, out: Path | None) -> Diagnosis:
-    alignment, cure = examination.alignment, examination.cure
-    rewrite = Rewrite(examination.rewritten.summary())
-    rows = tuple(replace(row, provider=None) for row in diagnosis.nodes)
-    diagnosis = replace(diagnosis, rewrite=rewrite, nodes=rows, suspect=replace(diagnosis.suspect, nodes_run=None))
-    if not alignment:
+def with_rewrite(diagnosis: Diagnosis, models: TwoModels, partial: PartialResult, out: Path | None) -> Diagnosis:
+    """Writes the mixed model into `out`."""
+    parts, proof, rewrite = models.parts, partial.proof, Rewrite(models.rewritten.summary())
+    diagnosis = replace(
+        diagnosis,
+        rewrite=rewrite,
+        nodes=tuple(replace(row, provider=None) for row in diagnosis.nodes),
+        suspect=replace(diagnosis.suspect, nodes_run=None),
+        warnings=(*diagnosis.warnings, *_warnings(partial)),
+    )
+    if not (parts and parts.alignment):
         return diagnosis
-    teller = _Teller(examination, alignment, diagnosis.private)
-    rewrite = replace(rewrite, paired=len(alignment.pairing.regions), ranking=tuple(teller.ranking()))
-    diagnosis = replace(diagnosis, rewrite=rewrite, nodes=teller.measured(rows))
-    if not cure:
+    alignment = parts.alignment
+    rewrite = replace(rewrite, paired=len(alignment.pairing.regions), ranking=tuple(_ranking(parts, alignment)))
+    diagnosis = replace(diagnosis, rewrite=rewrite, nodes=_measured(alignment, diagnosis.nodes, partial.loaded.labels))
+    if not (proof and diagnosis.findings):
         return diagnosis
-    findings = [
-        _Teller(examination, cure.changed[group[0]], diagnosis.private).of_change(group)
-        for group in _adjoining(list(cure.changed))
-    ]
-    argument, notes, python = "", list[str](), ""
-    if kept := [*cure.narrowed, *filter(teller.fails_in_its_format, cure.changed)]:
-        argument, python, notes = converters.advice(alignment, kept, examination.loaded, cure.mixed)
-    if cure.narrowed:
-        findings.append(teller.of_narrowing(cure, notes))
-    for regions, why in (
-        (cure.reshaped, "They get inputs of another shape, so they could not be tried by themselves"),
-        (cure.rounded, "They differ only by rounding in the runs that were traced"),
-    ):
-        if nodes := teller.nodes(regions):
-            titles = ", ".join(node.title for node in nodes[:_MOST_NAMED]) + ", ..." * (len(nodes) > _MOST_NAMED)
-            findings[0] = replace(findings[0], notes=(*findings[0].notes, f"Also restored: {titles}. {why}."))
-    if out:
-        save(cure.mixed.graph.proto, out / _MIXED, alignment.store)
+    findings, to_keep = [], []
+    for culprit, finding in zip(culprits_of(partial), diagnosis.findings, strict=True):
+        regions = next(regions for candidate, regions in parts.found.items() if candidate.cut is culprit.cut)
+        describe_finding = _of_narrowing if culprit.role == "precision" else _of_change
+        findings.append(describe_finding(parts, regions, finding))
+        to_keep += [each for each in regions if culprit.role == "precision" or _fails_in_its_format(parts, each)]
+    argument, python, notes = converters.advice(alignment, to_keep, partial.loaded, parts.ports)
+    findings = [replace(each, notes=(*notes, *each.notes)) if each.kind == "precision" else each for each in findings]
+    findings.sort(key=lambda finding: finding.kind == "precision")
+    findings[0] = _with_followers(parts, findings[0])
+    if out and proof.complete:
+        save(parts.mixed(parts.regions_of(proof.kept)).suspect.graph.proto, out / _MIXED, alignment.store)
         summary = f"Use {_MIXED}: the rewritten model, with these nodes as in the original"
         fix = Workaround(summary, python, "", tuple(range(len(findings))), _MIXED)
         findings = [replace(finding, workarounds=(fix,)) for finding in findings]
-    healed = worst_of(list(cure.seen.differences.values()))
+    healed = max(proof.healed.seen.differences.values(), key=lambda each: each.severity, default=None)
     rewrite = replace(rewrite, argument=argument, healed=table.brief(healed))
-    return replace(diagnosis, rewrite=rewrite, findings=tuple(findings), complete=True)
+    return replace(diagnosis, rewrite=rewrite, findings=tuple(findings))
 
 
-class _Teller:
-    def __init__(self, examination: RewriteExamination, alignment: Alignment, private: bool) -> None:
-        self._alignment, self._effects, self._private = alignment, examination.effects, private
-        self._labels, self._own_labels = examination.loaded.labels, examination.rewritten.labels
-        self._reader = ChangeReader(alignment, self._labels, self._own_labels, private)
-        (self._run,) = alignment.traced.runs
+def _warnings(partial: PartialResult) -> Iterator[Note]:
+    ports, runtime = partial.problem.suspect.ports, partial.problem.suspect.runtime
+    assert ports
+    placement = (partial.confirmed and partial.confirmed.seen.suspect.placement) or {}
+    left = sum(provider != runtime.provider for node, provider in placement.items() if node in ports.rewritten.nodes)
+    if left:
+        yield Note("{it} left {left} nodes of the rewritten model to another provider.", it=runtime.label, left=left)
+    if runtime.provider == CPU.name and "float16" in Conversions(ports.rewritten, ports.original).formats:
+        yield Note(
+            "The CPU computes chains of float16 nodes in float32, which hides overflow. "
+            "Name the provider that you ship on with --suspect."
+        )
+    for own, name in (*ports.inputs.items(), *ports.outputs.items()):
+        if own != name:
+            yield Note("By its position, {own} of the rewritten model was taken to be {name}.", own=own, name=name)
+    lacking = [name for name in ports.original.outputs if name not in ports.outputs.values()]
+    if lacking:
+        yield Note("Not compared, since the rewritten model lacks them: {names}.", names=", ".join(lacking))
 
-    def nodes(self, regions: Iterable[Region]) -> tuple[Node, ...]:
-        return _labelled((node for region in regions for node in region.original), self._labels)
 
-    def ranking(self) -> Iterator[Loss]:
-        top = max(filter(isfinite, self._effects.values()), default=0)
-        for region, effect in sorted(self._effects.items(), key=lambda entry: -entry[1]):
-            yield Loss(
-                self.nodes([region]),
-                _labelled(region.rewritten, self._own_labels),
-                effect if isfinite(effect) else None,
-                tuple(self._causes(region)) if effect >= _NOTABLE * top else (),
-            )
-
-    def measured(self, rows: Sequence[Row]) -> tuple[Row, ...]:
-        """The errors of a region stand at its last node."""
-        alignment, measured = self._alignment, list(rows)
-        for region in alignment.pairing.regions:
-            node, found = self._labels[region.original[-1]], alignment.differences(region, alignment.plain)
-            measured[node.id] = replace(
-                rows[node.id],
-                output=describe(alignment.expected.get(alignment.pairing.pairs[region.made[0]])),
-                own=table.brief(alignment.own(region)),
-                accumulated=table.brief(worst_of(list(found.values())) if found else None),
-            )
-        return tuple(measured)
-
-    def fails_in_its_format(self, region: Region) -> bool:
-        """It fails, and differs in nothing else."""
-        change, alignment = self._reader.read([region]), self._alignment
-        return bool(
-            alignment.failure(region) and alignment.pairing.formats(region) and not change.edits + change.others
+def _ranking(parts: RegionParts, alignment: Alignment) -> Iterator[Loss]:
+    top = max(filter(isfinite, parts.effects.values()), default=0)
+    for region, effect in sorted(parts.effects.items(), key=lambda entry: -entry[1]):
+        found = causes(alignment, region) if effect >= _NOTABLE * top else []
+        yield Loss(
+            labelled(region.original, parts.partial.loaded.labels),
+            labelled(region.rewritten, parts.own_labels),
+            effect if isfinite(effect) else None,
+            tuple(cause.note for cause in found),
+            tuple(dict.fromkeys(cause.kind for cause in found)),
         )
 
-    def of_change(self, regions: Sequence[Region]) -> Finding:
-        change = self._reader.read(regions)
-        failure = next(filter(None, map(self._alignment.failure, regions)), None)
-        told = [*change.edits, *change.others]
-        if all(map(self.fails_in_its_format, regions)):
-            told = [f"It computes in {' and '.join(sorted(self._alignment.pairing.formats(regions[0])))} there."]
-        finding = self._finding(regions, change.original, change.rewritten, told)
-        return replace(finding, kind=failure.kind, failure=failure.trimmed()) if failure else finding
 
-    def of_narrowing(self, cure: Cure, notes: list[str]) -> Finding:
-        regions = sorted(cure.narrowed, key=lambda region: -self._effects.get(region, 0))
-        told = [
-            f"{self._labels[region.original[-1]].title}: {cause}."
-            for region in regions
-            for cause in self._causes(region)
-        ]
-        if len(cure.changed) + len(regions) + len(cure.reshaped) + len(cure.rounded) > MOST_THINNED:
-            notes = [*notes, "With so many, it was not tried whether each one is needed."]
-        original = self._alignment.arithmetic(regions)
-        own = [node for region in regions for node in region.rewritten]
-        return replace(self._finding(regions, original, own, told), kind="precision", notes=tuple(notes))
-
-    def _causes(self, region: Region) -> list[str]:
-        found = causes(self._alignment, region)
-        return list(dict.fromkeys(cause.partition(":")[0] for cause in found)) if self._private else found
-
-    def _finding(
-        self, regions: Sequence[Region], original: Sequence[str], own: Sequence[str], changes: Sequence[str]
-    ) -> Finding:
-        traced = self._alignment.traced
-        shown = traced.graph.ordered(set(original))[:_MOST_DETAILS]
-        return Finding(
-            "wrong-result",
-            _labelled(original, self._labels),
-            heals=True,
-            proof="substitution",
-            run=self._run,
-            tensors=tuple(self._tensors(regions[:_MOST_TENSORS])),
-            details=tuple(detail(traced, node, self._run, self._labels) for node in shown),
-            rewritten=_labelled(own, self._own_labels),
-            changes=tuple(changes),
+def _measured(alignment: Alignment, rows: Sequence[Row], labels: Labels) -> tuple[Row, ...]:
+    """The errors of a region stand at its last node."""
+    measured = list(rows)
+    for region in alignment.pairing.regions:
+        node, found = labels[region.original[-1]], alignment.differences(region, alignment.plain)
+        measured[node.id] = replace(
+            rows[node.id],
+            output=describe(alignment.expected.get(alignment.pairing.pairs[region.made[0]])),
+            own=table.brief(alignment.own(region)),
+            accumulated=table.brief(worst_of(found.values()) if found else None),
         )
-
-    def _tensors(self, regions: Iterable[Region]) -> Iterator[Comparison]:
-        alignment = self._alignment
-        for region in regions:
-            for root, difference in alignment.differences(region, alignment.in_step).items():
-                name = alignment.pairing.pairs[root]
-                sides = alignment.expected[name], alignment.value(root, alignment.in_step)
-                pictured = not (self._private or difference.agrees)
-                picture = excerpt(alignment.store, *sides, alignment.limit(region, name)) if pictured else None
-                yield Comparison(name, self._run, difference, picture)
+    return tuple(measured)
 
 
-def _labelled(names: Iterable[str], labels: Labels) -> tuple[Node, ...]:
-    return tuple(sorted({labels[name] for name in names}, key=lambda node: node.id))
+def _change_in(parts: RegionParts, regions: Sequence[Region]) -> RegionChange:
+    return ChangeReader(parts.blamed[regions[0]][1], parts.partial.loaded.labels, parts.own_labels).read(regions)
 
 
-def _adjoining(regions: Sequence[Region]) -> list[list[Region]]:
-    """Regions that share nodes are one change."""
-    groups: list[list[Region]] = []
+def _fails_in_its_format(parts: RegionParts, region: Region) -> bool:
+    """It fails, and differs in nothing else."""
+    change, alignment = _change_in(parts, [region]), parts.blamed[region][1]
+    return bool(alignment.failure(region) and alignment.pairing.formats(region) and not change.edits + change.others)
+
+
+def _of_change(parts: RegionParts, regions: Sequence[Region], finding: Finding) -> Finding:
+    change, alignment = _change_in(parts, regions), parts.blamed[regions[0]][1]
+    told = [*change.edits, *change.others]
+    if all(_fails_in_its_format(parts, region) for region in regions):
+        formats = " and ".join(sorted(alignment.pairing.formats(regions[0])))
+        told = [Note("It computes in {formats} there.", formats=formats)]
+    # The kind is that of the regions' own symptom. A wrong shape may only make a later node fail.
+    failure = next(filter(None, map(alignment.failure, regions)), None)
+    kind = failure.kind if failure else "wrong-result" if finding.failure else finding.kind
+    finding = replace(finding, kind=kind, failure=failure and failure.trimmed())
+    return _with_regions(parts, regions, finding, change.rewritten, told)
+
+
+def _of_narrowing(parts: RegionParts, regions: Sequence[Region], finding: Finding) -> Finding:
+    regions, told = sorted(regions, key=lambda region: -parts.effects.get(region, 0)), []
     for region in regions:
-        nodes = set(region.original), set(region.rewritten)
-        touching = [
-            group
-            for group in groups
-            if any(nodes[0].intersection(each.original) or nodes[1].intersection(each.rewritten) for each in group)
-        ]
-        groups = [group for group in groups if group not in touching]
-        groups.append([*(each for group in touching for each in group), region])
-    return groups
+        title = parts.partial.loaded.labels[region.original[-1]].title
+        found = causes(parts.blamed[region][1], region)
+        told += [Note("{node}: {cause}.", node=title, cause=cause.note) for cause in found]
+    unthinned = [Note("With so many, it was not tried whether each one is needed.")] * (
+        len(parts.blamed) > MOST_THINNED
+    )
+    finding = replace(finding, kind="precision", failure=None, notes=(*finding.notes, *unthinned))
+    return _with_regions(parts, regions, finding, [node for region in regions for node in region.rewritten], told)
+
+
+def _with_regions(
+    parts: RegionParts, regions: Sequence[Region], finding: Finding, own: Sequence[str], changes: Sequence[Note]
+) -> Finding:
+    """Its tensors are the regions' results on identical inputs."""
+    tensors = []
+    for region in regions[:_MOST_TENSORS]:
+        alignment = parts.blamed[region][1]
+        for root, difference in alignment.differences(region, alignment.forced).items():
+            name = alignment.pairing.pairs[root]
+            sides = alignment.expected[name], alignment.value(root, alignment.forced)
+            picture = None if difference.agrees else excerpt(alignment.store, *sides, alignment.limit(region, name))
+            tensors.append(Comparison(name, alignment.traced.runs[0], difference, picture))
+    return replace(
+        finding,
+        tensors=tuple(tensors),
+        details=finding.details[:_MOST_DETAILS],
+        rewritten=labelled(own, parts.own_labels),
+        changes=tuple(changes),
+    )
+
+
+def _with_followers(parts: RegionParts, finding: Finding) -> Finding:
+    for kind, why in _FOLLOWERS.items():
+        regions = (region for region, (found, _) in parts.blamed.items() if found == kind)
+        nodes = labelled((node for region in regions for node in region.original), parts.partial.loaded.labels)
+        if nodes:
+            titles = ", ".join(node.title for node in nodes[:_MOST_NAMED]) + ", ..." * (len(nodes) > _MOST_NAMED)
+            note = Note("Also restored: {nodes}. {why}.", nodes=titles, why=why)
+            finding = replace(finding, notes=(*finding.notes, note), followers=finding.followers + nodes)
+    return finding

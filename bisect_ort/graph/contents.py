@@ -9,17 +9,29 @@ Nested = list[tuple[NodeProto, int]]
 
 
 class Contents:
-    def __init__(self, model: ModelProto) -> None:
+    """Of a model with its local functions, or of one graph."""
+
+    def __init__(self, model: ModelProto | GraphProto) -> None:
         self.graphs: list[GraphProto] = []
         self.tensors: list[TensorProto] = []
-        self.main = self._graph(model.graph, 0)
+        self.main = self._graph(model.graph if isinstance(model, ModelProto) else model, 0)
         self.functions: dict[tuple[str, str, str], Nested] = {}
-        for function in model.functions:
+        for function in model.functions if isinstance(model, ModelProto) else ():
             defaults = [entry for attribute in function.attribute_proto for entry in self._attribute(attribute, 0)]
             self.functions[function.domain, function.name, function.overload] = defaults + self._nodes(function.node, 0)
 
     def nodes(self) -> Iterator[NodeProto]:
         return (node for nested in (self.main, *self.functions.values()) for node, _ in nested)
+
+    def external(self) -> list[TensorProto]:
+        return [tensor for tensor in self.tensors if tensor.data_location == TensorProto.EXTERNAL]
+
+    def constants(self) -> Iterator[tuple[str, TensorProto]]:
+        """The tensors that nodes read by name."""
+        yield from ((tensor.name, tensor) for graph in self.graphs for tensor in graph.initializer)
+        for node in self.nodes():
+            if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+                yield node.output[0], node.attribute[0].t
 
     def _graph(self, graph: GraphProto, depth: int) -> Nested:
         self.graphs.append(graph)

@@ -3,7 +3,7 @@
 Loading gives every node, at every depth, a name of its own. Surgery keeps those names, and `Labels` maps them back.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -34,3 +34,8 @@ class Node:
 
 
 Labels: TypeAlias = Mapping[str, Node]
+
+
+def labelled(names: Iterable[str], labels: Labels) -> tuple[Node, ...]:
+    """In the order of the model. Padding has no label, and is left out."""
+    return tuple(sorted((labels[name] for name in set(names) if name in labels), key=lambda node: node.id))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper
+from onnx import AttributeProto, GraphProto, NodeProto, helper
 
 
 def bodies(node: NodeProto) -> dict[str, GraphProto]:
@@ -16,15 +16,6 @@ def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
         yield node
         for body in bodies(node).values():
             yield from walk(body.node)
-
-
-def stored_tensors(graph: GraphProto) -> Iterator[TensorProto]:
-    """The initializers and tensor attributes at every depth."""
-    yield from graph.initializer
-    for node in graph.node:
-        yield from (attribute.t for attribute in node.attribute if attribute.type == AttributeProto.TENSOR)
-        for body in bodies(node).values():
-            yield from stored_tensors(body)
 
 
 def defined_in(graph: GraphProto) -> set[str]:

@@ -61,7 +61,7 @@ def read_model(path: Path) -> ModelFile:
         raise BisectError(f"{path} names no opset, so it is likely cut short. Export or download the model again.")
     contents = Contents(proto)
     check_limits(contents, path)
-    weights = find_weights(contents.tensors, path)
+    weights = find_weights(contents.external(), path)
     # Runtimes disagree on links to external data, and some go by the file's suffix.
     beside = all(file == path.parent.resolve() / location for location, file in weights.items())
     linked = bool(weights) and (path.is_symlink() or not beside)

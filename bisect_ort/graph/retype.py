@@ -5,9 +5,10 @@ from collections.abc import Collection
 import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 
+from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import patched, retyped
-from bisect_ort.graph.protos import stored_tensors, walk
+from bisect_ort.graph.protos import walk
 from bisect_ort.graph.shapes import infer_types
 
 # Computing in these and casting back gives what the narrow type would have given, up to rounding.
@@ -27,7 +28,7 @@ def in_float64(model: ModelProto) -> ModelProto:
     """For an evaluator that follows the types of its inputs. `model` must hold its weights itself."""
     copy = ModelProto()
     copy.CopyFrom(model)
-    for tensor in stored_tensors(copy.graph):
+    for tensor in Contents(copy).tensors:
         if tensor.data_type in (TensorProto.FLOAT, TensorProto.FLOAT16):
             tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float64), tensor.name))
     for node in walk(copy.graph.node):

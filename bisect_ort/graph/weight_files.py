@@ -16,9 +16,8 @@ def find_weights(tensors: Iterable[TensorProto], path: Path) -> dict[str, Path]:
     """Each location to its real file, which is known to hold all that the model reads from it."""
     ends: dict[str, int] = {}
     for tensor in tensors:
-        if tensor.data_location == TensorProto.EXTERNAL:
-            location, end = _extent(tensor, path)
-            ends[location] = max(end, ends.get(location, 0))
+        location, end = _extent(tensor, path)
+        ends[location] = max(end, ends.get(location, 0))
     files = {location: _locate(location, path) for location in ends}
     for location, file in files.items():
         if ends[location]:

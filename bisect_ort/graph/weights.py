@@ -7,7 +7,7 @@ from pathlib import Path
 from onnx import ModelProto, TensorProto, numpy_helper
 from onnx.checker import MAXIMUM_PROTOBUF
 
-from bisect_ort.graph.protos import stored_tensors
+from bisect_ort.graph.contents import Contents
 from bisect_ort.tensors.store import Array, Store, Tensor
 
 _INLINE_BYTES = 1 << 16
@@ -15,7 +15,7 @@ _INLINE_BYTES = 1 << 16
 
 def move_to_store(model: ModelProto, files: Mapping[str, Path], store: Store) -> ModelProto:
     """Empties `model` of its large weights, and returns a copy that has let go of their memory."""
-    for tensor in stored_tensors(model.graph):
+    for tensor in Contents(model).tensors:
         if tensor.data_location == TensorProto.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
             with files[entries["location"]].open("rb") as file:
@@ -44,27 +44,25 @@ def self_contained(model: ModelProto, store: Store) -> ModelProto:
     """A copy that holds its weights itself."""
     copy = ModelProto()
     copy.CopyFrom(model)
-    for tensor in stored_tensors(copy.graph):
-        if tensor.data_location == TensorProto.EXTERNAL:
-            _embed(tensor, (store.folder / tensor.external_data[0].value).read_bytes())
+    for tensor in Contents(copy).external():
+        _embed(tensor, (store.folder / tensor.external_data[0].value).read_bytes())
     return copy
 
 
 def save(model: ModelProto, path: Path, store: Store) -> None:
     """As one file, or with its weights in a second one where a file can't hold them."""
-    stored = (t.external_data[0].value for t in stored_tensors(model.graph) if t.data_location == TensorProto.EXTERNAL)
+    stored = (t.external_data[0].value for t in Contents(model).external())
     if sum((store.folder / file).stat().st_size for file in stored) + model.ByteSize() < MAXIMUM_PROTOBUF * 0.9:
         path.write_bytes(self_contained(model, store).SerializeToString())
         return
     copy = ModelProto()
     copy.CopyFrom(model)
     with path.with_name(f"{path.name}.data").open("wb") as data:
-        for tensor in stored_tensors(copy.graph):
-            if tensor.data_location == TensorProto.EXTERNAL:
-                location, offset, _ = tensor.external_data
-                with (store.folder / location.value).open("rb") as source:
-                    location.value, offset.value = f"{path.name}.data", str(data.tell())
-                    shutil.copyfileobj(source, data)
+        for tensor in Contents(copy).external():
+            location, offset, _ = tensor.external_data
+            with (store.folder / location.value).open("rb") as source:
+                location.value, offset.value = f"{path.name}.data", str(data.tell())
+                shutil.copyfileobj(source, data)
     path.write_bytes(copy.SerializeToString())
 
 

@@ -6,8 +6,8 @@ from onnx import NodeProto, ValueInfoProto
 from bisect_ort.graph.operators import OUTPUT_SCALE_AT
 from bisect_ort.graph.protos import attribute, renamed
 from bisect_ort.graph.shapes import declare
+from bisect_ort.probe import Session, TracedModel
 from bisect_ort.probe.limits import WIDE, rounding_of
-from bisect_ort.probe.traced_model import TracedModel
 from bisect_ort.tensors.scales import numbers, scale_of
 from bisect_ort.tensors.store import Array, Feed, Tensor
 
@@ -76,7 +76,7 @@ def _result_with(traced: TracedModel, node: NodeProto, position: int, other: Ten
     feed = {value: inputs[value] for value in changed.input if value in inputs} | {changed.input[position]: other}
     declared = [declare(value, None, [feed[value]], "static") for value in feed]
     model = traced.graph.rebuilt([changed], declared, [ValueInfoProto(name=node.output[0])])
-    outputs = traced.oracle.execute(traced.problem.reference, model, {0: feed}).outputs
+    outputs = traced.oracle.run(traced.problem.reference.of(model), Session({0: feed})).outputs
     return traced.array_of(node.output[0], outputs.get(0, {}))
 
 

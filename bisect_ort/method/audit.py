@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
 from bisect_ort.method.allowed_differences import is_free_choice
+from bisect_ort.probe import TracedModel, Tracer
 from bisect_ort.probe.limits import group_limit, rounding_of
-from bisect_ort.probe.trace import Tracer, windows
-from bisect_ort.probe.traced_model import TracedModel
+from bisect_ort.probe.trace import windows
 from bisect_ort.tensors.compare import Difference, compare, worst_of
 from bisect_ort.tensors.pair import Limit
 from bisect_ort.tensors.store import Value
@@ -33,7 +33,7 @@ class Audit:
         self._inner = {value for node in nodes for value in self.graph.writes[node]} - traced.known.folded
         given = {run: {n: v for n, v in traced.trace.values[run].items() if n not in self._inner} for run in runs}
         wanted = bool if exposed is None else exposed.__contains__
-        tracer = Tracer(traced.oracle, traced.problem.suspect, self.graph, traced.known, wanted)
+        tracer = Tracer(traced.oracle, traced.problem.suspect, traced.known, wanted)
         self.trace = tracer.trace(self.nodes, given, traced.sizes)
         self.expected, self.actual = traced.trace.values[self.run], self.trace.values[self.run]
         self.own: dict[str, Difference | None] = {}
@@ -47,8 +47,8 @@ class Audit:
     def differences(self) -> dict[str, Difference]:
         """Of each traced value, by the limit for whole outputs."""
         store, limit = self.traced.store, self.traced.problem.criterion.at("whole").limit
-        in_trace = (value for value in self.actual if value in self._inner and value in self.expected)
-        return {value: compare(store, self.expected[value], self.actual[value], limit(value)) for value in in_trace}
+        values = (value for value in self.actual if value in self._inner and value in self.expected)
+        return {value: compare(store, self.expected[value], self.actual[value], limit(value)) for value in values}
 
     def accumulated(self, node: str) -> Difference | None:
         return self._worst(self.graph.writes[node])
@@ -62,8 +62,8 @@ class Audit:
 
     def severity(self, values: Iterable[str]) -> float:
         """The largest error of these values, slice by slice."""
-        in_trace = {value: self.actual[value] for value in values if value in self.differences}
-        found = self.traced.problem.criterion.compare(self.traced.store, self.expected, in_trace)
+        values = {value: self.actual[value] for value in values if value in self.differences}
+        found = self.traced.problem.criterion.compare(self.traced.store, self.expected, values)
         return max((difference.severity for difference in found.values()), default=0.0)
 
     def is_within_its_limit(self, node: str) -> bool:
@@ -91,8 +91,8 @@ class Audit:
         """The nodes whose outputs are not the very same as the reference's. They get a replay."""
         found = []
         for node in self.nodes:
-            in_trace = [value for value in self.graph.writes[node] if value in self.differences]
-            if any(self.actual[value] != self.expected[value] for value in in_trace):
+            values = [value for value in self.graph.writes[node] if value in self.differences]
+            if any(self.actual[value] != self.expected[value] for value in values):
                 found.append(node)
         self.replay(found)
         return found

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from bisect_ort.graph.protos import walk
-from bisect_ort.method.partial import Notebook
+from bisect_ort.method.partial import PartialResult
+from bisect_ort.probe import CutResult, CutSpec, Symptom, TracedModel
 from bisect_ort.probe.events import Narrowed
-from bisect_ort.probe.problem import Symptom
-from bisect_ort.probe.traced_model import CutResult, CutSpec, TracedModel
 from bisect_ort.search import Answer
 from bisect_ort.search.minimal import minimal
 
@@ -17,17 +16,17 @@ _MOST_CULPRITS = 64
 
 
 def bisect(
-    traced: TracedModel, spec: CutSpec, symptom: Symptom, guesses: list[list[str]], notebook: Notebook
+    traced: TracedModel, spec: CutSpec, symptom: Symptom, guesses: list[list[str]], partial: PartialResult
 ) -> CutResult | None:
     """`spec` shows the symptom. Returns the cut of the smallest set, or None if no few nodes show it."""
     nodes = traced.graph.ordered(spec.nodes)
     traced.oracle.step("Bisecting", len(nodes).bit_length() + 3)
-    notebook.narrowed = nodes
+    partial.narrowed = nodes
 
     def ask(kept: list[str]) -> Answer:
         answer = traced.attempt(spec.of(kept), symptom).answer
-        if answer == "same" and len(kept) < len(notebook.narrowed):
-            notebook.narrowed = kept
+        if answer == "same" and len(kept) < len(partial.narrowed):
+            partial.narrowed = kept
             traced.oracle.progress(Narrowed(len(kept), len(nodes)))
         return answer
 

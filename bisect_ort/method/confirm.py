@@ -1,47 +1,39 @@
 """The first step: run the untouched model on both sides, and make sure that the comparison means something."""
 
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.graph.graph import Graph
-from bisect_ort.method.partial import Notebook
-from bisect_ort.probe.criterion import Criterion
-from bisect_ort.probe.loaded_model import LoadedModel
-from bisect_ort.probe.oracle import Oracle
-from bisect_ort.probe.problem import Observation, Outcome, Problem
-from bisect_ort.probe.traced_model import TracedModel
+from bisect_ort.method.partial import Confirmed, PartialResult
+from bisect_ort.notes import Quoted
+from bisect_ort.probe import (
+    Criterion,
+    Deployment,
+    Observation,
+    Oracle,
+    Outcome,
+    Problem,
+    Session,
+    TracedModel,
+)
 from bisect_ort.targets.failure import Failure
-from bisect_ort.targets.target import Target, Variant
+from bisect_ort.targets.target import Variant
 from bisect_ort.tensors.inputs import Inputs
 
-# The second wording is that of a session whose provider has memory of its own.
-_NO_KERNEL = re.compile(r"(?:Could not find an implementation|Provider type) for (\w+)")
 
-
-@dataclass(frozen=True)
-class Confirmed:
-    loaded: LoadedModel
-    inputs: Inputs
-    problem: Problem
-    seen: Observation
-
-
-def confirm(
-    oracle: Oracle, loaded: LoadedModel, blank: Problem, attempts: Iterable[Inputs], notebook: Notebook
-) -> Confirmed:
-    """Tries each of the `attempts` until one shows a symptom. `blank` is the problem without its runs."""
+def confirm(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResult) -> Confirmed:
+    """Tries each of the `attempts` until one shows a symptom. Raises BisectError if nothing can be compared."""
     oracle.step("Confirming", 1)
     tried: list[Confirmed] = []
     refused = None
     for inputs in attempts:
         # A single input runs twice, since some faults show only from the second run on.
-        problem = replace(blank, runs=dict(enumerate(inputs.feeds * 2 if len(inputs.feeds) == 1 else inputs.feeds)))
-        found = Confirmed(loaded, inputs, problem, _observe(oracle, problem, notebook))
+        problem = partial.problem.fed(dict(enumerate(inputs.feeds * 2 if len(inputs.feeds) == 1 else inputs.feeds)))
+        found = Confirmed(partial.loaded, inputs, *_observe(oracle, problem))
         if not found.seen.reference.outputs:
             refused = refused or found
             if found.seen.reference.load_failure:
@@ -54,50 +46,51 @@ def confirm(
         assert refused
         raise _reference_fails(oracle, refused)
     found = tried[-1]
-    if not oracle.compare_at(found.seen, "whole").symptoms:
+    if oracle.compare_at(found.seen, "whole").symptoms:
+        tried = [found]
+    else:
         found = max(reversed(tried), key=lambda each: max(map(each.seen.severity, each.problem.runs)))
-        for other in tried:
-            for note in other.inputs.notes:
-                notebook.warn(note)
     _check_suspect(oracle, found)
-    oracle.resume()
-    for note in found.inputs.notes:
-        notebook.warn(note)
+    oracle.journal.resume(oracle.names)
+    if found.problem.reference.widened:
+        sentence = "The reference has no kernel for {operators} in the model's type, so it used a wider type."
+        partial.warn(sentence, operators=", ".join(sorted(found.problem.reference.widened)))
+    for note in (note for each in tried for note in each.inputs.notes):
+        partial.warn("{note}", note=Quoted(note))
     for run, result in found.seen.reference.results.items():
         if isinstance(result, Failure):
-            notebook.warn(f"Run {run + 1} is not compared, since the reference fails on it: {result.trimmed().message}")
-    return _inlined(oracle, _without_idle_repeat(oracle, found))
+            sentence = "Run {run} is not compared, since the reference fails on it: {message}"
+            partial.warn(sentence, run=run + 1, message=result.quoted)
+    confirmed = _inlined(oracle, _without_idle_repeat(oracle, found))
+    partial.adopt(confirmed)
+    return confirmed
 
 
-def _observe(oracle: Oracle, problem: Problem, notebook: Notebook) -> Observation:
-    seen = oracle.observe(problem)
-    while (missing := _missing_kernel(seen.reference)) and missing not in oracle.widened:
-        oracle.widened |= {missing}
-        seen = oracle.observe(problem)
-    if _missing_kernel(seen.suspect) in oracle.widened:
-        # What both sides lack is no fault of the suspect.
-        oracle.widened = frozenset()
-        return oracle.observe(problem)
-    if oracle.widened and not seen.reference.load_failure:
-        operators = ", ".join(sorted(oracle.widened))
-        notebook.warn(f"The reference has no kernel for {operators} in the model's type, so it used a wider type.")
-    return seen
+def _observe(oracle: Oracle, problem: Problem) -> tuple[Problem, Observation]:
+    """The reference computes in a wider type what it has no kernel for."""
+    wider, seen = problem, oracle.observe(problem)
+    while (missing := _missing_operator(seen.reference)) and missing not in wider.reference.widened:
+        wider = replace(wider, reference=replace(wider.reference, widened=wider.reference.widened | {missing}))
+        seen = oracle.observe(wider)
+    # What both sides lack is no fault of the suspect.
+    if _missing_operator(seen.suspect) in wider.reference.widened:
+        return problem, oracle.observe(problem)
+    return wider, seen
 
 
-def _missing_kernel(outcome: Outcome) -> str | None:
-    found = outcome.load_failure and _NO_KERNEL.search(outcome.load_failure.message)
-    return found[1] if found else None
+def _missing_operator(outcome: Outcome) -> str | None:
+    return outcome.load_failure.missing_operator if outcome.load_failure else None
 
 
 def _reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:
     problem, failure = found.problem, found.seen.reference.failure
     assert failure
-    _check_trivial_model(oracle, problem.reference, problem.graph, failure, "reference")
+    _check_trivial_model(oracle, problem.reference, failure, "reference")
     oracle.step("Finding where the reference fails")
     failures = TracedModel(oracle, problem.only([0])).trace.failures
     node = next((found.loaded.labels[name] for name in problem.graph.ordered(failures)), None)
     place = f" at {node.title} ({node.op_type})" if node else ""
-    if _NO_KERNEL.search(failure.message) or "is not a registered function/op" in failure.message:
+    if failure.missing_operator:
         advice = "It lacks this operator or type: name another --reference, or the model's custom operator library."
     elif failure.phase == "load":
         advice = "The model is the likely cause: check it with onnx.checker, or export it again."
@@ -115,7 +108,7 @@ def _check_suspect(oracle: Oracle, found: Confirmed) -> None:
     suspect, outcome = found.problem.suspect, found.seen.suspect
     failure = next((symptom.failure for symptom in found.seen.symptoms if symptom.failure), outcome.load_failure)
     if failure:
-        _check_trivial_model(oracle, suspect, (found.problem.counterpart or found.problem).graph, failure, "suspect")
+        _check_trivial_model(oracle, suspect, failure, "suspect")
     elif outcome.placement and not outcome.failure and suspect.runtime.provider not in outcome.placement.values():
         raise BisectError(
             f"{suspect.runtime.label} took no node of this model, so there is nothing to compare. "
@@ -123,17 +116,17 @@ def _check_suspect(oracle: Oracle, found: Confirmed) -> None:
         )
 
 
-def _check_trivial_model(oracle: Oracle, target: Target, graph: Graph, failure: Failure, side: str) -> None:
+def _check_trivial_model(oracle: Oracle, target: Deployment, failure: Failure, side: str) -> None:
     """If a trivial model with the same versions fails alike, every cut would, and the search would blame any node."""
-    model = ModelProto(ir_version=graph.proto.ir_version, opset_import=graph.proto.opset_import)
+    model = ModelProto(ir_version=target.graph.proto.ir_version, opset_import=target.graph.proto.opset_import)
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [2]) for name in ("x0", "y0"))
     model.graph.CopyFrom(
         helper.make_graph([helper.make_node("Add", ["x0", "x0"], ["y0"], "add0")], "trivial", [x], [y])
     )
-    if not graph.opset:
+    if not target.graph.opset:
         return
     feed = {"x0": oracle.store.put(np.array([1, 2], np.float32))}
-    trivial = oracle.execute(target, Graph(model), {0: feed}).failure
+    trivial = oracle.run(target.of(Graph(model)), Session({0: feed})).failure
     if not trivial or trivial.signature(oracle.names) != failure.signature(oracle.names):
         return
     runtime, message = f"{target.runtime.package} {target.runtime.release}, the {side},", trivial.trimmed().message
@@ -167,13 +160,11 @@ def _without_idle_repeat(oracle: Oracle, found: Confirmed) -> Confirmed:
 
 def _inlined(oracle: Oracle, found: Confirmed) -> Confirmed:
     """Runtimes write local functions out before they fuse anything, so the search does too, if the symptom stays."""
-    if not found.loaded.source.functions:
+    if not found.loaded.source.functions or found.problem.has_two_models:
         return found
     loaded = found.loaded.inlined()
-    problem = replace(found.problem, graph=loaded.graph)
-    if not problem.counterpart:
-        criterion = Criterion.of_model(loaded.graph, problem.criterion.tolerance, problem.precision)
-        problem = replace(problem, criterion=criterion)
+    criterion = Criterion.of_model(loaded.graph, found.problem.criterion.tolerance, found.problem.precision)
+    problem = replace(found.problem.of(loaded.graph), criterion=criterion)
     seen = oracle.observe(problem)
     kinds = [[(s.run, s.failure and s.failure.kind) for s in each.symptoms] for each in (seen, found.seen)]
     usable = kinds[0] == kinds[1] and not seen.reference.load_failure
@@ -184,13 +175,13 @@ def at_full_precision(oracle: Oracle, confirmed: Confirmed) -> tuple[Variant, Co
     """None unless the outputs exceed the limit of float32, and the suspect can be made to compute in it."""
     problem, seen = confirmed.problem, confirmed.seen
     suspect = problem.suspect
-    if suspect.precision == "float32" or problem.counterpart or seen.suspect.failure:
+    if suspect.precision == "float32" or problem.has_two_models or seen.suspect.failure:
         return None
     strict = Criterion.of_model(problem.graph, problem.criterion.tolerance, problem.reference.precision)
     if not oracle.compare(seen.reference, seen.suspect, strict).symptoms:
         return None
     for variant in suspect.runner.variants(suspect.settings, {}):
-        precise = replace(problem, suspect=replace(suspect, settings=variant.settings), criterion=strict)
+        precise = replace(problem.with_suspect(settings=variant.settings), criterion=strict)
         if precise.suspect.precision != "float32":
             continue
         try:

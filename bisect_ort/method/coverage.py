@@ -1,27 +1,30 @@
 """What an agreement is worth: outputs that hold nothing, and nodes that saw no data."""
 
-from collections.abc import Iterator
-
 from onnx import TensorProto, ValueInfoProto, helper
 
 from bisect_ort.graph.operators import SELECTING
 from bisect_ort.graph.protos import bodies, walk
 from bisect_ort.graph.shapes import infer_types
-from bisect_ort.probe.oracle import Oracle
-from bisect_ort.probe.problem import Observation, Problem
+from bisect_ort.method.partial import Confirmed, PartialResult
+from bisect_ort.probe import Oracle, Problem
 from bisect_ort.tensors.store import Store, Tensor, Value, tensors_in
 
 
-def hollow_outputs(store: Store, problem: Problem, seen: Observation) -> Iterator[str]:
-    for name in problem.graph.outputs:
-        values = [outputs[name] for outputs in seen.reference.outputs.values()]
+def warn_of_idle_parts(oracle: Oracle, confirmed: Confirmed, partial: PartialResult) -> None:
+    for name in confirmed.problem.graph.outputs:
+        values = [outputs[name] for outputs in confirmed.seen.reference.outputs.values()]
         if all(map(_is_empty, values)):
-            yield f"Output {name} is empty, so its agreement shows little. Try an input that gives results."
-        elif all(_is_empty(value) or _is_constant(store, value) for value in values):
-            yield f"Output {name} holds one value throughout, so its agreement shows little."
+            sentence = "Output {name} is empty, so its agreement shows little. Try an input that gives results."
+            partial.warn(sentence, name=name)
+        elif all(_is_empty(value) or _is_constant(oracle.store, value) for value in values):
+            partial.warn("Output {name} holds one value throughout, so its agreement shows little.", name=name)
+    idle = _idle_nodes(oracle, confirmed.problem)
+    if idle:
+        sentence = "{idle} of {all} nodes saw no data: their tensors were empty, or their branch was not taken."
+        partial.warn(sentence, idle=idle, all=len(partial.loaded.labels))
 
 
-def idle_nodes(oracle: Oracle, problem: Problem) -> int:
+def _idle_nodes(oracle: Oracle, problem: Problem) -> int:
     """How many nodes made only empty tensors, or stand in a branch that no run took."""
     graph, store = problem.graph, oracle.store
     empty_input = any(_is_empty(value) for feed in problem.runs.values() for value in feed.values())
@@ -40,7 +43,7 @@ def idle_nodes(oracle: Oracle, problem: Problem) -> int:
     added = [*watchers.values(), *conditions.values()]
     inputs = [graph.declared[value] for value in dict.fromkeys(n for feed in problem.runs.values() for n in feed)]
     watched = graph.rebuilt([*graph.nodes.values(), *added], inputs, [ValueInfoProto(name=n.output[0]) for n in added])
-    runs = oracle.execute(problem.reference, watched, problem.runs).outputs.values()
+    runs = oracle.run(problem.reference.of(watched), problem.session).outputs.values()
 
     def seen(name: str) -> set[bool]:
         return {bool(store.get(tensor).any()) for run in runs for tensor in tensors_in(run[name])}

@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 
 from bisect_ort.method.effects import distance_between, signatures_in
-from bisect_ort.method.parts import Candidate, Culprit
+from bisect_ort.method.parts import Candidate, Change, Culprit
 from bisect_ort.method.prove import Proof
-from bisect_ort.parts.nodes.heal import Change, heal
-from bisect_ort.probe.problem import Observation
+from bisect_ort.probe import Observation
 from bisect_ort.tensors.compare import compare
 
 # A fault that stays within the limit of the outputs is cured if their error falls to this share.
@@ -15,24 +14,24 @@ _SMALLER = 0.75
 
 def cures(proof: Proof, culprits: Iterable[Culprit], change: Change) -> Observation | None:
     """What was seen, if with these culprits back in and all else healed, the changed model is as good as healed."""
-    traced, candidates = proof.traced, candidates_of(proof, culprits)
-    seen = heal(traced, proof.without(candidates), change=change).seen
+    oracle, candidates = proof.parts.oracle, candidates_of(proof, culprits)
+    seen = proof.parts.heal(proof.without(candidates), change=change).seen
     if not _is_as_good_as_healed(proof, seen):
         return None
     if candidates and _is_as_good_as_healed(proof, uncured := proof.left_in(candidates)) and uncured.symptoms:
-        before, after = (distance_between(traced, each.reference, each.suspect) for each in (uncured, seen))
+        before, after = (distance_between(oracle, each.reference, each) for each in (uncured, seen))
         return seen if after <= _SMALLER * before else None
     return seen
 
 
 def candidates_of(proof: Proof, culprits: Iterable[Culprit]) -> list[Candidate]:
-    nodes = frozenset[str]().union(*(culprit.aside for culprit in culprits))
+    nodes = frozenset[str]().union(*(culprit.healed for culprit in culprits))
     return [candidate for candidate in proof.kept if candidate.nodes <= nodes]
 
 
 def _is_as_good_as_healed(proof: Proof, seen: Observation) -> bool:
     """An output that is wrong even in the healed model must have the values that it has there."""
-    oracle, healed = proof.traced.oracle, proof.healed.seen
+    oracle, healed = proof.parts.oracle, proof.healed.seen
     if signatures_in(seen) - signatures_in(healed):
         return False
     by_slices = oracle.compare_at(seen, "slices")

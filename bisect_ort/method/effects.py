@@ -4,9 +4,7 @@ import math
 
 import numpy as np
 
-from bisect_ort.probe.criterion import Strictness
-from bisect_ort.probe.problem import Observation, Outcome
-from bisect_ort.probe.traced_model import TracedModel
+from bisect_ort.probe import Observation, Oracle, Outcome, Strictness
 from bisect_ort.search import Answer
 from bisect_ort.tensors.compare import compare, distance
 
@@ -15,13 +13,13 @@ _MUCH_NEARER = 3
 
 
 def effect(
-    traced: TracedModel, seen: Observation, healed: Observation, strictness: Strictness, signature: str | None = None
+    oracle: Oracle, seen: Observation, healed: Observation, strictness: Strictness, signature: str | None = None
 ) -> Answer:
     """Does `seen` show a symptom that the `healed` model is free of: this failure, or else wrong outputs?"""
     failures = signatures_in(seen) - signatures_in(healed)
     if signature:
         return "same" if signature in failures else "other" if failures else "gone"
-    seen, healed = (traced.oracle.compare_at(each, strictness) for each in (seen, healed))
+    seen, healed = (oracle.compare_at(each, strictness) for each in (seen, healed))
     before = healed.suspect.outputs
     for (run, name), difference in seen.differences.items():
         if difference.agrees or (run, name) not in healed.differences:
@@ -29,13 +27,13 @@ def effect(
         if healed.differences[run, name].agrees:
             return "same"
         if not compare(
-            traced.store, before[run][name], seen.suspect.outputs[run][name], seen.criterion.limit(name)
+            oracle.store, before[run][name], seen.suspect.outputs[run][name], seen.criterion.limit(name)
         ).agrees:
             return "same"
     return "other" if failures or not before else "gone"
 
 
-def brings_back(traced: TracedModel, control: Observation, wrong: Observation, healed: Observation) -> bool:
+def brings_back(oracle: Oracle, control: Observation, wrong: Observation, healed: Observation) -> bool:
     """Does the `control` give the outputs of the model that is `wrong`, and not just any wrong ones?"""
     # Wrong values may make a later node fail, and then the control must fail as the model did.
     if signatures_in(wrong) - signatures_in(healed) and signatures_in(control) == signatures_in(wrong):
@@ -43,22 +41,22 @@ def brings_back(traced: TracedModel, control: Observation, wrong: Observation, h
     # A control holds values only for the runs in which the nodes were tried.
     runs = [run for run, outputs in control.suspect.outputs.items() if outputs != healed.suspect.outputs.get(run)]
     target = Outcome(None, {run: wrong.suspect.outputs[run] for run in runs if run in wrong.suspect.outputs})
-    remaining, undone = (distance_between(traced, target, each.suspect) for each in (control, healed))
+    remaining, undone = (distance_between(oracle, target, each) for each in (control, healed))
     if not remaining < undone:
         return False
-    criterion = traced.problem.criterion.at("slices")
-    return _MUCH_NEARER * remaining <= undone or not traced.oracle.compare(target, control.suspect, criterion).wrong()
+    criterion = wrong.criterion.at("slices")
+    return _MUCH_NEARER * remaining <= undone or not oracle.compare(target, control.suspect, criterion).wrong()
 
 
-def distance_between(traced: TracedModel, one: Outcome, other: Outcome) -> float:
-    """Over the outputs of the runs that `one` finished."""
-    criterion, found = traced.problem.criterion, [0.0]
-    for run, outputs in one.outputs.items():
-        if run not in other.outputs:
+def distance_between(oracle: Oracle, target: Outcome, seen: Observation) -> float:
+    """Of the suspect's outputs from those of the `target`, over the runs that the target finished."""
+    found = [0.0]
+    for run, outputs in target.outputs.items():
+        if run not in seen.suspect.outputs:
             return math.inf
-        for name, value in other.outputs[run].items():
+        for name, value in seen.suspect.outputs[run].items():
             if name in outputs:
-                found.append(distance(traced.store, outputs[name], value, criterion.limit(name)))
+                found.append(distance(oracle.store, outputs[name], value, seen.criterion.limit(name)))
     return float(np.linalg.norm(found))
 
 

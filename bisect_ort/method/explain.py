@@ -10,7 +10,7 @@ from bisect_ort.graph.weights import self_contained
 from bisect_ort.method.cure import cures
 from bisect_ort.method.parts import Culprit
 from bisect_ort.method.prove import Proof
-from bisect_ort.probe.traced_model import CutResult, TracedModel
+from bisect_ort.probe import CutResult
 from bisect_ort.result import Finding, Float64
 from bisect_ort.result import Referee as Side
 from bisect_ort.search import Answer
@@ -24,23 +24,24 @@ from bisect_ort.tensors.store import Feed, Store, Tensor, Value, is_float
 _MUCH_NEARER = 10
 
 
-def explain(traced: TracedModel, proof: Proof, culprit: Culprit, finding: Finding, referee: Referee) -> Finding:
-    level = None if traced.problem.suspect.runtime.command else _lowest_level(traced, culprit.cut)
-    optimizers = _optimizers(traced, proof, culprit) if level != "disable" else ()
-    finding = replace(finding, level=level, optimizers=optimizers)
-    return _third_opinion(traced, culprit.cut, finding, referee)
+def explain(proof: Proof, culprit: Culprit, finding: Finding, referee: Referee) -> Finding:
+    level = _lowest_level(culprit.cut) if culprit.cut.problem.suspect.runner.capabilities.levels else None
+    optimizers = _optimizers(proof, culprit) if level != "disable" else ()
+    return _third_opinion(culprit.cut, replace(finding, level=level, optimizers=optimizers), referee)
 
 
-def _lowest_level(traced: TracedModel, cut: CutResult) -> Level:
+def _lowest_level(cut: CutResult) -> Level:
     problem = cut.problem
     lower = LEVELS[: LEVELS.index(problem.suspect.settings.level)]
-    shown = (level for level in lower if traced.oracle.ask(problem.with_settings(level=level), cut.symptom) == "same")
+    shown = (
+        level for level in lower if cut.traced.oracle.ask(problem.with_settings(level=level), cut.symptom) == "same"
+    )
     return next(shown, problem.suspect.settings.level)
 
 
-def _optimizers(traced: TracedModel, proof: Proof, culprit: Culprit) -> tuple[str, ...]:
+def _optimizers(proof: Proof, culprit: Culprit) -> tuple[str, ...]:
     """Searched on the cut, which is cheap, and on the whole model if that answer does not hold there."""
-    oracle, cut, suspect = traced.oracle, culprit.cut, culprit.cut.problem.suspect
+    oracle, cut, suspect = culprit.traced.oracle, culprit.cut, culprit.cut.problem.suspect
     names = suspect.runner.optimizers(oracle.file_of(cut.problem.graph), suspect.settings)
 
     def cures_cut(off: list[str]) -> Answer:
@@ -59,8 +60,8 @@ def _optimizers(traced: TracedModel, proof: Proof, culprit: Culprit) -> tuple[st
     return ()
 
 
-def _third_opinion(traced: TracedModel, cut: CutResult, finding: Finding, referee: Referee) -> Finding:
-    oracle, store, problem = traced.oracle, traced.store, cut.problem
+def _third_opinion(cut: CutResult, finding: Finding, referee: Referee) -> Finding:
+    oracle, store, problem = cut.traced.oracle, cut.traced.store, cut.problem
     run = max(cut.seen.reference.outputs, default=None)
     if run is None or (opinion := referee.evaluate(oracle.file_of(problem.graph), problem.runs[run])) is None:
         return finding

@@ -1,4 +1,4 @@
-"""Faults that come and go: how often one shows, and how many tries a probe then needs."""
+"""Results that vary: faults that come and go, and nodes that are random by design."""
 
 import math
 from collections.abc import Collection
@@ -7,9 +7,7 @@ from bisect_ort.graph.cut import values_of
 from bisect_ort.graph.operators import may_be_random
 from bisect_ort.graph.protos import bodies
 from bisect_ort.graph.weights import array_of
-from bisect_ort.probe.oracle import Oracle
-from bisect_ort.probe.problem import Observation, Problem
-from bisect_ort.probe.traced_model import TracedModel
+from bisect_ort.probe import Observation, Oracle, Problem, TracedModel
 from bisect_ort.result import Rate
 from bisect_ort.tensors.store import Tensor
 
@@ -29,7 +27,7 @@ def repeats_itself(oracle: Oracle, problem: Problem, seen: Observation) -> bool:
 def both_sides_repeat(oracle: Oracle, problem: Problem, seen: Observation) -> bool:
     """Does each side give its own outputs again, in another session?"""
     criterion = problem.criterion.at("whole")
-    reference = oracle.execute(problem.reference, problem.graph, problem.runs, attempt=1)
+    reference = oracle.run(problem.reference, problem.session, attempt=1)
     suspect = oracle.observe(problem, attempt=1).suspect
     return not any(
         oracle.compare(*pair, criterion).symptoms for pair in ((seen.reference, reference), (seen.suspect, suspect))
@@ -37,7 +35,7 @@ def both_sides_repeat(oracle: Oracle, problem: Problem, seen: Observation) -> bo
 
 
 def measure_rate(oracle: Oracle, problem: Problem, seen: Observation) -> Rate | None:
-    """Sets the oracle's repeats to suit. None if every session is like the one `seen`, which counts among them."""
+    """None if every session is like the one `seen`, which counts among them."""
     oracle.step("Measuring how often it shows", _SESSIONS)
     sessions = [seen, *(oracle.observe(problem, attempt=-attempt) for attempt in range(1, _SESSIONS))]
     if all(_pattern(session) == _pattern(seen) for session in sessions):
@@ -46,8 +44,8 @@ def measure_rate(oracle: Oracle, problem: Problem, seen: Observation) -> Rate | 
     # A probe may hold a single run, and a dozen sessions tell the rate only roughly, so the lower guess is used.
     runs = sum(len(session.symptoms) for session in sessions)
     chance = max(runs - math.sqrt(runs), 0.5) / (_SESSIONS * max(len(problem.runs), 1))
-    oracle.repeats = min(math.ceil(math.log(1 - _CONFIDENCE) / math.log(1 - chance)), _MOST_REPEATS)
-    return Rate(shown, _SESSIONS, oracle.repeats, 1 - (1 - chance) ** oracle.repeats)
+    repeats = min(math.ceil(math.log(1 - _CONFIDENCE) / math.log(1 - chance)), _MOST_REPEATS)
+    return Rate(shown, _SESSIONS, repeats, 1 - (1 - chance) ** repeats)
 
 
 def _pattern(seen: Observation) -> list[tuple[int | None, str | None]]:
@@ -65,7 +63,7 @@ def _is_on(traced: TracedModel, name: str) -> bool:
     node = traced.graph.nodes[name]
     if node.op_type != "Dropout":
         return True
-    in_trace = values_of(node.input[2], traced.trace.values.values())
-    if not in_trace and (constant := traced.graph.constant(node.input[2])) is not None:
+    flags = values_of(node.input[2], traced.trace.values.values())
+    if not flags and (constant := traced.graph.constant(node.input[2])) is not None:
         return bool(array_of(constant, traced.store).any())
-    return any(traced.store.get(value).any() for value in in_trace if isinstance(value, Tensor))
+    return any(traced.store.get(value).any() for value in flags if isinstance(value, Tensor))

@@ -2,20 +2,19 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 
 from bisect_ort.errors import BisectError
-from bisect_ort.method.confirm import Confirmed
-from bisect_ort.method.steps import Examination
-from bisect_ort.probe.oracle import Oracle
+from bisect_ort.method.partial import Confirmed, PartialResult
+from bisect_ort.notes import Quoted
+from bisect_ort.probe import Oracle
 from bisect_ort.tensors.inputs import InputOptions, Inputs, generate_inputs
 from bisect_ort.tensors.store import Feed, Tensor
 
 
-def try_generated_input(examination: Examination) -> None:
+def try_generated_input(oracle: Oracle, partial: PartialResult) -> None:
     """Warns if the suspect always fails on a run by itself, and both sides run on generated input."""
-    oracle, confirmed = examination.oracle, examination.confirmed
-    if confirmed is None or examination.rate:
+    confirmed = partial.confirmed
+    if confirmed is None or partial.rate:
         return
     problem = confirmed.problem
     # A load fails before it sees an input, and a hang would cost its whole time limit again.
@@ -29,17 +28,17 @@ def try_generated_input(examination: Examination) -> None:
     feed, sources = problem.runs[symptom.run], confirmed.inputs.sources
     for inputs in _generated(oracle, confirmed, feed):
         try:
-            seen = oracle.observe(replace(problem, runs={symptom.run: inputs.feeds[0]}), symptom)
+            seen = oracle.observe(problem.fed({symptom.run: inputs.feeds[0]}), symptom)
         except BisectError:
             # Random values may ask for any amount of memory, which must not cost the finished diagnosis.
             return
         if seen.reference.outputs and seen.suspect.outputs:
-            part = "values" if _shapes(inputs.feeds[0]) == _shapes(feed) else "shape or values"
-            examination.notebook.warn(
-                f"The failure goes away on {inputs.sources[0].replace('generated', 'generated input', 1)}, "
-                "so the input file is the likely cause: "
-                f"check the {part} of {sources[min(symptom.run, len(sources) - 1)]}. "
-                "If it is as you meant it, report the fault, since the reference runs on it."
+            partial.warn(
+                "The failure goes away on {generated}, so the input file is the likely cause: check the {part} of "
+                "{file}. If it is as you meant it, report the fault, since the reference runs on it.",
+                generated=inputs.sources[0].replace("generated", "generated input", 1),
+                part="values" if _shapes(inputs.feeds[0]) == _shapes(feed) else "shape or values",
+                file=Quoted(sources[min(symptom.run, len(sources) - 1)]),
             )
             return
 

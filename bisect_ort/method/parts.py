@@ -1,43 +1,59 @@
-"""Nodes that the search has set aside, and why."""
+"""What the search works on, and what it finds. The search and the proof know a model only through `Parts`."""
 
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
-from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.twins import kind_of
-from bisect_ort.probe.problem import Runs
-from bisect_ort.probe.traced_model import CutResult, TracedModel
+from bisect_ort.notes import Note
+from bisect_ort.probe import CutResult, Observation, Oracle, Problem, RunValues, Symptom, TracedModel
 from bisect_ort.result import SideName
 
-# `unexamined` nodes hold a random one in a body that could not be searched.
-# `surgery` marks nodes that fail only because a neighbour was cut away.
-Role: TypeAlias = Literal["fault", "overflow", "source", "amplifier", "random", "unexamined", "surgery"]
+# Why some nodes are healed.
+Role: TypeAlias = Literal[
+    # They are blamed.
+    "fault",
+    "overflow",
+    "precision",
+    # They only round.
+    "source",
+    "amplifier",
+    # They are random by design, or hold such a node in a body that could not be searched.
+    "random",
+    "unexamined",
+    # They go wrong only because a neighbour was cut away.
+    "cut artifact",
+    # They must be restored along with a change before them.
+    "follower",
+]
+# Other settings, another target or a patched graph, for the suspect's side alone.
+Change: TypeAlias = Callable[[Problem], Problem]
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """Leads with the same `story` are proven and told together. `values` are the suspect's results of the nodes.
+    """Nodes that the search heals for one reason. They are blamed only once they are proven.
 
-    A `fault` has the `cut` of its cut. If it encloses a body, `inner` are the culprits and `inner_candidates` all else
-    that was set aside there. `signature` is that of the model's failure which it should explain, and which its own
-    cut may word differently.
+    Candidates with the same `group_key` have the same fault, and are proven and told together.
+    `values` are the suspect's results of the nodes, and `cut` is the run in which they show the symptom by themselves.
+    `signature` is that of the model's failure which they should explain. Their cut may word it differently.
+    If the nodes enclose a body, `inner` are the culprits there, and `inner_candidates` all else that was healed there.
     """
 
     nodes: frozenset[str]
     role: Role
-    story: Hashable
-    values: Runs = field(default_factory=dict)
+    group_key: Hashable
+    values: RunValues = field(default_factory=dict)
     cut: CutResult | None = None
     bisected: bool = False
     inner: tuple["Culprit", ...] = ()
     inner_candidates: tuple["Candidate", ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     signature: str | None = None
 
     @property
     def is_blamed(self) -> bool:
-        return self.role in ("fault", "overflow")
+        return self.role in ("fault", "overflow", "precision")
 
     @property
     def is_rounding(self) -> bool:
@@ -47,29 +63,102 @@ class Candidate:
     def is_random(self) -> bool:
         return self.role in ("random", "unexamined")
 
+    @property
+    def is_wrong_result(self) -> bool:
+        """Its values are wrong, and so are those of the model, which runs."""
+        return self.is_blamed and bool(self.values) and self.signature is None
+
 
 @dataclass(frozen=True)
 class Culprit:
-    """A proven fault, in the innermost `traced` that shows it. `outer` is its cut in the model's top-level graph.
+    """A proven candidate: all that a finding, a repro or a workaround needs.
 
-    `unsteady` are the sides that gave other values for the same cut in another session.
+    `cut` shows it in the innermost graph that does, and `outer` in the model's top-level graph. `healed` are the
+    top-level nodes that were healed for it. `unsteady` are the sides that gave other values in another session.
     """
 
-    traced: TracedModel
+    role: Role
     cut: CutResult
     outer: CutResult
-    aside: frozenset[str]
+    healed: frozenset[str]
     heals: bool
     proof: Literal["substitution", "separation"] | None
     repeats: tuple[frozenset[str], ...] = ()
     iterations: tuple[int, ...] = ()
-    notes: tuple[str, ...] = ()
-    overflows: bool = False
+    notes: tuple[Note, ...] = ()
     unsteady: tuple[SideName, ...] = ()
 
+    @property
+    def traced(self) -> TracedModel:
+        return self.cut.traced
 
-def story_of(graph: Graph, symptom: str | None, nodes: Iterable[str]) -> Hashable:
-    return (symptom, *(kind_of(graph.nodes[node]) for node in graph.ordered(nodes)))
+
+@dataclass(frozen=True)
+class Healed:
+    """`seen` compares the model's outputs, and `computed` is all that the suspect returned.
+
+    `recomputed` are the healed nodes whose inputs differed by more than rounding.
+    """
+
+    seen: Observation
+    computed: RunValues
+    recomputed: frozenset[str] = frozenset()
+
+
+@dataclass
+class Parts(ABC):
+    """The pieces of a model that can be taken from the reference. `problem` holds the runs that are searched."""
+
+    problem: Problem
+    traced: TracedModel
+
+    @property
+    def oracle(self) -> Oracle:
+        return self.traced.oracle
+
+    @abstractmethod
+    def locate_one(
+        self, symptom: Symptom, seen: Observation, healed: Sequence[Candidate], cleared: Collection[str]
+    ) -> list[Candidate] | None:
+        """What to heal for a symptom that is `seen` with some candidates `healed` already.
+
+        Nothing if the symptom is only rounding within the limit, and None if it stays unexplained.
+        The `cleared` nodes have failed a proof.
+        """
+
+    @abstractmethod
+    def heal(
+        self, candidates: Sequence[Candidate], values: RunValues | None = None, change: Change | None = None
+    ) -> Healed:
+        """RunValues the whole model on the suspect, with the candidates taken from the reference.
+
+        With `values` for their results in place of the reference's, this is the control.
+        """
+
+    @abstractmethod
+    def values_in_place(self, candidates: Sequence[Candidate], healed: Sequence[Candidate]) -> RunValues:
+        """The suspect's results of the candidates inside the model. Empty if they can't be had."""
+
+    def on_few_runs(self) -> "Parts":
+        """The same parts in as few of the runs as a search needs."""
+        return self
+
+    def on_runs(self, problem: Problem, only_to_heal: Sequence[Candidate] | None = None) -> "Parts":
+        """The same parts in other runs. Parts that will only heal some candidates may trace less."""
+        return replace(self, problem=problem)
+
+    def widened(
+        self, refuted: Candidate, explains: Callable[[Candidate], bool], taken: Collection[str]
+    ) -> Candidate | None:
+        """A candidate around one that failed its control, which `explains` the model's outputs."""
+        return None
+
+    def merely_inheriting(self, amplifiers: Sequence[Candidate], computed: RunValues) -> list[Candidate]:
+        """The amplifiers that give the reference's results from the inputs that they get in the healed model."""
+        return []
+
+    def doubts(self, candidate: Candidate) -> Iterable[Note]:
+        return ()
 
 
 def nodes_of(candidates: Iterable[Candidate]) -> frozenset[str]:

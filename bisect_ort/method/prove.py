@@ -1,16 +1,16 @@
-"""From candidates to culprits: keep those that matter to the outputs, and run their controls."""
+"""From candidates to culprits. Nothing else blames a node.
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+A candidate is a culprit if it moves the outputs, shows its symptom again in a fresh process, and passes its control:
+fed the suspect's values for it, the healed model gives the same wrong outputs as before.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from bisect_ort.method.effects import brings_back, effect, symptoms_in
-from bisect_ort.method.parts import Candidate, Culprit, nodes_of
-from bisect_ort.method.rounding import only_inherits
-from bisect_ort.parts.nodes.heal import Healed, heal
-from bisect_ort.probe.criterion import Strictness
-from bisect_ort.probe.problem import Observation, Runs
-from bisect_ort.probe.traced_model import CutResult, TracedModel
+from bisect_ort.method.parts import Candidate, Culprit, Healed, Parts, nodes_of
+from bisect_ort.probe import Observation, Oracle, RunValues, Strictness
 from bisect_ort.result import SideName
 from bisect_ort.search import Answer
 from bisect_ort.search.minimal import minimal
@@ -19,7 +19,8 @@ from bisect_ort.tensors.store import Value
 # Where a fault comes and goes, a search can keep innocent nodes or runs, so a larger finding must repeat more often.
 _REPEATS_OF_ONE, _REPEATS_OF_SEVERAL = 1, 4
 
-Story = list[Candidate]
+# Candidates that have the same fault.
+Group: TypeAlias = list[Candidate]
 
 
 class Unsteady(Exception):
@@ -28,12 +29,13 @@ class Unsteady(Exception):
 
 @dataclass
 class Proof:
-    """`healed` is the model of `traced` with the `kept` candidates set aside. It is clean if it passes by `settled`.
+    """`healed` is the model with the `kept` candidates healed. It must agree at the strictness `settled`.
 
-    `refuted` candidates cure the model, but not by their values. `rounding` are the candidates that are proven to be noise.
+    `rounding` are the candidates that are proven to be noise. `harmless` nodes are wrong and move no output.
+    `refuted` candidates cure the model when they are healed, but their values do not explain it.
     """
 
-    traced: TracedModel
+    parts: Parts
     kept: list[Candidate]
     healed: Healed
     settled: Strictness
@@ -44,7 +46,7 @@ class Proof:
 
     @property
     def complete(self) -> bool:
-        return not self.traced.oracle.compare_at(self.healed.seen, self.settled).symptoms
+        return not self.parts.oracle.compare_at(self.healed.seen, self.settled).symptoms
 
     def without(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         left_in = set(candidates)
@@ -56,206 +58,186 @@ class Proof:
         return [candidate for candidate in self.kept if candidate.nodes not in left_in]
 
     def left_in(self, candidates: Iterable[Candidate]) -> Observation:
-        """The model with these candidates computed by the suspect, and all others by the reference."""
-        return heal(self.traced, self.apart_from(candidates)).seen
+        """The model with these candidates computed by the suspect, and all others healed."""
+        return self.parts.heal(self.apart_from(candidates)).seen
+
+    def fed(self, values: RunValues) -> Observation:
+        """The healed model, given these values in place of the reference's."""
+        return self.parts.heal(self.kept, values).seen
 
     def keep(self, candidates: list[Candidate]) -> None:
-        self.kept, self.healed = candidates, heal(self.traced, candidates)
+        self.kept, self.healed = candidates, self.parts.heal(candidates)
 
 
-def prove(traced: TracedModel, candidates: Sequence[Candidate], settled: Strictness) -> Proof:
-    traced.oracle.step("Proving", 3 * len({candidate.story for candidate in candidates}))
-    proof = Proof(traced, list(candidates), heal(traced, candidates), settled)
+def prove(parts: Parts, candidates: Sequence[Candidate], settled: Strictness) -> Proof:
+    """Raises Unsteady if a candidate does not show its symptom again."""
+    parts.oracle.step("Proving", 3 * len(_groups(candidates)))
+    proof = Proof(parts, list(candidates), parts.heal(candidates), settled)
     _drop_those_without_effect(proof)
     _control_rounding(proof)
-    stories = _stories(candidate for candidate in proof.kept if candidate.is_blamed)
-    unsteady = {story[0]: _repeat_afresh(traced, story[0]) for story in stories}
-    audited = [story for story in stories if _is_wrong_result(story[0]) and not story[0].bisected]
-    controlled = _controlled_together(proof, audited)
-    for story in stories:
-        candidate = story[0] if story in audited else _one_that_matters(proof, story)
-        sides = unsteady[candidate] if candidate in unsteady else _repeat_afresh(traced, candidate)
-        substitutes = story in controlled if story in audited else _passes_control(proof, [candidate])
-        # A failure has no values to feed, and values that vary can't be brought back.
-        exempt = not candidate.values or bool(sides)
-        if substitutes or (exempt and _matters(proof, story) == "same"):
-            proof.culprits += _culprits(proof, story, candidate, "substitution" if substitutes else "separation", sides)
+    groups = _groups(candidate for candidate in proof.kept if candidate.is_blamed)
+    unsteady = {group[0]: _repeat_afresh(parts.oracle, group[0]) for group in groups}
+    # Each node of these groups was seen to be wrong by itself, so one control can serve them all.
+    audited = [group for group in groups if group[0].is_wrong_result and not group[0].bisected]
+    passed_together = _controlled_together(proof, audited)
+    for group in groups:
+        if group in audited:
+            candidate, passes_control = group[0], group in passed_together
         else:
-            proof.refuted += story
+            candidate = minimal(group, lambda some: _matters(proof, some), [group[:1]])[0]
+            passes_control = _passes_control(proof, [candidate])
+        sides = unsteady[candidate] if candidate in unsteady else _repeat_afresh(parts.oracle, candidate)
+        # A failure has no values to feed. Values that vary can't be brought back, nor always those that a runtime
+        # holds more precisely than it returns them.
+        can_be_controlled = bool(candidate.values) and not sides and candidate.role != "precision"
+        if passes_control:
+            proof.culprits += _culprits(proof, group, candidate, "substitution", sides)
+        elif not can_be_controlled and _matters(proof, group) == "same":
+            proof.culprits += _culprits(proof, group, candidate, "separation", sides)
+        else:
+            proof.refuted += group
     return proof
+
+
+def second_chance(proof: Proof, refuted: Candidate) -> Candidate | None:
+    """A second chance: the part of a fusion that was found may be wrong in another way than the whole fusion."""
+    others, wrong = proof.apart_from([refuted]), proof.left_in([refuted])
+
+    def explains(wider: Candidate) -> bool:
+        control = proof.parts.heal([*others, wider], wider.values).seen
+        return brings_back(proof.parts.oracle, control, wrong, proof.healed.seen)
+
+    return proof.parts.widened(refuted, explains, nodes_of(others))
 
 
 def _drop_those_without_effect(proof: Proof) -> None:
     """Wrong values count if feeding them in moves the outputs, or else if the model does not agree without them."""
-    quiet: list[Story] = []
-    for story in reversed(
-        _stories(candidate for candidate in proof.kept if candidate.is_blamed or candidate.is_rounding)
-    ):
-        if _is_wrong_result(story[0]):
-            fed = heal(proof.traced, proof.kept, _values_of(story)).seen
-            if effect(proof.traced, fed, proof.healed.seen, "audit") == "gone":
-                quiet.append(story)
-        elif _matters(proof, story) == "gone":
-            proof.keep(proof.without(story))
+    oracle = proof.parts.oracle
+    quiet: list[Group] = []
+    for group in reversed(_groups(each for each in proof.kept if each.is_blamed or each.is_rounding)):
+        if not group[0].is_wrong_result:
+            if _matters(proof, group) == "gone":
+                proof.keep(proof.without(group))
+        elif effect(oracle, proof.fed(_values_of(group)), proof.healed.seen, "audit") == "gone":
+            quiet.append(group)
 
-    def without_all_but(needed: list[int]) -> list[Candidate]:
-        return proof.without(
-            candidate for number, story in enumerate(quiet) if number not in needed for candidate in story
-        )
+    def with_only(needed: list[int]) -> list[Candidate]:
+        return proof.without(each for number, group in enumerate(quiet) if number not in needed for each in group)
 
     def suffices(needed: list[int]) -> Answer:
-        seen = heal(proof.traced, without_all_but(needed)).seen
-        return "same" if effect(proof.traced, seen, proof.healed.seen, "slices") == "gone" else "gone"
+        seen = proof.parts.heal(with_only(needed)).seen
+        return "same" if effect(oracle, seen, proof.healed.seen, "slices") == "gone" else "gone"
 
     if quiet:
-        needed = [] if suffices([]) == "same" else minimal(range(len(quiet)), suffices)
-        kept = without_all_but(needed)
+        kept = with_only([] if suffices([]) == "same" else minimal(range(len(quiet)), suffices))
         proof.harmless += nodes_of(proof.without(kept))
         proof.keep(kept)
 
 
 def _control_rounding(proof: Proof) -> None:
     """Fed the suspect's values for the sources and the amplifiers, the healed model must differ again."""
-    candidates = [candidate for candidate in proof.kept if candidate.is_rounding]
-    if not candidates:
+    rounding = [candidate for candidate in proof.kept if candidate.is_rounding]
+    if not rounding:
         return
-    fed = heal(proof.traced, proof.kept, _values_of(candidates)).seen
-    if effect(proof.traced, fed, proof.healed.seen, "slices", candidates[0].signature) != "same":
-        proof.refuted += candidates
+    control = proof.fed(_values_of(rounding))
+    if effect(proof.parts.oracle, control, proof.healed.seen, "slices", rounding[0].signature) != "same":
+        proof.refuted += rounding
         return
-    amplifiers = [
-        candidate for candidate in candidates if candidate.role == "amplifier" and not candidate.inner_candidates
-    ]
-    followers = only_inherits(proof.traced, amplifiers, proof.healed.computed)
-    if followers and len(followers) < len(candidates) and _matters(proof, followers) == "gone":
-        proof.keep(proof.without(followers))
-    for candidate in candidates:
+    amplifiers = [each for each in rounding if each.role == "amplifier" and not each.inner_candidates]
+    inheriting = proof.parts.merely_inheriting(amplifiers, proof.healed.computed)
+    if 0 < len(inheriting) < len(rounding) and _matters(proof, inheriting) == "gone":
+        proof.keep(proof.without(inheriting))
+    for candidate in rounding:
         was_given_more_than_rounding = not proof.healed.recomputed.isdisjoint(candidate.nodes)
         if candidate in proof.kept and not (candidate.role == "amplifier" and was_given_more_than_rounding):
             proof.rounding.append(candidate)
 
 
-def _controlled_together(proof: Proof, stories: list[Story]) -> list[Story]:
-    """Those that pass their control. One control serves any number that do."""
-    if not stories or _passes_control(proof, [candidate for story in stories for candidate in story]):
-        return stories
-    half = len(stories) // 2
-    return _controlled_together(proof, stories[:half]) + _controlled_together(proof, stories[half:]) if half else []
+def _controlled_together(proof: Proof, groups: list[Group]) -> list[Group]:
+    """The groups that pass their control. One control serves any number that do."""
+    if not groups or _passes_control(proof, [candidate for group in groups for candidate in group]):
+        return groups
+    half = len(groups) // 2
+    return _controlled_together(proof, groups[:half]) + _controlled_together(proof, groups[half:]) if half else []
 
 
 def _passes_control(proof: Proof, candidates: list[Candidate]) -> bool:
-    """Fed the suspect's values for these nodes, the healed model must give what it gives with the nodes left in."""
+    """Fed the suspect's values for these nodes, does the healed model give what it gives with the nodes left in?"""
     if not candidates[0].values:
         return False
-    wrong, healed = proof.left_in(candidates), proof.healed.seen
-    for values in _values_to_feed(proof, candidates):
-        if brings_back(proof.traced, heal(proof.traced, proof.kept, values).seen, wrong, healed):
-            return True
-    return False
+    wrong = proof.left_in(candidates)
 
+    def is_brought_back_by(values: RunValues) -> bool:
+        return bool(values) and brings_back(proof.parts.oracle, proof.fed(values), wrong, proof.healed.seen)
 
-def _values_to_feed(proof: Proof, candidates: list[Candidate]) -> Iterator[Runs]:
-    """Those of a lone cut, and then those that the nodes give in the model, where one's error reaches the next."""
-    traced, graph = proof.traced, proof.traced.graph
-    if len(candidates) == 1:
-        yield candidates[0].values
-    results = {value for candidate in candidates for value in graph.results(candidate.nodes)}
-    # The audit has shown its nodes to be wrong in place. Others might only pass on an error that they are given.
-    needed = {value for candidate in candidates if candidate.bisected for value in graph.needs(candidate.nodes)}
-    downstream = graph.descendants(nodes_of(candidates))
-    inputs = {value for value in needed if value in graph.producer and graph.producer[value] not in downstream}
-    computed = heal(traced, proof.apart_from(candidates), exposed=results | inputs).computed
-    criterion = traced.problem.criterion.at("whole")
-    for run, values in computed.items():
-        given = {name: values[name] for name in inputs if name in values and name in traced.trace.values[run]}
-        if not all(found.agrees for found in criterion.compare(traced.store, traced.trace.values[run], given).values()):
-            return
-    yield {run: {name: values[name] for name in results if name in values} for run, values in computed.items()}
+    if len(candidates) == 1 and is_brought_back_by(candidates[0].values):
+        return True
+    # Inside the model, the error of one node reaches the next.
+    return is_brought_back_by(proof.parts.values_in_place(candidates, proof.apart_from(candidates)))
 
 
 def _matters(proof: Proof, candidates: list[Candidate]) -> Answer:
+    """Does the model show their symptom with them left in, and all others healed?"""
     strictness: Strictness = "slices" if candidates[0].is_rounding else "audit"
-    return effect(proof.traced, proof.left_in(candidates), proof.healed.seen, strictness, candidates[0].signature)
-
-
-def _one_that_matters(proof: Proof, story: Story) -> Candidate:
-    return minimal(story, lambda candidates: _matters(proof, candidates), [story[:1]])[0]
+    return effect(proof.parts.oracle, proof.left_in(candidates), proof.healed.seen, strictness, candidates[0].signature)
 
 
 def _culprits(
     proof: Proof,
-    story: Story,
+    group: Group,
     candidate: Candidate,
     kind: Literal["substitution", "separation"],
     unsteady: tuple[SideName, ...],
 ) -> list[Culprit]:
+    """The candidate as a culprit, or else the culprits inside its bodies."""
     assert candidate.cut
-    traced = proof.traced
-    still_wrong = symptoms_in(traced.oracle.compare_at(proof.healed.seen, proof.settled))
-    heals = proof.complete or bool(symptoms_in(proof.left_in(story)) - still_wrong)
+    still_wrong = symptoms_in(proof.parts.oracle.compare_at(proof.healed.seen, proof.settled))
+    heals = proof.complete or bool(symptoms_in(proof.left_in(group)) - still_wrong)
     own = Culprit(
-        traced,
+        candidate.role,
         candidate.cut,
         candidate.cut,
-        nodes_of(story),
+        nodes_of(group),
         heals,
         kind if heals else None,
-        repeats=tuple(other.nodes for other in story if other is not candidate),
-        notes=(*candidate.notes, *_doubts(traced, candidate)),
-        overflows=candidate.role == "overflow",
+        repeats=tuple(other.nodes for other in group if other is not candidate),
+        notes=(*candidate.notes, *proof.parts.doubts(candidate)),
         unsteady=unsteady,
     )
-    inner = [replace(found, outer=own.outer, aside=own.aside, heals=heals and found.heals) for found in candidate.inner]
+    inner = [replace(each, outer=own.outer, healed=own.healed, heals=heals and each.heals) for each in candidate.inner]
     return inner or [own]
 
 
-def _doubts(traced: TracedModel, candidate: Candidate) -> Iterator[str]:
-    """A node also stays in a set if the cut without it goes wrong in another way, which shows nothing about it."""
-    assert candidate.cut
-    spec = candidate.cut.spec
-    for node in traced.graph.ordered(spec.nodes) if candidate.bisected and len(spec.nodes) > 1 else ():
-        if traced.attempt(spec.of(spec.nodes - {node}), candidate.cut.symptom).answer == "other":
-            yield f"{node} was not shown to be needed: without it, the other nodes go wrong in another way."
-
-
-def _repeat_afresh(traced: TracedModel, candidate: Candidate) -> tuple[SideName, ...]:
-    """Runs the cut again in a fresh process. Returns the sides that then give other values than before."""
-    cut, oracle = candidate.cut, traced.oracle
+def _repeat_afresh(oracle: Oracle, candidate: Candidate) -> tuple[SideName, ...]:
+    """RunValues the cut again in a fresh process. Returns the sides that then give other values than before."""
+    cut = candidate.cut
     assert cut
-    traced.problem.suspect.runner.restart()
-    alone = len(cut.spec.nodes) == len(cut.spec.runs) == 1
+    problem = cut.problem
+    problem.suspect.runner.restart()
+    is_smallest = len(cut.spec.nodes) == len(cut.spec.runs) == 1
     unsteady: set[SideName] = set()
-    for attempt in range(1, 1 + (_REPEATS_OF_ONE if alone else _REPEATS_OF_SEVERAL)):
-        seen = oracle.observe(cut.problem, cut.symptom, attempt=attempt)
-        if seen.answer(cut.symptom) != "same":
+    for attempt in range(1, 1 + (_REPEATS_OF_ONE if is_smallest else _REPEATS_OF_SEVERAL)):
+        again = oracle.observe(problem, cut.symptom, attempt=attempt)
+        if again.answer(cut.symptom) != "same":
             raise Unsteady
-        if not cut.symptom.failure:
-            unsteady.update(_sides_that_vary(traced, cut, seen, attempt))
+        if cut.symptom.failure:
+            continue
+        reference_again = oracle.run(problem.reference, problem.session, attempt)
+        if oracle.compare(cut.seen.reference, reference_again, problem.criterion).wrong():
+            unsteady.add("reference")
+        if oracle.compare(cut.seen.suspect, again.suspect, problem.criterion).wrong():
+            unsteady.add("suspect")
     return tuple(sorted(unsteady))
 
 
-def _sides_that_vary(traced: TracedModel, cut: CutResult, again: Observation, attempt: int) -> Iterator[SideName]:
-    oracle, problem = traced.oracle, cut.problem
-    reference = oracle.execute(problem.reference, problem.graph, problem.runs, attempt)
-    if oracle.compare(cut.seen.reference, reference, problem.criterion).wrong():
-        yield "reference"
-    if oracle.compare(cut.seen.suspect, again.suspect, problem.criterion).wrong():
-        yield "suspect"
-
-
-def _is_wrong_result(candidate: Candidate) -> bool:
-    """Its values are wrong, and so are those of the model, which runs."""
-    return candidate.is_blamed and bool(candidate.values) and candidate.signature is None
-
-
-def _stories(candidates: Iterable[Candidate]) -> list[Story]:
-    stories: dict[Hashable, Story] = {}
+def _groups(candidates: Iterable[Candidate]) -> list[Group]:
+    groups: dict[Hashable, Group] = {}
     for candidate in candidates:
-        stories.setdefault(candidate.story, []).append(candidate)
-    return list(stories.values())
+        groups.setdefault(candidate.group_key, []).append(candidate)
+    return list(groups.values())
 
 
-def _values_of(candidates: Iterable[Candidate]) -> Runs:
+def _values_of(candidates: Iterable[Candidate]) -> RunValues:
     merged: dict[int, dict[str, Value]] = {}
     for candidate in candidates:
         for run, values in candidate.values.items():

@@ -9,10 +9,8 @@ from bisect_ort.graph.operators import ILL_CONDITIONED, STEPPING
 from bisect_ort.graph.protos import bodies
 from bisect_ort.method.allowed_differences import is_free_choice
 from bisect_ort.method.audit import Audit
-from bisect_ort.method.parts import Candidate, Role
-from bisect_ort.probe.oracle import Oracle
-from bisect_ort.probe.problem import Observation, Problem, Runs
-from bisect_ort.probe.traced_model import CutResult, TracedModel
+from bisect_ort.method.parts import Candidate
+from bisect_ort.probe import CutResult, Observation, Oracle, Problem, RunValues, Session, TracedModel
 from bisect_ort.tensors.compare import compare, distance, has_nonfinite, pair_of
 from bisect_ort.tensors.store import Tensor, Value, is_float, tensors_in
 
@@ -53,7 +51,7 @@ def sources_in(audit: Audit, wrong: Collection[str], visible_only: bool) -> list
     return audit.graph.ordered(node for node, error in errors.items() if error * _ALIKE >= strongest)
 
 
-def only_inherits(traced: TracedModel, amplifiers: Sequence[Candidate], computed: Runs) -> list[Candidate]:
+def only_inherits(traced: TracedModel, amplifiers: Sequence[Candidate], computed: RunValues) -> list[Candidate]:
     """Those that give the reference's results from the inputs that they get in the healed model."""
     if len(amplifiers) < 2:
         return []
@@ -71,14 +69,16 @@ def only_inherits(traced: TracedModel, amplifiers: Sequence[Candidate], computed
     return [candidate for candidate in amplifiers if differing.isdisjoint(candidate.nodes)]
 
 
-def rounding_in(traced: TracedModel, cut: CutResult) -> tuple[list[str], Role] | None:
-    """The last nodes of a cut with wrong outputs, if rounding explains those, and the part that they play."""
-    graph, run, nodes = traced.graph, cut.symptom.run, cut.spec.nodes
+def as_rounding(cut: CutResult, bisected: bool) -> Candidate | None:
+    """The last nodes of a cut with wrong outputs, as a source or an amplifier, if rounding explains those outputs."""
+    traced, graph, run, nodes = cut.traced, cut.traced.graph, cut.symptom.run, cut.spec.nodes
     assert run is not None
     wrong = cut.seen.wrong(run)
     last = graph.ordered({graph.producer[value] for value in wrong})
     fed_alike = all(nodes.isdisjoint(graph.sources(node)) for node in last)
-    found: tuple[list[str], Role] = (last, "source" if fed_alike else "amplifier")
+    made = {value for node in last for value in graph.writes[node]}
+    values = {at: {name: feed[name] for name in made & feed.keys()} for at, feed in cut.seen.suspect.outputs.items()}
+    found = Candidate(frozenset(last), "source" if fed_alike else "amplifier", "noise", values, cut, bisected)
     expected, actual = cut.seen.reference.outputs[run], cut.seen.suspect.outputs[run]
     if all(is_free_choice(traced, node, traced.trace.values[run], expected, actual) for node in last):
         return found
@@ -117,7 +117,7 @@ def rounding_moves_as_far(oracle: Oracle, problem: Problem, seen: Observation, r
 
     feeds = [{name: disturbed(value) for name, value in problem.runs[run].items()} for _ in range(_JITTER_TRIALS)]
     # The last run is the control: a reference that moves without being disturbed shows nothing.
-    moved = oracle.execute(problem.reference, problem.graph, dict(enumerate([*feeds, problem.runs[run]]))).outputs
+    moved = oracle.run(problem.reference, Session(dict(enumerate([*feeds, problem.runs[run]])))).outputs
     undisturbed = moved.pop(_JITTER_TRIALS, None)
     expected, actual = seen.reference.outputs[run], seen.suspect.outputs[run]
     for name in wrong:

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from bisect_ort.probe.oracle import Oracle
-from bisect_ort.probe.problem import Observation, Problem, Symptom
+from bisect_ort.probe import Observation, Oracle, Problem, Symptom
 from bisect_ort.search.minimal import minimal
 
 MOST_RUNS = 6

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from bisect_ort.method.expected import Misses
+from bisect_ort.method.partial import Misses
+from bisect_ort.notes import Note
 from bisect_ort.result import Verdict
 
 Reason: TypeAlias = Literal[
@@ -20,7 +21,7 @@ _SENTENCES: dict[Reason, str] = {
     "rounding": "No node is wrong beyond rounding. With those named computed by the reference, every output agrees.",
     "unsteady": "The nodes that showed the symptom did not show it again in a fresh process.",
     "unexplained": "No set of nodes that shows the symptom by itself could be shown to cause it in the model.",
-    "unexamined": "The model agrees only with some nodes set aside that could not be examined.",
+    "unexamined": "The model agrees only with some nodes healed that could not be examined.",
     "went away": "The first session showed this, and later ones did not. Pass the input several times to catch it.",
     "differs from itself": "A side gives other outputs in another session, and no node was shown to cause that.",
     "not compared": "The outputs agree in the runs that the reference finished, but it fails on others.",
@@ -36,12 +37,12 @@ class Evidence:
     beyond_limit: bool = False
     runs_not_compared: bool = False
     misses_expected: bool = False
-    # The search: nodes that passed their proof, and what was set aside besides.
+    # The search: nodes that passed their proof, and what else was healed.
     culprits: bool = False
     rounding: bool = False
     unexamined: bool = False
     unsteady: bool = False
-    # With all that set aside, the model runs and agrees in every run.
+    # With all that healed, the model runs and agrees in every run.
     complete: bool = True
     # Each side gave the same outputs in a second session. It is only tried before noise is claimed.
     repeats_itself: bool = True
@@ -76,17 +77,18 @@ def _doubt(evidence: Evidence) -> Reason | None:
     return None
 
 
-def in_words(reason: Reason, misses: Misses) -> str:
+def in_words(reason: Reason, misses: Misses) -> Note:
     if reason != "expected missed":
-        return _SENTENCES[reason]
+        return Note(_SENTENCES[reason])
     name, worst = max((misses["reference"] or {}).items(), key=lambda entry: entry[1].severity)
     if worst.mismatch == "shape":
-        size = f"{name} is {worst.suspect}, and {worst.reference} was expected"
+        size = "{name} is {worst.suspect}, and {worst.reference} was expected"
     elif worst.mismatch == "nonfinite":
-        size = f"{name} has NaN or Inf in other places"
+        size = "{name} has NaN or Inf in other places"
     else:
-        size = f"{worst.wrong:,} of {worst.total:,} values of {name} are off, by up to {worst.worst:.2g}"
-    return (
-        f"The two sides agree with each other, and both miss the expected outputs: {size}. "
-        "The export is the likely cause, unless the expected outputs come from other inputs."
+        size = "{worst.wrong:,} of {worst.total:,} values of {name} are off, by up to {worst.worst:.2g}"
+    return Note(
+        "The two sides agree with each other, and both miss the expected outputs: {size}. "
+        "The export is the likely cause, unless the expected outputs come from other inputs.",
+        size=size.format(name=name, worst=worst),
     )

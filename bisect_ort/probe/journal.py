@@ -12,11 +12,9 @@ from typing import Any
 
 import msgspec
 
-from bisect_ort.graph.graph import Graph
-from bisect_ort.probe.problem import Outcome, Runs
+from bisect_ort.probe.problem import Deployment, Outcome, Session
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.process import feed_from_wire
-from bisect_ort.targets.target import Target
 
 # These differ from one shell to the next, and mean nothing to a runtime.
 _OF_THE_TERMINAL = re.compile(r"_$|OLDPWD|SHLVL|COLUMNS|LINES|WINDOWID|SSH_|TMUX|STY|WT_|VSCODE_|\w*TERM|\w*SESSION")
@@ -31,13 +29,15 @@ class _Line:
     seconds: float
 
 
-def key_of(target: Target, graph: Graph, runs: Runs, *more: object) -> str:
+def key_of(deployment: Deployment, session: Session, *more: object) -> str:
     """Tensors and weights are named by their content, so a changed model, input or target gives another key."""
-    runtime, settings = target.runtime, target.settings
+    runtime, settings = deployment.runtime, deployment.settings
     named = (runtime.library, *runtime.companions, *settings.options.values(), *settings.config.values())
     changed = [os.stat(path).st_mtime_ns for path in named if os.path.isfile(path)]
-    question = msgspec.json.encode([runtime, settings, changed, list(runs.items()), more], order="deterministic")
-    return hashlib.sha256(graph.serialized + question).hexdigest()
+    question = msgspec.json.encode(
+        [runtime, settings, changed, list(session.feeds.items()), more], order="deterministic"
+    )
+    return hashlib.sha256(deployment.as_run.serialized + question).hexdigest()
 
 
 class Journal(dict[str, Outcome]):
@@ -66,9 +66,8 @@ class Journal(dict[str, Outcome]):
         if repeated and all(_gist(self[key], names) == _gist(earlier[key], names) for key in repeated):
             self.update({**earlier, **self})
         elif earlier:
-            own = dict(self)
-            self.clear()
-            for key, outcome in own.items():
+            self._path.write_bytes(b"")
+            for key, outcome in list(self.items()):
                 self.add(key, outcome)
 
     def add(self, key: str, outcome: Outcome) -> None:
@@ -78,10 +77,6 @@ class Journal(dict[str, Outcome]):
         line = _Line(key, outcome.load_failure, dict(results), placement, outcome.seconds)
         with self._lock, self._path.open("ab") as file:
             file.write(b"\n" + msgspec.json.encode(line))
-
-    def clear(self) -> None:
-        super().clear()
-        self._path.write_bytes(b"")
 
 
 def _gist(outcome: Outcome, names: Collection[str]) -> list[object]:

@@ -8,8 +8,9 @@ from typing import TypeAlias
 from onnx import NodeProto, TensorProto
 
 from bisect_ort.graph import operators
+from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.protos import attribute, bodies, stored_tensors, walk
+from bisect_ort.graph.protos import attribute, bodies, walk
 from bisect_ort.targets.target import Precision
 from bisect_ort.tensors.pair import Limit
 
@@ -141,5 +142,5 @@ def narrowly_computed(graph: Graph) -> set[str]:
 def _types_made(node: NodeProto) -> list[Precision]:
     """The narrow types that the node or its bodies cast to or hold."""
     named = (found.i for inner in walk([node]) for found in inner.attribute if found.name in ("to", "dtype"))
-    stored = (tensor.data_type for body in bodies(node).values() for tensor in stored_tensors(body))
+    stored = (tensor.data_type for body in bodies(node).values() for tensor in Contents(body).tensors)
     return [NARROW[found] for found in (*named, *stored) if found in NARROW]

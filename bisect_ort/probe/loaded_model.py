@@ -29,11 +29,11 @@ class LoadedModel:
         return cls(file.path.name, source, *prepare(source, file.path.absolute() if file.loadable else None, False))
 
     def inlined(self) -> "LoadedModel":
-        return LoadedModel(self.name, self.source, *prepare(self.source, None, True))
+        """With its local functions written out."""
+        return LoadedModel(self.name, self.source, *prepare(self.source, None, True)) if self.source.functions else self
 
     def names(self) -> set[str]:
-        graphs = [self.graph, self.inlined().graph] if self.source.functions else [self.graph]
-        nodes = (node for graph in graphs for node in walk(graph.proto.graph.node))
+        nodes = (node for graph in {self.graph, self.inlined().graph} for node in walk(graph.proto.graph.node))
         return {name for node in nodes for name in (node.name, *node.input, *node.output) if name}
 
     def summary(self) -> Model:

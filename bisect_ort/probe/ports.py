@@ -1,4 +1,4 @@
-"""Another model that the suspect runs in place of the reference's, with the same inputs and outputs."""
+"""How the inputs and outputs of a rewritten model answer to those of the original."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,17 +12,16 @@ from bisect_ort.tensors.store import Feed, Store, Tensor, Value, is_float
 
 
 @dataclass(frozen=True)
-class Counterpart:
-    """`inputs` and `outputs` give the original's name for each of its own. A `narrow` one has a narrower format."""
+class Ports:
+    """`inputs` and `outputs` give the original's name for each of its own."""
 
-    graph: Graph
+    rewritten: Graph
     original: Graph
     inputs: Mapping[str, str]
     outputs: Mapping[str, str]
-    narrow: bool
 
     @classmethod
-    def of(cls, graph: Graph, original: Graph, narrow: bool) -> "Counterpart":
+    def of(cls, graph: Graph, original: Graph) -> "Ports":
         inputs, outputs = _named(graph.inputs, original.inputs), _named(graph.outputs, original.outputs)
         if lacking := [name for name in graph.inputs if name not in inputs]:
             raise BisectError(
@@ -34,10 +33,10 @@ class Counterpart:
                 f"The models share no output: one gives {', '.join(original.outputs)}, and the other "
                 f"{', '.join(graph.outputs)}. Give those to compare the same names."
             )
-        return cls(graph, original, inputs, outputs, narrow)
+        return cls(graph, original, inputs, outputs)
 
     def feed(self, store: Store, feed: Feed) -> Feed:
-        return {own: converted(store, feed[name], _type(self.graph, own)) for own, name in self.inputs.items()}
+        return {own: converted(store, feed[name], _type(self.rewritten, own)) for own, name in self.inputs.items()}
 
     def results(self, store: Store, values: Feed) -> Feed:
         return {name: converted(store, values[own], _type(self.original, name)) for own, name in self.outputs.items()}

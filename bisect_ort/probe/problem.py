@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 from bisect_ort.graph.graph import Graph
-from bisect_ort.probe.criterion import Criterion
+from bisect_ort.graph.retype import widen
+from bisect_ort.probe.criterion import Criterion, Tolerance
 from bisect_ort.probe.limits import coarsest
-from bisect_ort.probe.ports import Counterpart
+from bisect_ort.probe.ports import Ports
 from bisect_ort.search import Answer
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Precision, Target
@@ -15,33 +17,90 @@ from bisect_ort.tensors.compare import Difference
 from bisect_ort.tensors.store import Feed
 
 # Values for each run, by its number. A cut keeps the numbers of the runs that it keeps.
-Runs: TypeAlias = Mapping[int, Feed]
+RunValues: TypeAlias = Mapping[int, Feed]
+
+
+@dataclass(frozen=True)
+class Session:
+    """Runs that share state: their `feeds` go through one loaded model, in order."""
+
+    feeds: RunValues
+
+    def only(self, runs: Iterable[int]) -> "Session":
+        return Session({run: self.feeds[run] for run in sorted(runs) if run in self.feeds})
+
+
+@dataclass(frozen=True)
+class Deployment(Target):
+    """A model on a target.
+
+    A model that stands for another has `ports`, which give its inputs and outputs that one's names and types.
+    `widened` are the operators that the target has no kernel for, and computes in a wider type.
+    """
+
+    graph: Graph
+    ports: Ports | None = None
+    widened: frozenset[str] = frozenset()
+
+    def of(self, graph: Graph) -> Self:
+        """Another model on the same target."""
+        return replace(self, graph=graph, ports=None)
+
+    @cached_property
+    def as_run(self) -> Graph:
+        return widen(self.graph, self.widened) if self.widened else self.graph
 
 
 @dataclass(frozen=True)
 class Problem:
-    """A model, the runs that go through one session of it in order, and the two targets.
+    """Two deployments, what they are fed, and what counts as a difference."""
 
-    With a `counterpart`, the suspect runs that in place of the model.
-    """
-
-    graph: Graph
-    runs: Runs
-    reference: Target
-    suspect: Target
+    reference: Deployment
+    suspect: Deployment
+    session: Session
     criterion: Criterion
-    counterpart: Counterpart | None = None
+
+    @classmethod
+    def of_model(cls, graph: Graph, reference: Target, suspect: Target, tolerance: Tolerance) -> Self:
+        """One model on two targets, with no runs yet."""
+        criterion = Criterion.of_model(graph, tolerance, coarsest([reference.precision, suspect.precision]))
+        on_reference, on_suspect = (Deployment(side.runner, side.settings, graph) for side in (reference, suspect))
+        return cls(on_reference, on_suspect, Session({}), criterion)
+
+    @property
+    def graph(self) -> Graph:
+        """The reference's model, whose names all results have."""
+        return self.reference.graph
+
+    @property
+    def runs(self) -> RunValues:
+        return self.session.feeds
+
+    @property
+    def has_two_models(self) -> bool:
+        return self.suspect.ports is not None
 
     @property
     def precision(self) -> Precision:
         """The narrowest format that either side may compute float32 tensors in."""
         return coarsest([self.reference.precision, self.suspect.precision])
 
+    def of(self, graph: Graph, runs: RunValues | None = None) -> Self:
+        """Another model on both sides, and other feeds if any are given."""
+        session = self.session if runs is None else Session(runs)
+        return replace(self, reference=self.reference.of(graph), suspect=self.suspect.of(graph), session=session)
+
+    def fed(self, runs: RunValues) -> Self:
+        return replace(self, session=Session(runs))
+
     def only(self, runs: Iterable[int]) -> Self:
-        return replace(self, runs={run: self.runs[run] for run in sorted(runs) if run in self.runs})
+        return replace(self, session=self.session.only(runs))
+
+    def with_suspect(self, **fields: Any) -> Self:
+        return replace(self, suspect=replace(self.suspect, **fields))
 
     def with_settings(self, **settings: Any) -> Self:
-        return replace(self, suspect=self.suspect.changed(**settings))
+        return self.with_suspect(settings=replace(self.suspect.settings, **settings))
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,8 @@ from bisect_ort.graph.cut import cut_out
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.shapes import Knowledge, declare, infer_types, static_shape
 from bisect_ort.probe.oracle import Oracle
-from bisect_ort.probe.problem import Outcome, Problem, Runs
+from bisect_ort.probe.problem import Deployment, Outcome, Problem, RunValues, Session
 from bisect_ort.targets.failure import Failure
-from bisect_ort.targets.target import Target
 from bisect_ort.tensors.compare import has_nonfinite
 from bisect_ort.tensors.store import Feed, Store, Tensor, Value, bytes_in
 
@@ -36,14 +35,15 @@ class Tracer:
     """Exposes the values that `exposed` accepts. It halves a window that fails, and goes on."""
 
     oracle: Oracle
-    target: Target
-    graph: Graph
+    deployment: Deployment
     known: Knowledge
     exposed: Callable[[str], bool]
 
-    def trace(self, nodes: Sequence[str], given: Runs, sizes: Mapping[str, int]) -> Trace:
+    def trace(self, nodes: Sequence[str], given: RunValues, sizes: Mapping[str, int]) -> Trace:
         trace = Trace({run: dict(values) for run, values in given.items()})
-        known = sum(sizes.get(value, 0) for node in nodes for value in self.graph.writes[node] if self.exposed(value))
+        known = sum(
+            sizes.get(value, 0) for node in nodes for value in self.deployment.graph.writes[node] if self.exposed(value)
+        )
         self._check_disk(known * len({tuple(feed.items()) for feed in given.values()}))
         pending = deque(nodes)
         while pending:
@@ -59,12 +59,12 @@ class Tracer:
             return max([expected.get(value, 0), *(bytes_in(values.get(value)) for values in trace.values.values())])
 
         for node in nodes:
-            guess = max([self.oracle.trace_bytes // _MOST_UNKNOWN, *map(size_of, self.graph.reads[node])])
-            expected |= {value: sizes.get(value, guess) for value in self.graph.writes[node]}
-            yield node, sum(expected[value] for value in self.graph.writes[node] if self.exposed(value))
+            guess = max([self.oracle.trace_bytes // _MOST_UNKNOWN, *map(size_of, self.deployment.graph.reads[node])])
+            expected |= {value: sizes.get(value, guess) for value in self.deployment.graph.writes[node]}
+            yield node, sum(expected[value] for value in self.deployment.graph.writes[node] if self.exposed(value))
 
     def _run(self, nodes: Sequence[str], trace: Trace, runs: list[int]) -> None:
-        graph = self.graph
+        graph = self.deployment.graph
         groups: dict[tuple[str, ...], list[int]] = {}
         for run in runs:
             groups.setdefault(self._computable(nodes, trace.values[run]), []).append(run)
@@ -78,7 +78,7 @@ class Tracer:
             traces = [trace.values[run] for run in able_runs]
             model = cut_out(graph, able, declared, self.known, traces, self.oracle.store)
             feeds = {run: {name: trace.values[run][name] for name in model.inputs} for run in able_runs}
-            outcome = self.oracle.execute(self.target, model, feeds)
+            outcome = self.oracle.run(self.deployment.of(model), Session(feeds))
             for run, values in outcome.outputs.items():
                 trace.values[run].update(values)
             if failure := outcome.failure:
@@ -93,10 +93,11 @@ class Tracer:
         able, made = [], set[str]()
         for node in nodes:
             if all(
-                value in values or value in made or value in self.graph.constants for value in self.graph.reads[node]
+                value in values or value in made or value in self.deployment.graph.constants
+                for value in self.deployment.graph.reads[node]
             ):
                 able.append(node)
-                made.update(self.graph.writes[node])
+                made.update(self.deployment.graph.writes[node])
         return tuple(able)
 
     def _check_disk(self, needed: int) -> None:

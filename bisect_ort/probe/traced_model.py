@@ -1,4 +1,4 @@
-"""A problem with the reference's trace, from which any spec becomes a problem of its own."""
+"""A model with the reference's trace, from which any set of its nodes can be cut and run."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ from bisect_ort.graph.weights import array_of, initializer
 from bisect_ort.probe.criterion import Criterion
 from bisect_ort.probe.limits import coarsest, group_limit, node_limit, precision_of, rounding_of
 from bisect_ort.probe.oracle import Oracle
-from bisect_ort.probe.problem import Observation, Problem, Runs, Symptom
+from bisect_ort.probe.problem import Observation, Problem, RunValues, Session, Symptom
 from bisect_ort.probe.trace import Trace, Tracer, estimate_sizes, faithful_trace
 from bisect_ort.search import Answer
 from bisect_ort.targets.target import Precision
@@ -25,14 +25,13 @@ from bisect_ort.tensors.store import Array, Feed, Tensor, bytes_in, is_float, te
 class CutSpec:
     """Run `nodes` as one model. What they read comes from `given`, or else from the reference's trace.
 
-    A cut is the spec of a few nodes, a heal that of all the others, and its control the heal with the cut's
-    results given. `padded` values are kept from the edge of the graph, `constant` ones are no inputs, and
-    `exposed` ones are outputs too.
+    `padded` values are kept from the edge of the graph, `constant` ones are no inputs, and `exposed` ones are
+    outputs too.
     """
 
     nodes: frozenset[str]
     runs: tuple[int, ...]
-    given: Runs = field(default_factory=dict)
+    given: RunValues = field(default_factory=dict)
     padded: frozenset[str] = frozenset()
     constant: frozenset[str] = frozenset()
     shapes: Shapes = "known"
@@ -44,8 +43,9 @@ class CutSpec:
 
 @dataclass(frozen=True)
 class CutResult:
-    """A spec that was run, and asked for a symptom."""
+    """A cut that was run, and asked for a symptom."""
 
+    traced: "TracedModel"
     spec: CutSpec
     problem: Problem
     seen: Observation
@@ -59,7 +59,7 @@ class CutResult:
 class TracedModel:
     """`placement` is where the nodes ran in the whole model, once it has loaded on the suspect.
 
-    If `traced` is given, the trace holds only those values and the outputs.
+    If `exposed` is given, the trace holds only those values and the outputs.
     """
 
     def __init__(
@@ -67,9 +67,9 @@ class TracedModel:
         oracle: Oracle,
         problem: Problem,
         placement: Mapping[str, str] | None = None,
-        in_trace: Collection[str] | None = None,
+        exposed: Collection[str] | None = None,
     ) -> None:
-        self._exposed = bool if in_trace is None else in_trace.__contains__
+        self._exposed = bool if exposed is None else exposed.__contains__
         self.oracle, self.problem, self.graph, self.store = oracle, problem, problem.graph, oracle.store
         self.runs = tuple(problem.runs)
         self.placement = placement
@@ -79,7 +79,7 @@ class TracedModel:
     def trace(self) -> Trace:
         graph, runs = self.graph, self.problem.runs
         sizes = estimate_sizes(graph, next(iter(runs.values()), {}))
-        tracer = Tracer(self.oracle, self.problem.reference, graph, Knowledge(infer_types(graph)), self._exposed)
+        tracer = Tracer(self.oracle, self.problem.reference, Knowledge(infer_types(graph)), self._exposed)
         return faithful_trace(tracer, self.problem, sizes)
 
     @cached_property
@@ -108,7 +108,7 @@ class TracedModel:
         model = pad(model, spec.padded)
         able = {run: values for run, values in traces.items() if all(name in values for name in model.inputs)}
         runs = {run: {name: values[name] for name in model.inputs} for run, values in able.items()}
-        return replace(self.problem, graph=model, runs=runs, criterion=self.criterion_of(spec.nodes))
+        return replace(self.problem.of(model, runs), criterion=self.criterion_of(spec.nodes))
 
     def criterion_of(self, nodes: Collection[str]) -> Criterion:
         """For the results of these nodes on identical inputs."""
@@ -168,7 +168,9 @@ class TracedModel:
     def replay(self, nodes: Sequence[str], values: Feed) -> Feed:
         """What the reference makes of `values` at each node. A node that refuses them has no results."""
         model, results = apart(self.graph, nodes, self.known, values)
-        outcome = self.oracle.execute(self.problem.reference, model, {0: {name: values[name] for name in model.inputs}})
+        outcome = self.oracle.run(
+            self.problem.reference.of(model), Session({0: {name: values[name] for name in model.inputs}})
+        )
         if not outcome.failure:
             return {value: outcome.outputs[0][name] for value, name in results.items()}
         half = len(nodes) // 2
@@ -187,7 +189,7 @@ class TracedModel:
 
     def _run(self, spec: CutSpec, symptom: Symptom) -> CutResult:
         problem = self.problem_of(spec)
-        return CutResult(spec, problem, self.oracle.observe(problem, symptom), symptom)
+        return CutResult(self, spec, problem, self.oracle.observe(problem, symptom), symptom)
 
     def _fallen(self, cut: CutResult) -> list[str]:
         provider, nodes = self.problem.suspect.runtime.provider, cut.spec.nodes
@@ -206,7 +208,7 @@ class TracedModel:
         outputs = list(live or results or graph.writes[graph.ordered(spec.nodes)[-1]])
         return outputs + sorted(v for v in spec.exposed.difference(outputs) if graph.producer.get(v) in spec.nodes)
 
-    def _declare_output(self, value: str, traces: Runs) -> ValueInfoProto:
+    def _declare_output(self, value: str, traces: RunValues) -> ValueInfoProto:
         if value in self.graph.outputs:
             return self.graph.declared[value]
         return declare(value, self.known.types.get(value), values_of(value, traces.values()), "dynamic")

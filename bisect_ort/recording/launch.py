@@ -1,4 +1,4 @@
-"""Runs the user's command with the hook in place."""
+"""RunValues the user's command with the hook in place."""
 
 import os
 import shutil

@@ -11,7 +11,7 @@ from bisect_ort.graph.cut import values_of
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import expanded, fenced, in_float32, patched, retyped, twin
 from bisect_ort.method.parts import Culprit
-from bisect_ort.probe.problem import Problem
+from bisect_ort.probe import Problem
 from bisect_ort.remedies.shape_tools import shape_tools
 from bisect_ort.result import Finding
 from bisect_ort.targets.target import LEVELS, Settings
@@ -40,36 +40,34 @@ class Fix:
         return graph
 
     def apply(self, problem: Problem) -> Problem:
-        return replace(
-            problem, graph=self.patch(problem.graph), suspect=replace(problem.suspect, settings=self.settings)
-        )
+        return problem.of(self.patch(problem.graph)).with_suspect(settings=self.settings)
 
 
-def settings_for(cases: Sequence[Blamed]) -> Iterator[Fix]:
-    culprit = cases[0][0]
+def settings_for(blamed: Sequence[Blamed]) -> Iterator[Fix]:
+    culprit = blamed[0][0]
     suspect = culprit.traced.problem.suspect
     settings = suspect.settings
-    if all(finding.optimizers for _, finding in cases):
-        names = tuple(dict.fromkeys(name for _, finding in cases for name in finding.optimizers))
+    if all(finding.optimizers for _, finding in blamed):
+        names = tuple(dict.fromkeys(name for _, finding in blamed for name in finding.optimizers))
         yield Fix("optimizers", f"Disable {' and '.join(names)}", replace(settings, disabled_optimizers=names))
-    if lowest := min(LEVELS.index(finding.level or "disable") for _, finding in cases):
+    if lowest := min(LEVELS.index(finding.level or "disable") for _, finding in blamed):
         level = LEVELS[lowest - 1]
         yield Fix("level", f"Lower the optimization level to {level}", replace(settings, level=level))
-    nodes = {node: c.traced.graph.nodes[node].op_type for c, _ in cases for node in _all_nodes(c)}
+    nodes = {node: c.traced.graph.nodes[node].op_type for c, _ in blamed for node in _all_nodes(c)}
     for variant in suspect.runner.variants(settings, nodes):
         changed = [_changed(getattr(variant.settings, part), getattr(settings, part)) for part in _PARTS]
         # A name that we gave to a node is found only in our copy of the model.
-        ours = set(nodes).difference(node.name for _, f in cases for group in (f.nodes, *f.repeats) for node in group)
+        ours = set(nodes).difference(node.name for _, f in blamed for group in (f.nodes, *f.repeats) for node in group)
         copy = any(name in value for part in changed for value in part.values() for name in ours)
         kind = tuple(key for part in changed for key in part)
         yield Fix(kind, f"Run with {variant.summary}", variant.settings, (lambda graph: graph,) if copy else ())
 
 
-def patches_for(cases: Sequence[Blamed]) -> Iterator[Fix]:
+def patches_for(blamed: Sequence[Blamed]) -> Iterator[Fix]:
     """The least intrusive first."""
-    problem = cases[0][0].traced.problem
-    first = cases[0][1]
-    several = len(cases) > 1 or len(first.nodes) > 1 or first.repeats
+    problem = blamed[0][0].traced.problem
+    first = blamed[0][1]
+    several = len(blamed) > 1 or len(first.nodes) > 1 or first.repeats
     what = "the culprits" if several else first.nodes[0].title
     fence_off = partial(_fence, inner=False)
     ways: list[tuple[str, Callable[[Culprit, NodeProto], list[NodeProto] | None]]] = [
@@ -80,20 +78,20 @@ def patches_for(cases: Sequence[Blamed]) -> Iterator[Fix]:
         (f"computes {what} in float64", lambda culprit, node: retyped(node, _types(culprit, node), _TO_FLOAT64)),
         (f"replaces {what} by the com.microsoft operator of the same name", lambda culprit, node: twin(node)),
     ]
-    if all(culprit.overflows for culprit, _ in cases):
-        nodes = [node for culprit, _ in cases for node in _all_nodes(culprit)]
-        types = {value: known for c, _ in cases for value, known in c.traced.types_at(_all_nodes(c)).items()}
+    if all(culprit.role == "overflow" for culprit, _ in blamed):
+        nodes = [node for culprit, _ in blamed for node in _all_nodes(culprit)]
+        types = {value: known for c, _ in blamed for value, known in c.traced.types_at(_all_nodes(c)).items()}
         widened = partial(in_float32, nodes=nodes, types=types)
         yield Fix(-1, f"Use a copy of the model that computes {what} in float32", problem.suspect.settings, (widened,))
     for number, (summary, way) in enumerate(ways):
-        rewritten = {name: way(c, c.traced.graph.nodes[name]) for c, _ in cases for name in _all_nodes(c)}
+        rewritten = {name: way(c, c.traced.graph.nodes[name]) for c, _ in blamed for name in _all_nodes(c)}
         if replacements := {name: nodes for name, nodes in rewritten.items() if nodes}:
             patch = partial(patched, replacements=replacements)
             # A provider partitions a cut differently from the whole model.
             local = way is not fence_off
             yield Fix(number, f"Use a copy of the model that {summary}", problem.suspect.settings, (patch,), local)
-    if any(finding.kind == "load-error" for _, finding in cases):
-        for summary, tool in shape_tools(problem, cases[0][0].traced.oracle):
+    if any(finding.kind == "load-error" for _, finding in blamed):
+        for summary, tool in shape_tools(problem, blamed[0][0].traced.oracle):
             yield Fix(summary, f"Use a copy of the model after {summary}", problem.suspect.settings, (tool,), False)
 
 
@@ -134,8 +132,8 @@ def _fence(culprit: Culprit, node: NodeProto, inner: bool) -> list[NodeProto] | 
     """The edges between the culprits, or all of their edges."""
     traced, nodes = culprit.traced, set(_all_nodes(culprit))
     edges = [v for v in node.input if traced.graph.producer.get(v) in nodes] if inner else [*node.input, *node.output]
-    in_trace = {
+    seen_at = {
         value: values_of(value, traced.trace.values.values()) for value in edges if value not in traced.known.folded
     }
-    tensors = [value for value, seen in in_trace.items() if seen and isinstance(seen[0], Tensor)]
+    tensors = [value for value, seen in seen_at.items() if seen and isinstance(seen[0], Tensor)]
     return fenced(node, tensors, traced.graph.opset)

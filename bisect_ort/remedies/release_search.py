@@ -8,11 +8,10 @@ from packaging.version import Version
 
 from bisect_ort.errors import BisectError
 from bisect_ort.method.cure import candidates_of, cures
-from bisect_ort.method.parts import Culprit
+from bisect_ort.method.parts import Change, Culprit
 from bisect_ort.method.prove import Proof
-from bisect_ort.parts.nodes.heal import Change, heal
-from bisect_ort.probe.problem import Observation, Problem
-from bisect_ort.probe.traced_model import TracedModel
+from bisect_ort.notes import Note
+from bisect_ort.probe import Observation, Problem
 from bisect_ort.result import History, Release
 from bisect_ort.search import Answer
 from bisect_ort.search.history import Stretch, bad_stretch, survey
@@ -29,7 +28,6 @@ def last_patches(releases: Sequence[str]) -> list[int]:
 class ReleaseSearch:
     """`start` sets a release up and starts it with the suspect's settings. `cured` are those that cure the model."""
 
-    traced: TracedModel
     proof: Proof
     culprit: Culprit
     releases: Sequence[str]
@@ -39,12 +37,12 @@ class ReleaseSearch:
 
     def history(self, also: Sequence[str]) -> History:
         """Tries the last patch of each minor release, the suspect's own, and the releases in `also`."""
-        oracle, problem, releases = self.traced.oracle, self.traced.problem, self.releases
+        oracle, problem, releases = self.proof.parts.oracle, self.proof.parts.problem, self.releases
         own = releases.index(problem.suspect.runtime.release) if problem.suspect.runtime.release in releases else None
         samples = {*last_patches(releases), *map(releases.index, also), *([] if own is None else [own])}
         oracle.step("Trying releases", len(samples) + 4)
         answers = survey(samples, self._on_cut)
-        stretch, notes = bad_stretch(answers, own), []
+        stretch, notes = bad_stretch(answers, own), list[str]()
         oracle.step("Confirming on the whole model", 4)
         whole = {position: self._on_model(position) for position in _edges(stretch)}
         if any(answer not in ("other", answers[position]) for position, answer in whole.items()):
@@ -54,9 +52,8 @@ class ReleaseSearch:
             stretch = bad_stretch(answers, own)
         else:
             unsure = (releases[position] for position, answer in whole.items() if answer == "other")
-            notes += [
-                f"On {release} the whole model has another symptom: only the repro was judged." for release in unsure
-            ]
+            sentence = "On {release} the whole model has another symptom: only the repro was judged."
+            notes += [Note(sentence, release=release) for release in unsure]
         words = {"same": "bad", "gone": "good", "other": "skipped"}
         tried = tuple(Release(releases[p], words[answer], self._notes.get(p, "")) for p, answer in answers.items())  # type: ignore[arg-type]
         edges = (stretch.last_good, stretch.first_bad, stretch.fixed) if stretch else (None, None, None)
@@ -68,7 +65,7 @@ class ReleaseSearch:
         cut = self.culprit.cut
         try:
             with self._release(position) as change:
-                seen = self.traced.oracle.observe(change(cut.problem), cut.symptom)
+                seen = self.proof.parts.oracle.observe(change(cut.problem), cut.symptom)
         except BisectError as error:
             return self._skipped(position, str(error))
         return self._judged(position, seen)
@@ -80,7 +77,7 @@ class ReleaseSearch:
                 if seen := cures(proof, [self.culprit], change):
                     self.cured.append(self.releases[position])
                     return self._judged(position, replace(seen, symptoms=()))
-                seen = heal(proof.traced, proof.without(candidates_of(proof, [self.culprit])), change=change).seen
+                seen = proof.parts.heal(proof.without(candidates_of(proof, [self.culprit])), change=change).seen
                 # Outputs that stay wrong with the culprit healed are wrong for another reason.
                 if not seen.suspect.failure and not cures(proof, [], change):
                     return "other"
@@ -89,9 +86,9 @@ class ReleaseSearch:
         return self._judged(position, seen, noting=False)
 
     def _judged(self, position: int, seen: Observation, noting: bool = True) -> Answer:
-        wanted, oracle = self.culprit.cut.symptom.failure, self.traced.oracle
+        wanted, oracle = self.culprit.cut.symptom.failure, self.proof.parts.oracle
         if not seen.symptoms:
-            provider, placement = self.traced.problem.suspect.runtime.provider, seen.suspect.placement or {}
+            provider, placement = self.proof.parts.problem.suspect.runtime.provider, seen.suspect.placement or {}
             if any(placement.get(node, provider) != provider for node in self.culprit.cut.spec.nodes):
                 self._notes[position] = "only because it leaves the node to the CPU"
             return "gone"
@@ -110,7 +107,7 @@ class ReleaseSearch:
     def _release(self, position: int) -> Iterator[Change]:
         target = self.start(self.releases[position])
         with contextlib.closing(target.runner):
-            yield lambda problem: replace(problem, suspect=target)
+            yield lambda problem: problem.with_suspect(runner=target.runner, settings=target.settings)
 
 
 def describe_reference(problem: Problem) -> str:

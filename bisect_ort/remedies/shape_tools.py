@@ -13,8 +13,7 @@ import onnx
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.prepare import prepare
 from bisect_ort.graph.weights import move_to_store
-from bisect_ort.probe.oracle import Oracle
-from bisect_ort.probe.problem import Problem
+from bisect_ort.probe import Oracle, Problem
 
 _SECONDS = 600
 _INFERENCE = "ONNX Runtime's symbolic shape inference"

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
 from typing import Any
-
-import graphlay
 
 from bisect_ort.graph.labels import Node
 from bisect_ort.report import words
@@ -58,12 +58,16 @@ class Drawing:
 def around(
     diagnosis: Diagnosis, nodes: Sequence[Node], details: Sequence[Detail], marks: Mapping[int, str]
 ) -> Drawing | None:
+    """None if there is nothing to draw, or graphlay does not load here."""
     rows = {row.node.id: row for row in diagnosis.nodes}
     centres = [node.id for node in nodes if node.id in rows][:_MOST_CENTRES]
     if not centres:
         return None
+    try:
+        sketch = _Sketch(import_module("graphlay"))
+    except ImportError:
+        return None
     shown = sorted(_neighbourhood(rows, centres))
-    sketch = _Sketch()
     scope = rows[centres[0]].node.scope
     frame = sketch.box("scope", "scope", words.place(rows[centres[0]].node), "") if scope else None
     frames = {at: frame if rows[at].node.scope == scope else None for at in shown}
@@ -123,8 +127,8 @@ def _add_values(sketch: "_Sketch", diagnosis: Diagnosis, detail: Detail, frame: 
 
 
 class _Sketch:
-    def __init__(self) -> None:
-        self._graph = graphlay.Graph()
+    def __init__(self, graphlay: ModuleType) -> None:
+        self._graph, self._layout = graphlay.Graph(), graphlay.layout
         self._boxes: list[tuple[str, str, str, Node | None]] = []
         self._edges: list[tuple[bool, bool]] = []
 
@@ -135,7 +139,7 @@ class _Sketch:
         subtitle = words.shortened(subtitle, _LONGEST)
         self._boxes.append((kind, title, subtitle, node))
         width = max(len(title) * (1.2 if node else 1), len(subtitle), 8) * _LETTER + (40 if node else 14)
-        return self._graph.node(str(key), width=width, height=46 if node else 38 if subtitle else 20, parent=frame)
+        return int(self._graph.node(str(key), width=width, height=46 if node else 38 if subtitle else 20, parent=frame))
 
     def edge(
         self, source: object, target: object, label: str = "", wrong: bool = False, frame: int | None = None
@@ -152,7 +156,7 @@ class _Sketch:
         self._graph.edge(str(source), str(target))
 
     def laid_out(self) -> Drawing:
-        layout = graphlay.layout(self._graph, options=_OPTIONS)
+        layout = self._layout(self._graph, options=_OPTIONS)
         boxes = [Box(*told, *_rectangle(place)) for told, place in zip(self._boxes, layout.nodes, strict=True)]
         edges = [Edge(_path(route), *look) for look, route in zip(self._edges, layout.edges, strict=True)]
         corners = [(layout.bounds[end]["x"], layout.bounds[end]["y"]) for end in ("min", "max")]

@@ -83,7 +83,7 @@ def _proof(diagnosis: Diagnosis, finding: Finding) -> str:
     whole = diagnosis.complete and len(diagnosis.findings) == 1
     if finding.kind == "nondeterministic":
         return f"With the values of {these} fixed for both sides, {_cure(diagnosis) if whole else 'this symptom goes'}."
-    if finding.proof == "separation":
+    if finding.proof == "separation" and not diagnosis.rewrite:
         # Here the surgery alone cures it, so the heal says nothing about the reference's values.
         return f"Cut out of the model, {these} still show{'s' * (total == 1)} it, and the rest of the model does not."
     if diagnosis.outputs and not diagnosis.failure and all(each.difference.agrees for each in diagnosis.outputs):
@@ -100,7 +100,7 @@ def _healed(diagnosis: Diagnosis) -> str:
 
 
 def _and_others(diagnosis: Diagnosis) -> str:
-    if any(note.startswith("Also restored") for finding in diagnosis.findings for note in finding.notes):
+    if any(finding.followers for finding in diagnosis.findings):
         return " and others"
     if diagnosis.sources:
         return f" and {len(diagnosis.sources) + len(diagnosis.amplifiers)} that only round"
@@ -114,7 +114,7 @@ def _cure(diagnosis: Diagnosis) -> str:
 def _patterns(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
     """Only of a lone wrong tensor, where it is clear which values are meant."""
     wrong = [each for each in finding.tensors if not each.difference.agrees]
-    telling = len(wrong) == 1 and finding.kind != "precision" and not diagnosis.private
+    telling = len(wrong) == 1 and finding.kind != "precision"
     return wrong[0].excerpt.patterns[:2] if telling and wrong[0].excerpt else ()
 
 

@@ -48,8 +48,6 @@ def render(diagnosis: Diagnosis) -> str:
 
 def _pictured(diagnosis: Diagnosis) -> Sequence[Comparison]:
     """The wrong tensors that get pictures: one of each finding, then the model's outputs, then the findings' others."""
-    if diagnosis.private:
-        return []
     groups = [*(finding.tensors for finding in diagnosis.findings), diagnosis.outputs]
     *findings, outputs = ([each for each in group if each.excerpt and not each.difference.agrees] for group in groups)
     firsts = [each for group in findings for each in group[:1]]

@@ -80,7 +80,7 @@ def of_verdict(diagnosis: Diagnosis) -> Story:
 
 def _of_noise(diagnosis: Diagnosis) -> Story:
     sources, amplifiers = diagnosis.sources, diagnosis.amplifiers
-    where = f"on {suspect_name(diagnosis)}. No fault was found."
+    where = f"{_on_suspect(diagnosis)}. No fault was found."
     if not sources:
         verb = "amplifies" if len(amplifiers) == 1 else "amplify"
         return Story(words.names(amplifiers, 3), f"{verb} rounding {where}", (diagnosis.reason,), (_AMPLIFIER,))

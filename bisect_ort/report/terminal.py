@@ -181,7 +181,7 @@ def _ranking(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
     if ranking:
         yield Text("error    of the outputs, with only this converted", "dim")
     for entry in ranking:
-        causes = ", ".join(dict.fromkeys(cause.partition(":")[0] for cause in entry.causes))
+        causes = ", ".join(entry.kinds)
         told = words.names(entry.nodes, 2) + (f": {causes}" if causes else "")
         yield from _wrapped(told, words.loss(entry).ljust(9), " " * 9)
 

@@ -1,16 +1,16 @@
 """A repro in the making, and the two edits that passes are built from."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, TypeProto
+from onnx import ModelProto, TensorProto, TypeProto
 
+from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.protos import bodies, walk
 from bisect_ort.graph.weights import array_of, initializer
-from bisect_ort.probe.problem import Problem
+from bisect_ort.probe import Problem
 from bisect_ort.repro.formula import Formula
 from bisect_ort.repro.input_roles import InputRole, roles_in
 from bisect_ort.tensors.store import Array, Store, Tensor
@@ -49,7 +49,9 @@ class TestCase:
             for name, value in feed.items()
             if isinstance(value, Tensor)
         ]
-        return fed + [Slot(name, self._stored(proto), roles.get(name, "data")) for name, proto in constants_in(model)]
+        return fed + [
+            Slot(name, self._stored(proto), roles.get(name, "data")) for name, proto in Contents(model).constants()
+        ]
 
     @property
     def nbytes(self) -> int:
@@ -60,7 +62,7 @@ class TestCase:
         return ModelProto.FromString(self.problem.graph.serialized)
 
     def with_model(self, model: ModelProto) -> "TestCase":
-        return replace(self, problem=replace(self.problem, graph=Graph(model)))
+        return replace(self, problem=self.problem.of(Graph(model)))
 
     def with_tensors(self, make: Callable[[Slot], Made | None]) -> "TestCase":
         """Replaces the tensors that `make` has another for. Declared sizes follow, and open ones stay open."""
@@ -71,7 +73,7 @@ class TestCase:
                 if made[1]:
                     origins[tensor] = made[1]
         model = self.model()
-        for name, proto in constants_in(model):
+        for name, proto in Contents(model).constants():
             if (None, name) in new:
                 proto.CopyFrom(initializer(self.store, new[None, name], proto.name))
         shapes = {name: tensor.shape for (_, name), tensor in new.items()}
@@ -83,30 +85,12 @@ class TestCase:
             run: {name: new.get((run, name), value) for name, value in feed.items()}
             for run, feed in self.problem.runs.items()
         }
-        return replace(self, problem=replace(self.problem, graph=Graph(model), runs=runs), origins=origins)
+        return replace(self, problem=self.problem.of(Graph(model), runs), origins=origins)
 
     def _stored(self, proto: TensorProto) -> Tensor:
         if proto.data_location == TensorProto.EXTERNAL:
             return Tensor(proto.external_data[0].value, proto.data_type, tuple(proto.dims))
         return self.store.put(array_of(proto, self.store))
-
-
-def scopes_in(model: ModelProto) -> Iterator[GraphProto | FunctionProto]:
-    """The graph, the local functions, and the bodies at every depth of either."""
-    outermost: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
-    for scope in outermost:
-        yield scope
-        for node in walk(scope.node):
-            yield from bodies(node).values()
-
-
-def constants_in(model: ModelProto) -> Iterator[tuple[str, TensorProto]]:
-    for scope in scopes_in(model):
-        if isinstance(scope, GraphProto):
-            yield from ((tensor.name, tensor) for tensor in scope.initializer)
-        for node in scope.node:
-            if node.op_type == "Constant" and node.attribute[0].HasField("t"):
-                yield node.output[0], node.attribute[0].t
 
 
 def open_sizes(declared: TypeProto) -> None:

@@ -1,22 +1,25 @@
-"""What of the user's a repro still holds, and text without their paths."""
+"""What of the user's a repro still holds."""
 
-import re
-from collections.abc import Iterator
-from pathlib import Path
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, TensorProto
+from onnx import TensorProto
 
-from bisect_ort.repro.case import Slot, TestCase, scopes_in
+from bisect_ort.graph.attributes import LONGEST_SETTING, holds_values
+from bisect_ort.graph.contents import Contents
+from bisect_ort.redact import file_name_only
+from bisect_ort.repro.case import Slot, TestCase
+from bisect_ort.targets.target import CUSTOM_OPS, Settings
 from bisect_ort.tensors.store import Tensor, describe, tensors_in
 
-# Short lists of integers are axes, pads and shapes, whether a node has them as attributes or as constants.
-_LONGEST_SETTING = 16
 _COMMON_NUMBERS = (0, 1, -1, 2, 3, 6, 0.5)
 # The order of more values than this says too much about them.
 MOST_RANKED = 64
 _MOST_LISTED = 6
-_PATH = re.compile(r"(?<![\w.)\]>])(?:[A-Za-z]:|~|\\)?(?:[\\/]+[^\s\\/'\"`;,()]+)+[\\/]+(?=[^\s\\/'\"`;,()])")
+# They name the inputs or the files of the user's model, and the cuts ran without them.
+_MODEL_BOUND = ("trt_profile_", "trt_engine_cache_", "trt_dump_ep_context_model")
 
 
 def is_theirs(case: TestCase, slot: Slot) -> bool:
@@ -32,7 +35,7 @@ def is_theirs(case: TestCase, slot: Slot) -> bool:
 
 def is_setting(slot: Slot) -> bool:
     tensor = slot.tensor
-    is_short_list = tensor.type in (TensorProto.INT64, TensorProto.INT32) and tensor.size <= _LONGEST_SETTING
+    is_short_list = tensor.type in (TensorProto.INT64, TensorProto.INT32) and tensor.size <= LONGEST_SETTING
     picks_one = slot.run is None and slot.role == "indices" and tensor.size == 1
     return is_short_list and (slot.role in ("sizes", "setting") or picks_one)
 
@@ -62,31 +65,22 @@ def holds(case: TestCase) -> tuple[str, ...]:
     return (*sentences, f"It has your operators with their attributes, axes and sizes, {names}.")
 
 
-def without_paths(text: str, *folders: Path) -> str:
-    """Each absolute path is cut down to its last part. `folders` are found even if they have spaces in their names."""
-    for folder in sorted((*folders, Path.cwd(), Path.home()), key=lambda folder: -len(str(folder))):
-        if len(folder.parts) > 1:
-            spelt = r"[\\/]+".join(map(re.escape, folder.parts[1:]))
-            text = re.sub(rf"(?:[A-Za-z]:)?[\\/]+{spelt}(?![\w-])([\\/]?)", lambda at: "/_/" if at[1] else ".", text)
-    return _PATH.sub("", text)
+def shareable(settings: Settings) -> Settings:
+    """A path is cut down to its last part, which the script then looks for in the working directory."""
+
+    def short(entries: Mapping[str, str]) -> dict[str, str]:
+        return {key: file_name_only(value) for key, value in entries.items() if not key.startswith(_MODEL_BOUND)}
+
+    config = short(settings.config)
+    if settings.custom_ops:
+        config[CUSTOM_OPS] = os.pathsep.join(map(file_name_only, settings.custom_ops))
+    return replace(settings, options=short(settings.options), config=config, environ=short(settings.environ))
 
 
 def _values_in_nodes(case: TestCase) -> Iterator[str]:
-    """Some operators keep what was learnt in attributes, as trees and vocabularies do."""
-    for scope in scopes_in(case.problem.graph.proto):
-        if isinstance(scope, GraphProto):
-            yield from (f"{sparse.values.name} (sparse)" for sparse in scope.sparse_initializer)
-        for node in scope.node:
-            for found in node.attribute:
-                if _holds_values(node.op_type, node.domain, found):
-                    yield f"the attribute {found.name} of {node.op_type}"
-
-
-def _holds_values(operator: str, domain: str, found: AttributeProto) -> bool:
-    if operator == "Constant":
-        return not found.HasField("t") and not found.ref_attr_name
-    if found.HasField("t"):
-        return operator != "ConstantOfShape"
-    is_list = bool(found.floats or found.ints or found.strings)
-    is_learnt = domain == "ai.onnx.ml" or (bool(found.strings) and found.name != "activations")
-    return (is_list and is_learnt) or max(len(found.floats), len(found.ints), len(found.s) // 8) > _LONGEST_SETTING
+    contents = Contents(case.problem.graph.proto)
+    yield from (f"{sparse.values.name} (sparse)" for graph in contents.graphs for sparse in graph.sparse_initializer)
+    for node in contents.nodes():
+        yield from (
+            f"the attribute {each.name} of {node.op_type}" for each in node.attribute if holds_values(node, each)
+        )

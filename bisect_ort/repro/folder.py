@@ -2,7 +2,6 @@
 
 import zipfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, TypeProto,
 
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.weights import self_contained
-from bisect_ort.probe.problem import Outcome, Problem
+from bisect_ort.probe import Outcome, Problem
 from bisect_ort.tensors.store import Store, Tensor, Value
 
 MODEL, SCRIPT, ISSUE = "model.onnx", "repro.py", "issue.md"
@@ -55,7 +54,7 @@ def as_written(folder: Path, problem: Problem, store: Store) -> Problem:
         run: {name: read(number, index, feed.get(name)) for index, name in enumerate(graph.inputs)}
         for number, (run, feed) in enumerate(problem.runs.items())
     }
-    return replace(problem, graph=graph, runs=runs)
+    return problem.of(graph, runs)
 
 
 def write_archive(folder: Path) -> Path | None:

@@ -31,6 +31,9 @@ def roles_in(model: ModelProto) -> dict[str, InputRole]:
         formal = formal_inputs(node, opsets.get(node.domain, 1))
         for value, name in zip(node.input, formal, strict=False):
             role = "sizes" if node.op_type == "ConstantOfShape" else _ROLES.get(name)
+            # Attention has a K too.
+            if role == "sizes" and not _takes_only_integers(node, opsets.get(node.domain, 1), name):
+                role = None
             if role == "indices" and node.op_type.startswith(("Scatter", "MaxUnpool")):
                 role = "targets"
             if node.op_type in ("Identity", "Concat", "Cast"):
@@ -50,3 +53,10 @@ def schema_of(node: NodeProto, opset: int) -> defs.OpSchema | None:
 def formal_inputs(node: NodeProto, opset: int) -> list[str]:
     schema = schema_of(node, opset)
     return [parameter.name for parameter in schema.inputs] if schema else []
+
+
+def _takes_only_integers(node: NodeProto, opset: int, name: str) -> bool:
+    schema = schema_of(node, opset)
+    return schema is not None and all(
+        "int" in kind for each in schema.inputs if each.name == name for kind in each.types
+    )

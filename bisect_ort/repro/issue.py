@@ -8,15 +8,15 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 from tabulate import tabulate
 
-from bisect_ort.probe.problem import Observation, Symptom
+from bisect_ort.probe import Observation, Symptom
+from bisect_ort.redact import without_paths
 from bisect_ort.repro.case import TestCase
-from bisect_ort.repro.disclosure import without_paths
-from bisect_ort.repro.session import libraries_of, shareable
+from bisect_ort.repro.disclosure import shareable
 from bisect_ort.repro.text import graph_text, render
 from bisect_ort.repro.wrong_outputs import WrongOutput, wrong_outputs
 from bisect_ort.result import Finding, History, Kind
 from bisect_ort.targets.providers import CPU
-from bisect_ort.targets.target import Runtime, Target
+from bisect_ort.targets.target import CUSTOM_OPS, Runtime, Target
 from bisect_ort.tensors.store import Tensor, describe
 
 _OPEN, _CLOSE = "<!-- releases -->", "<!-- end of releases -->"
@@ -156,13 +156,14 @@ def _facts(finding: Finding, suspect: Target) -> Iterator[str]:
         yield f"The original nodes show it from optimization level `{finding.level}` on."
     if finding.referee in _REFEREE:
         yield f"For the original nodes, {_REFEREE[finding.referee]}."
-    if suspect.runtime.command:
+    if not suspect.runner.capabilities.levels:
         return
     if suspect.runtime.api != "Python":
         yield f"It was seen through the {suspect.runtime.api} API of a native library. The script uses Python."
-    for kind, entries in (("Provider option", suspect.settings.options), ("Session config", suspect.settings.config)):
-        yield from (f"{kind}: {_span(f'{key}={value}')}" for key, value in shareable(entries).items())
-    yield from (f"It needs the custom operator library {_span(name)}." for name in libraries_of(suspect.settings))
+    settings = shareable(suspect.settings)
+    for kind, entries in (("Provider option", settings.options), ("Session config", settings.config)):
+        yield from (f"{kind}: {_span(f'{key}={value}')}" for key, value in entries.items() if key != CUSTOM_OPS)
+    yield from (f"It needs the custom operator library {_span(name)}." for name in settings.custom_ops)
 
 
 def _form(runtime: Runtime) -> dict[str, str]:
@@ -195,7 +196,7 @@ def _environment(runtime: Runtime) -> dict[str, str]:
 
 
 def _side(target: Target) -> str:
-    level = "" if target.runtime.command else f", optimization level `{target.settings.level}`"
+    level = f", optimization level `{target.settings.level}`" if target.runner.capabilities.levels else ""
     return f"{_escaped(target.runtime.label)} ({_release(target.runtime)}{level})"
 
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 from google.protobuf.message import Message
 from onnx import FunctionProto, GraphProto, NodeProto, TensorShapeProto
 
+from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.protos import bodies, walk
+from bisect_ort.graph.protos import bodies
 from bisect_ort.repro.case import TestCase
 
 _REMARKS = ("doc_string", "metadata_props", "denotation", "quantization_annotation", "training_info")
@@ -35,7 +36,7 @@ def anonymous(case: TestCase) -> TestCase:
         if isinstance(message, TensorShapeProto.Dimension) and message.dim_param:
             message.dim_param = symbols.setdefault(message.dim_param, f"n{len(symbols)}")
     functions = {(function.domain, function.name): f"Function{at}" for at, function in enumerate(model.functions)}
-    for node in walk(node for scope in (model.graph, *model.functions) for node in scope.node):  # type: ignore[attr-defined]
+    for node in Contents(model).nodes():
         node.op_type = functions.get((node.domain, node.op_type), node.op_type)
     local = {domain: f"local{at}" for at, (domain, _) in enumerate(functions) if domain not in ("", "com.microsoft")}
     for function in model.functions:
@@ -44,7 +45,7 @@ def anonymous(case: TestCase) -> TestCase:
         if (domain := getattr(message, "domain", "")) in local:
             message.domain = local[domain]  # type: ignore[attr-defined]
     runs = {run: {names[name]: value for name, value in feed.items()} for run, feed in case.problem.runs.items()}
-    return replace(case, problem=replace(case.problem, graph=Graph(model), runs=runs), anonymous=True)
+    return replace(case, problem=case.problem.of(Graph(model), runs), anonymous=True)
 
 
 class _Namer:

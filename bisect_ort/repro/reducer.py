@@ -1,9 +1,8 @@
-"""The one judge of every pass: a candidate is kept only while it shows the same fault, as plainly."""
+"""What every pass proposes to: a smaller case is kept only while it shows the same fault, as plainly."""
 
 from collections.abc import Iterable, Sequence
 
-from bisect_ort.probe.oracle import Oracle
-from bisect_ort.probe.problem import Observation, Symptom
+from bisect_ort.probe import Observation, Oracle, Symptom
 from bisect_ort.repro.case import TestCase
 from bisect_ort.search import Answer
 from bisect_ort.tensors.compare import Difference, has_nonfinite, worst_of
@@ -44,7 +43,7 @@ class Reducer:
         self._tried.add(_key(candidate))
         self.budget -= 1 + candidate.nbytes / _BYTES_PER_PROBE
         problem = candidate.problem
-        reference = self._oracle.execute(problem.reference, problem.graph, problem.runs)
+        reference = self._oracle.run(problem.reference, problem.session)
         if reference.load_failure or reference.outputs.keys() != self._first.reference.outputs.keys():
             self.budget -= _COSTS["load-error"] - 1
             return "other"

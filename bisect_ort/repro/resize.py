@@ -6,13 +6,14 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, shape_inference
+from onnx import ModelProto, NodeProto, shape_inference
 from onnx.checker import ValidationError
 
+from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import attribute, walk
 from bisect_ort.graph.shapes import declare, infer_types, static_shape
-from bisect_ort.repro.case import Made, Slot, TestCase, open_sizes, scopes_in
+from bisect_ort.repro.case import Made, Slot, TestCase, open_sizes
 from bisect_ort.repro.formula import Formula
 from bisect_ort.repro.input_roles import POINTERS
 from bisect_ort.repro.values import ranked
@@ -150,11 +151,10 @@ class Resizer:
 
 
 def _forget_sizes(model: ModelProto) -> None:
-    for scope in scopes_in(model):
-        if isinstance(scope, GraphProto):
-            del scope.value_info[:]
-            for value in scope.output if scope is model.graph else (*scope.input, *scope.output):
-                open_sizes(value.type)
+    for graph in Contents(model).graphs:
+        del graph.value_info[:]
+        for value in graph.output if graph is model.graph else (*graph.input, *graph.output):
+            open_sizes(value.type)
 
 
 def _regrouped(source: Sequence[int], target: Sequence[int]) -> Iterator[tuple[int, list[int]]]:

@@ -1,4 +1,4 @@
-"""repro.py: the model, the data and the check. How the runtime starts is in `session`."""
+"""repro.py: the model, the data and the check. The runner says how its runtime starts."""
 
 import inspect
 import re
@@ -6,13 +6,15 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from bisect_ort.probe.problem import Observation, Symptom
+from bisect_ort.probe import Observation, Symptom
+from bisect_ort.redact import file_name_only
 from bisect_ort.repro import formula
 from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.folder import MODEL, data_file
-from bisect_ort.repro.session import session_code
 from bisect_ort.repro.text import code, dtype_code, graph_text, literal, render, weights_of
 from bisect_ort.repro.wrong_outputs import pairs_of, spread, wrong_outputs
+from bisect_ort.targets.providers import CPU
+from bisect_ort.targets.target import SetupCode
 from bisect_ort.tensors.pair import Pair
 from bisect_ort.tensors.store import Tensor, Value, tensors_in
 
@@ -24,13 +26,23 @@ _MODULES = ("contextlib", "json", "os", "subprocess", "sys", "tempfile")
 PATIENCE = 300
 
 
-def script(case: TestCase, seen: Observation, symptom: Symptom, title: str, operators: Collection[str]) -> str:
-    problem, expected = case.problem, seen.reference.outputs
+def script(
+    case: TestCase, setup: SetupCode, seen: Observation, symptom: Symptom, title: str, operators: Collection[str]
+) -> str:
+    """`operators` are those of the culprits, which the provider must compute for a right result to count."""
+    problem, expected, runtime = case.problem, seen.reference.outputs, case.problem.suspect.runtime
+    left = (node for node, provider in (seen.suspect.placement or {}).items() if provider != runtime.provider)
+    elsewhere = {problem.graph.nodes[node].op_type for node in left if node in problem.graph.nodes}
     data = "\n".join([*_model(case), "", *_runs(case, seen, symptom)])
     values = {
         "title": safe_title(title),
         "data": data,
-        "session": session_code(problem, seen.suspect, operators),
+        "setup": setup,
+        "provider": runtime.provider,
+        "plugin": runtime.plugin,
+        "on_cpu": runtime.provider == CPU.name,
+        "custom_ops": list(map(file_name_only, problem.suspect.settings.custom_ops)),
+        "operators": sorted(set(operators) - elsewhere),
         "pattern": re.sub(r" +# type:.*", "", inspect.getsource(formula.pattern)).strip(),
         "failure": symptom.failure,
         "compound": any(not isinstance(value, Tensor) for outputs in expected.values() for value in outputs.values()),

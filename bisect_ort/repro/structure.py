@@ -7,12 +7,13 @@ import numpy as np
 from google.protobuf.message import Message
 from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
+from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.cut import PADDING
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import renamed, walk
 from bisect_ort.graph.shapes import declare
-from bisect_ort.probe.problem import Outcome
-from bisect_ort.repro.case import TestCase, scopes_in
+from bisect_ort.probe import Outcome
+from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.input_roles import formal_inputs, schema_of
 
 _NEUTRAL = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
@@ -30,7 +31,7 @@ def tidy(case: TestCase, reference: Outcome) -> TestCase:
     _keep(model.functions, [function for function in model.functions if (function.domain, function.name) in called])
     domains = {"", "ai.onnx", *(domain for domain, _ in called)}
     _keep(model.opset_import, [entry for entry in model.opset_import if entry.domain in domains])
-    for node in (node for scope in scopes_in(model) for node in scope.node if node.op_type == "Constant"):
+    for node in (node for node in Contents(model).nodes() if node.op_type == "Constant"):
         if (listed := node.attribute[0]).name in _LISTED_TYPES and not listed.ref_attr_name:
             values = np.array(helper.get_attribute_value(listed), _LISTED_TYPES[listed.name])
             listed.CopyFrom(helper.make_attribute("value", numpy_helper.from_array(values)))

@@ -11,9 +11,10 @@ from google.protobuf.json_format import MessageToDict
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from onnx import ModelProto, helper, numpy_helper
 
+from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.protos import walk
 from bisect_ort.graph.weights import self_contained
-from bisect_ort.repro.case import Slot, TestCase, constants_in
+from bisect_ort.repro.case import Slot, TestCase
 from bisect_ort.tensors.store import Array
 
 _LONGEST_INLINE = 8
@@ -92,7 +93,7 @@ def _number(value: Any) -> str:
 
 def _content(model: ModelProto) -> object:
     """Without the choices that a writer has: how a tensor is stored, and whether an empty field is present."""
-    for _, tensor in constants_in(model):
+    for _, tensor in Contents(model).constants():
         tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor), tensor.name))
     for node in walk(model.graph.node):
         for found in node.attribute:

@@ -10,12 +10,12 @@ from onnx.checker import MAXIMUM_PROTOBUF
 
 from bisect_ort.graph.protos import walk
 from bisect_ort.method.parts import Culprit
-from bisect_ort.probe.oracle import Oracle
-from bisect_ort.probe.problem import Observation, Symptom
-from bisect_ort.probe.traced_model import CutResult
+from bisect_ort.notes import Note
+from bisect_ort.probe import CutResult, Observation, Oracle, Symptom
+from bisect_ort.redact import file_name_only
 from bisect_ort.repro import folder as files
 from bisect_ort.repro.case import TestCase
-from bisect_ort.repro.disclosure import holds, their_values
+from bisect_ort.repro.disclosure import holds, shareable, their_values
 from bisect_ort.repro.issue import issue, title_of
 from bisect_ort.repro.names import anonymous, without_remarks
 from bisect_ort.repro.program_script import HOLDS_COMMAND, write_program_files
@@ -24,10 +24,11 @@ from bisect_ort.repro.script import script
 from bisect_ort.repro.shrink import replace_values, shrink
 from bisect_ort.repro.structure import beyond_numpy, tidy, with_float_edges
 from bisect_ort.result import Finding, ReproFacts
-from bisect_ort.targets.programs.runner import ProgramRunner
 from bisect_ort.tensors.store import bytes_in
 
-_PRIVATE = "No repro was written: the fault did not show without values or names of yours, which --private keeps out."
+_PRIVATE = Note("No repro was written: the fault needs values or names of yours, which --private keeps out.")
+_TOO_LARGE = Note("No repro was written: its weights take more than 2 GiB.")
+_NOT_SHOWN = Note("No repro was kept: run from its files, it did not show the fault.")
 
 
 def with_repro(culprit: Culprit, finding: Finding, number: int, out: Path, *, quick: bool, private: bool) -> Finding:
@@ -53,7 +54,7 @@ def with_repro(culprit: Culprit, finding: Finding, number: int, out: Path, *, qu
     folder = out / f"repro-{number + 1}-{operator}"
     for case in cases:
         if sum(slot.tensor.nbytes for slot in case.slots if slot.run is None) >= MAXIMUM_PROTOBUF:
-            return replace(finding, notes=(*finding.notes, "No repro was written: its weights take more than 2 GiB."))
+            return replace(finding, notes=(*finding.notes, _TOO_LARGE))
         try:
             if seen := _written_and_run(oracle, case, cut.symptom, folder):
                 own_notes = notes if case is cases[0] else []
@@ -63,7 +64,7 @@ def with_repro(culprit: Culprit, finding: Finding, number: int, out: Path, *, qu
             shutil.rmtree(folder, ignore_errors=True)
             raise
         shutil.rmtree(folder)
-    return replace(finding, notes=(*finding.notes, "No repro was kept: run from its files, it did not show the fault."))
+    return replace(finding, notes=(*finding.notes, _NOT_SHOWN))
 
 
 def _starting_point(oracle: Oracle, cut: CutResult) -> tuple[TestCase, Observation]:
@@ -102,12 +103,13 @@ def _finish(
         ]
     operators = _operators(case, finding)
     title = title_of(finding.kind, operators, case.problem.suspect.runtime)
-    runner, held, command = case.problem.suspect.runner, holds(case), ""
-    if isinstance(runner, ProgramRunner):
-        code, command = write_program_files(runner, case, seen, symptom, title, folder, private)
-        held += () if private else (HOLDS_COMMAND,)
+    suspect, held, command = case.problem.suspect, holds(case), ""
+    setup = suspect.runner.setup_code(shareable(suspect.settings), file_name_only)
+    if setup:
+        code = script(case, setup, seen, symptom, title, operators)
     else:
-        code = script(case, seen, symptom, title, operators)
+        code, command = write_program_files(case, seen, symptom, title, folder, private)
+        held += () if private else (HOLDS_COMMAND,)
     text = issue(case, seen, symptom, finding, title, code, notes, command)
     (folder / files.SCRIPT).write_bytes(code.encode())
     (folder / files.ISSUE).write_bytes(text.encode(errors="replace"))

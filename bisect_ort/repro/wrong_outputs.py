@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bisect_ort.probe.problem import Observation, Symptom
+from bisect_ort.probe import Observation, Symptom
 from bisect_ort.tensors.compare import Difference, pair_of
 from bisect_ort.tensors.pair import Pair
 from bisect_ort.tensors.store import Array, Store, Tensor, tensors_in

@@ -20,7 +20,7 @@ from bisect_ort.targets.programs.command_line import DIALECTS, connect_program
 from bisect_ort.targets.providers import CPU, CUDA, PROVIDERS, Provider, default_suspect, find_provider
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.ssh import Machine
-from bisect_ort.targets.target import CUSTOM_OPS, Runtime, Settings, Target
+from bisect_ort.targets.target import Runtime, Settings, Target
 from bisect_ort.targets.worker.nvidia import missing_driver
 from bisect_ort.tensors.store import Store
 
@@ -42,7 +42,7 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: 
     if word.lower() in DIALECTS:
         start_there = _workers(spec, "program", [], _named_python(spec) or Path(sys.executable), side, workspace)
         return connect_program(spec, side, Store(workspace.folder), lambda: start_there({}), workspace.timeout)
-    for library in filter(None, spec.config.get(CUSTOM_OPS, "").split(os.pathsep)):
+    for library in Settings("all", config=spec.config).custom_ops:
         if not (spec.host or os.path.isfile(library)):
             raise BisectError(f"The custom operator library {library} does not exist.")
     start = starter(spec, side, workspace)

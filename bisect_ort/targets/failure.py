@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from typing import Literal, TypeAlias
+
+from bisect_ort.notes import Quoted
 
 FailureKind: TypeAlias = Literal["load-error", "run-error", "crash", "hang"]
 Phase: TypeAlias = Literal["load", "run"]
@@ -29,20 +31,28 @@ _SIZES = re.compile(r"[\[({][#?,.x\s-]*[\])}]|-?#(?:[,.x\s-]*#)*")
 
 @dataclass(frozen=True)
 class Failure:
-    """`message` is the runtime's own; `logged` holds the errors that it wrote only to its log."""
+    """`message` is the runtime's own; `logged` holds the errors that it wrote only to its log.
+
+    `missing_operator` is one that the runtime said it has no kernel for.
+    """
 
     kind: FailureKind
     phase: Phase
     message: str
     logged: tuple[str, ...] = ()
+    missing_operator: str | None = None
 
     @property
     def ends_session(self) -> bool:
         return self.kind != "run-error"
 
+    @property
+    def quoted(self) -> Quoted:
+        return Quoted(_trim(self.message))
+
     def trimmed(self) -> "Failure":
         """For people: without build folders and C++ signatures, and of bounded length."""
-        return Failure(self.kind, self.phase, _trim(self.message), tuple(map(_trim, self.logged)))
+        return replace(self, message=_trim(self.message), logged=tuple(map(_trim, self.logged)))
 
     def signature(self, names: Collection[str]) -> str:
         """The failure without the model's `names`, sizes, addresses or enclosing nodes, which all change in a cut."""

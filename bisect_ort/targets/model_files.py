@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto
 
-from bisect_ort.graph.protos import stored_tensors
+from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.read import read_model
 from bisect_ort.graph.weights import move_to_store
 from bisect_ort.tensors.store import Store
@@ -19,5 +19,4 @@ def stored_model(path: Path, store: Store) -> ModelProto:
 
 
 def weight_files(model: ModelProto) -> list[str]:
-    external = (tensor for tensor in stored_tensors(model.graph) if tensor.data_location == TensorProto.EXTERNAL)
-    return list(dict.fromkeys(tensor.external_data[0].value for tensor in external))
+    return list(dict.fromkeys(tensor.external_data[0].value for tensor in Contents(model).external()))

@@ -1,7 +1,6 @@
 """ONNX Runtime, in a worker process that is reused until something goes wrong in it."""
 
 import contextlib
-import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -21,7 +20,8 @@ from bisect_ort.targets.process import (
     out_of_memory,
 )
 from bisect_ort.targets.providers import TENSORRT, Provider
-from bisect_ort.targets.target import CUSTOM_OPS, Precision, Runner, Runtime, Settings, Variant
+from bisect_ort.targets.setup_code import DISABLED_KEY, DISABLED_KEY_SINCE, in_cpp, in_python
+from bisect_ort.targets.target import CUSTOM_OPS, Capabilities, Precision, Runner, Runtime, Settings, SetupCode, Variant
 from bisect_ort.targets.tensorrt import TensorrtChain
 from bisect_ort.targets.trial import trial_model
 from bisect_ort.targets.worker.nvidia import missing_driver
@@ -30,8 +30,10 @@ from bisect_ort.tensors.store import Feed
 _LOGGED_ERROR = re.compile(r"\[[EF]:onnxruntime[^\]]*\] *(.*)")
 _TOKEN = re.compile(r"(_token_\d+)+$")
 _MOST_LOGGED = 5
-_DISABLED_KEY = "optimization.disable_specified_optimizers"
-_DISABLED_KEY_SINCE = 18
+# The second wording is that of a session whose provider has memory of its own.
+_NO_KERNEL = re.compile(
+    r"(?:Could not find an implementation|Provider type) for (\w+)|(\w+)\(-?\d+\) is not a registered function/op"
+)
 _TF32_FROM_CAPABILITY = 8
 
 
@@ -55,6 +57,7 @@ class OrtRunner(Runner):
         self._tensorrt = TensorrtChain(self._minor, self._folder) if provider is TENSORRT else None
         self._trial = trial_model(self._folder)
         self._loaded = self._spoiled = self._profile = False
+        self.capabilities = Capabilities(timing=not worker.host, releases=not worker.host)
 
     def try_out(self, settings: Settings) -> None:
         """Start the provider on a tiny model, and add the hardware and the libraries that it took to `runtime`."""
@@ -115,12 +118,18 @@ class OrtRunner(Runner):
         return tuple(self._provider.tuning.variants(settings, nodes, self._minor))
 
     def optimizers(self, model: Path, settings: Settings) -> tuple[str, ...]:
-        if self.runtime.api == "C" and self._minor < _DISABLED_KEY_SINCE:
+        if self.runtime.api == "C" and self._minor < DISABLED_KEY_SINCE:
             return ()
         self._load(model, settings, {"log_severity_level": 1})
         log = self._worker.logged() if self._worker else []
         self.unload()
         return optimizers.names(log)
+
+    def setup_code(self, settings: Settings, path_of: Callable[[str], str] = str) -> SetupCode:
+        return in_python(self.runtime, settings, path_of)
+
+    def cpp_code(self, old: Settings, new: Settings, model: str) -> str:
+        return in_cpp(self.runtime, old, new, model)
 
     def _load(self, model: Path, settings: Settings, attributes: Mapping[str, Any]) -> Failure | None:
         if settings.environ != self._environ:
@@ -146,7 +155,7 @@ class OrtRunner(Runner):
         config, disabled = dict(settings.config), settings.disabled_optimizers
         if disabled:
             # The list would replace the user's entry.
-            disabled += tuple(filter(None, config.pop(_DISABLED_KEY, "").split(";")))
+            disabled += tuple(filter(None, config.pop(DISABLED_KEY, "").split(";")))
         providers = [(self._provider.name, dict(settings.options))]
         if self._tensorrt:
             providers = self._tensorrt.providers(None if model == self._trial else model, settings.options)
@@ -154,8 +163,8 @@ class OrtRunner(Runner):
             "model": str(model),
             "providers": providers,
             "level": settings.level,
-            "custom_ops": [path for path in config.pop(CUSTOM_OPS, "").split(os.pathsep) if path],
-            "config": config,
+            "custom_ops": settings.custom_ops,
+            "config": {key: value for key, value in config.items() if key != CUSTOM_OPS},
             "attributes": dict(self._provider.session_attributes),
             "disabled_optimizers": disabled,
             "profile": self._profile,
@@ -168,16 +177,15 @@ class OrtRunner(Runner):
             return worker.call(phase, self._timeout, **arguments)
         except CallError as error:
             self._spoiled = True
-            if error.type == "ProviderError":
+            if error.type in ("ProviderError", "FellBack"):
                 raise
             if error.type == "UnsupportedValue":
                 raise BisectError(f"bisect-ort can't pass {error} to or from this {label} runtime.") from None
-            if error.type == "MemoryError" and "Unable to allocate" in str(error):
+            if error.type == "OutOfMemory":
                 raise out_of_memory(f"The {label} worker ran out of memory") from None
-            kind: FailureKind = "load-error" if phase == "load" else "run-error"
-            return Failure(kind, phase, str(error), _logged_errors(worker, str(error)))
+            return failure_of(phase, str(error), _logged_errors(worker, str(error)))
         except (WorkerDied, WorkerHung) as error:
-            if "SIGKILL" in str(error):
+            if isinstance(error, WorkerDied) and error.exit == "SIGKILL":
                 self.close()
                 raise out_of_memory(f"The {label} worker was killed from outside, most likely for memory") from None
             logged = _logged_errors(worker)
@@ -202,7 +210,7 @@ class OrtRunner(Runner):
     def _did_not_start(self, error: Exception, settings: Settings) -> BisectError:
         assert self._worker
         logged = _logged_errors(self._worker, str(error))
-        if "fell back" in str(error):
+        if isinstance(error, CallError) and error.type == "FellBack":
             logged = logged or tuple(line.partition("] ")[2] or line for line in self._worker.logged()[-1:])
         failure = Failure("load-error", "load", str(error), logged[:1]).trimmed()
         if isinstance(error, CallError):
@@ -217,6 +225,13 @@ class OrtRunner(Runner):
         return BisectError(
             f"{self._provider.label} did not start in {self.runtime.package} {self.runtime.release}. {cause}"
         )
+
+
+def failure_of(phase: Phase, message: str, logged: tuple[str, ...] = ()) -> Failure:
+    """Of an error that ONNX Runtime raised."""
+    missing = _NO_KERNEL.search(message)
+    kind: FailureKind = "load-error" if phase == "load" else "run-error"
+    return Failure(kind, phase, message, logged, missing[1] or missing[2] if missing else None)
 
 
 def describe(worker: Worker, plugins: bool) -> dict[str, Any]:

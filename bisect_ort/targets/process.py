@@ -44,7 +44,11 @@ class CallError(Exception):
 
 
 class WorkerDied(Exception):
-    pass
+    """`exit` is a code, or the name of a signal."""
+
+    def __init__(self, exit: int | str) -> None:
+        super().__init__(describe_exit(exit))
+        self.exit = exit
 
 
 class WorkerHung(Exception):
@@ -128,7 +132,7 @@ class Worker:
             raise WorkerHung(timeout) from None
         if not line:
             code = self._process.wait()
-            raise WorkerDied(describe_exit(signal.Signals(-code).name if code < 0 else code))
+            raise WorkerDied(signal.Signals(-code).name if code < 0 else code)
         return line
 
     def _read(self, stdout: IO[bytes]) -> None:

@@ -15,7 +15,7 @@ from typing import IO, Any
 from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.targets.lifetime import spawn
 from bisect_ort.targets.model_files import stored_model, weight_files
-from bisect_ort.targets.process import WORKER_ENVIRON, Worker, WorkerDied, WorkerHung, describe_exit
+from bisect_ort.targets.process import WORKER_ENVIRON, Worker, WorkerDied, WorkerHung
 from bisect_ort.targets.worker import relay
 from bisect_ort.tensors.store import Store, Tensor
 
@@ -193,7 +193,7 @@ class RemoteWorker(Worker):
         if message.get("hung"):
             raise WorkerHung(timeout)
         if "exit" in message:
-            raise WorkerDied(describe_exit(message["exit"]))
+            raise WorkerDied(message["exit"])
         return str(message["reply"])
 
 

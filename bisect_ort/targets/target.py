@@ -1,10 +1,13 @@
 """The interface between the method and anything that can run a model."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Literal, TypeAlias
+
+from onnx import ModelProto
 
 from bisect_ort.targets.failure import Failure
 from bisect_ort.tensors.store import Feed
@@ -26,6 +29,10 @@ class Settings:
     disabled_optimizers: tuple[str, ...] = ()
     # Environment variables, for what a provider has no option for. A change costs a new worker.
     environ: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def custom_ops(self) -> list[str]:
+        return [path for path in self.config.get(CUSTOM_OPS, "").split(os.pathsep) if path]
 
 
 @dataclass(frozen=True)
@@ -62,11 +69,69 @@ class Variant:
     settings: Settings
 
 
+@dataclass(frozen=True)
+class Capabilities:
+    """What a runner can do. The method asks these, and never what kind of runner it has."""
+
+    # It has optimization levels, provider options and config entries.
+    levels: bool = True
+    # Runs share a session, so one can affect the next.
+    state: bool = True
+    # It tells which provider ran each node.
+    placement: bool = True
+    # The time of a run is that of the model, and not that of a network or of a program's start.
+    timing: bool = True
+    # Other releases can be installed beside it.
+    releases: bool = True
+
+
+@dataclass(frozen=True)
+class SetupCode:
+    """Python that sets a session up, given `os`.
+
+    `once` runs once in a process, `options` defines that name, and `arguments` follow the model.
+    """
+
+    imports: Sequence[str]
+    once: Sequence[str]
+    options: Sequence[str]
+    arguments: str
+
+    def script(self, model: str) -> str:
+        """All that it takes to define `session` in an empty file."""
+        session = f"session = onnxruntime.InferenceSession(\n    {model!r}, {self.arguments}\n)"
+        text = "\n".join([*self.imports, *self.once, "", *self.options, session])
+        return "import os\n" * ("os." in text) + text
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments that follow the user's, and the name in the store of each file that they need."""
+
+    arguments: tuple[str, ...]
+    files: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class CommandLine:
+    """How a program runs a model, and a tiny `trial` one. It starts `inside` the folder of its files, or is given that.
+
+    `outputs` gives the model's name for each of the program's. `reader` is the source of a function that reads them.
+    """
+
+    command: Sequence[str]
+    inside: bool
+    call: Call
+    trial: Call
+    outputs: Mapping[str, str]
+    reader: str
+
+
 class Runner(ABC):
     """A runtime that holds one model at a time. What it can't tell, it leaves at the defaults here."""
 
     runtime: Runtime
-    keeps_state = True
+    capabilities = Capabilities()
 
     @abstractmethod
     def load(self, model: Path, settings: Settings) -> Failure | None:
@@ -103,6 +168,18 @@ class Runner(ABC):
         """Settings that might avoid a fault in these nodes (name to operator)."""
         return ()
 
+    def setup_code(self, settings: Settings, path_of: Callable[[str], str] = str) -> SetupCode | None:
+        """For repros and workarounds. `path_of` says how to write a library's path. A program has none."""
+        return None
+
+    def cpp_code(self, old: Settings, new: Settings, model: str) -> str:
+        """What an application has to change."""
+        return ""
+
+    def command_line(self, model: ModelProto, feed: Feed, settings: Settings) -> CommandLine:
+        """For the repro of a runner that has no `setup_code`."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class Target:
@@ -116,6 +193,3 @@ class Target:
     @property
     def precision(self) -> Precision:
         return self.runner.precision(self.settings)
-
-    def changed(self, **settings: Any) -> Self:
-        return replace(self, settings=replace(self.settings, **settings))

@@ -143,7 +143,7 @@ def test_a_worker_killed_for_memory_is_no_fault(earlier):
 
 
 def test_the_tool_itself_out_of_memory(earlier, monkeypatch):
-    monkeypatch.setattr("bisect_ort.api.run_job.assemble", lambda *arguments: np.empty(1 << 58))
+    monkeypatch.setattr("bisect_ort.api.context.assemble", lambda *arguments: np.empty(1 << 58))
     with planted():
         code, output = cli(*RUN)
     assert (code, "ran out of memory" in output, "Traceback" in output) == (2, True, False), output

@@ -54,7 +54,7 @@ def test_bad_flags_exit_2(words, told, own_scratch):
 
 
 def test_an_internal_error_is_never_a_fault(monkeypatch):
-    monkeypatch.setattr("bisect_ort.api.run_job.assemble", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("bisect_ort.api.context.assemble", lambda *arguments: 1 / 0)
     with planted():
         code, output = cli(*RUN)
     assert (code, "bug in bisect-ort" in output) == (4, True)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from bisect_ort.api.context import set_up
 from bisect_ort.api.job import Job
+from bisect_ort.method.confirm import confirm
 from bisect_ort.probe.traced_model import CutSpec, TracedModel
 from tests.models import X, generated_models, save
 from tests.planted import Fault, blamed, diagnose_with, planted
@@ -35,11 +36,11 @@ def test_any_cut_fed_from_the_trace_returns_the_traces_values(generated, memory,
     with tempfile.TemporaryDirectory() as folder, planted():
         job = Job(model=save(Path(folder), generated[0]), inputs=[X], max_memory=memory)
         with set_up(job) as context:
-            oracle, confirmed = context.examination.oracle, context.examination.confirm(context.attempts)
+            oracle, confirmed = context.oracle, confirm(context.oracle, context.attempts, context.partial)
             traced = TracedModel(oracle, confirmed.problem)
             nodes = data.draw(st.frozensets(st.sampled_from(list(traced.graph.nodes)), min_size=1))
             cut = traced.problem_of(CutSpec(nodes, (0,), padded=traced.edges(nodes, nodes if padded else ())))
-            results = oracle.execute(cut.reference, cut.graph, cut.runs).outputs[0]
+            results = oracle.run(cut.reference, cut.session).outputs[0]
             assert results
             assert confirmed.seen.reference.outputs[0].items() <= traced.trace.values[0].items()
             for name, value in results.items():

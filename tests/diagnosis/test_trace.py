@@ -3,6 +3,8 @@ import pytest
 
 from bisect_ort.api.context import set_up
 from bisect_ort.api.job import Job
+from bisect_ort.method.confirm import confirm
+from bisect_ort.probe import Oracle
 from bisect_ort.probe.traced_model import TracedModel
 from bisect_ort.tensors.store import bytes_in
 from tests.models import save
@@ -24,15 +26,15 @@ def traced_at_once(tmp_path, monkeypatch, model, x):
     """The bytes that each session of the reference's trace returned, as multiples of the budget."""
     inputs = {"x": x.astype(np.float32), "size": np.array([SIZE])}
     with planted(), set_up(Job(model=save(tmp_path, model), inputs=[inputs], max_memory=SIZE * 4 * 32)) as context:
-        oracle, problem = context.examination.oracle, context.examination.confirm(context.attempts).problem
-        execute, held = oracle.execute, []
+        oracle, problem = context.oracle, confirm(context.oracle, context.attempts, context.partial).problem
+        run, held = Oracle.run, []
 
         def measuring(*arguments):
-            outcome = execute(*arguments)
+            outcome = run(*arguments)
             held.append(bytes_in(tuple(outcome.outputs[0].values())) / oracle.trace_bytes)
             return outcome
 
-        monkeypatch.setattr(oracle, "execute", measuring)
+        monkeypatch.setattr(Oracle, "run", measuring)
         assert "y" in TracedModel(oracle, problem).trace.values[0]
     return held
 

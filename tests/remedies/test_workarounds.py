@@ -11,7 +11,7 @@ import pytest
 from bisect_ort import diagnose
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import patched, twin
-from bisect_ort.remedies import snippets
+from bisect_ort.targets.setup_code import in_python
 from bisect_ort.targets.target import Runtime, Settings
 from tests.models import X, chain, save
 from tests.planted import Fault, diagnose_with
@@ -86,7 +86,7 @@ def runtime(provider, plugin=None):
 
 def test_the_lines_for_a_plugin_start_it(tmp_path):
     plugin = runtime("WebGpuExecutionProvider", "onnxruntime-ep-webgpu")
-    lines = snippets.python(plugin, Settings("all"), str(save(tmp_path, chain(3))))
+    lines = in_python(plugin, Settings("all"), str).script(str(save(tmp_path, chain(3))))
     printed = subprocess.check_output([webgpu("1.32.0"), "-c", f"{lines}\nprint(session.get_providers()[0])"])
     assert printed.split()[-1] == b"WebGpuExecutionProvider"
 
@@ -96,7 +96,7 @@ def test_the_lines_for_a_plugin_start_it(tmp_path):
     [("DmlExecutionProvider", "enable_mem_pattern = False"), ("TensorrtExecutionProvider", "'CUDAExecutionProvider'")],
 )
 def test_the_lines_set_a_provider_up_as_it_was_run(provider, needed):
-    assert needed in snippets.python(runtime(provider), Settings("all"), "model.onnx")
+    assert needed in in_python(runtime(provider), Settings("all"), str).script("model.onnx")
 
 
 def test_an_operator_makes_way_for_its_twin(tmp_path):

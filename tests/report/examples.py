@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bisect_ort.graph.labels import Node, Scope
+from bisect_ort.redact import redact
 from bisect_ort.result import (
     Comparison,
     Cost,
@@ -211,7 +212,7 @@ def bare():
 
 
 def private():
-    return replace(fault(), private=True)
+    return redact(fault())
 
 
 def hostile():

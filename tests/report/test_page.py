@@ -1,6 +1,7 @@
 import base64
 import io
 import re
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -98,3 +99,10 @@ def test_boxes_never_overlap_in_any_graph(data):
         for other in boxes[:at]:
             apart_across = one.x + one.width <= other.x or other.x + other.width <= one.x
             assert apart_across or one.y + one.height <= other.y or other.y + other.height <= one.y
+
+
+def test_without_graphlay_the_page_has_no_graph(monkeypatch):
+    assert "Edges show the type" in render(fault())
+    monkeypatch.setitem(sys.modules, "graphlay", None)
+    page = render(fault())
+    assert "Edges show the type" not in page and "GridSample_17" in page

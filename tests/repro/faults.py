@@ -37,8 +37,8 @@ def repro_of(folder, model, inputs, fault, settings=None, leaves_to_cpu=lambda m
     # The steps beside the repro start processes, and have tests of their own.
     beside = {
         "Referee": mock.MagicMock(),
-        "explain": lambda traced, proof, culprit, finding, referee: finding,
-        "with_workarounds": lambda traced, proof, culprits, findings, *rest: findings,
+        "explain": lambda proof, culprit, finding, referee: finding,
+        "with_workarounds": lambda proof, culprits, findings, *rest: findings,
     }
     with mock.patch("bisect_ort.api.context.connect", connect), mock.patch.multiple("bisect_ort.api.run_job", **beside):
         (finding,) = diagnose(save(folder, model), inputs, out=folder / "out", **options).findings

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from bisect_ort.repro.disclosure import without_paths
+from bisect_ort.redact import without_paths
 from bisect_ort.targets.target import Settings
 from tests.models import parse
 from tests.planted import Fault, diagnose_with
@@ -105,6 +105,9 @@ def test_what_was_learnt_into_attributes_counts_as_theirs(tmp_path):
         (r"at C:\Users\ann\ort.dll:12", "at ort.dll:12"),
         (r"at Z:\work\ann lee\cache\a.onnx", "at a.onnx"),
         ("in '/work/ann lee'", "in '.'"),
+        (r"D:\Work\Acme Big Falcon\cache\kernels.bin: it failed", "kernels.bin: it failed"),
+        ("../Falcon/cache/kernels.bin and cache/ann/b.bin", "kernels.bin and b.bin"),
+        ("open /data/a.onnx failed for one in/out", "open a.onnx failed for one in/out"),
         ("either and/or 3/4", "either and/or 3/4"),
     ],
 )

@@ -141,7 +141,7 @@ def test_a_sequence(tmp_path, run_script):
     inputs = {"x": RANDOM.rand(4, 3).astype(np.float32)}
     _, repro = repro_of(tmp_path, text, inputs, Fault(("SplitToSequence",), "crash"))
     script = repro / "repro.py"
-    script.write_text(script.read_text().replace('"Planted"', '"CPUExecutionProvider"'))
+    script.write_text(script.read_text().replace("Planted", "CPUExecutionProvider"))
     code, output = run_script(script, SOUND)
     assert code == 0 and output.count("expected") > 1, output
     script.write_text(script.read_text().replace("SplitToSequence (x0)", "SplitToSequence <axis = 1> (x0)"))

@@ -94,7 +94,10 @@ def test_shape_arithmetic_is_not_on_the_list(tmp_path):
 
 @pytest.mark.parametrize(
     ("private", "cause"),
-    [(False, "overflow: its constant gain reaches 1e+05, and float16 ends at 65504"), (True, "overflow")],
+    [
+        (False, "overflow: its constant gain reaches 1e+05, and float16 ends at 65504"),
+        (True, "overflow: its constant gain reaches #, and float16 ends at 65504"),
+    ],
 )
 def test_only_what_is_in_float16_overflows_and_values_stay_private(tmp_path, private, cause):
     rewritten = normalizing(1e5)

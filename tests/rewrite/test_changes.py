@@ -155,3 +155,33 @@ def test_the_command_line_and_names_that_stay_text(tmp_path, monkeypatch):
     # The mixed model is not replaced by its own result.
     assert cli("run", "a.onnx", "--suspect-model", "bisect-out/mixed.onnx")[0] == 0
     assert (tmp_path / "bisect-out" / "mixed.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("edit", "proof"), [(attribute("leaky", alpha=0.3), "substitution"), (attribute("relu", beta=1.0), "separation")]
+)
+def test_a_change_gets_the_proof_that_its_runs_showed(tmp_path, edit, proof):
+    (finding,) = compared(tmp_path, network(), edited(network(), edit), IMAGE).findings
+    assert finding.proof == proof
+
+
+def test_a_region_that_heals_without_its_values_explaining_it_is_not_blamed(tmp_path):
+    """The runtime spoils a later node only while the edited one is in the model, and the edit itself is tiny."""
+    text = "g (float[2, 3, 12, 12] x) => (float[2, 3, 12, 12] y) {{ a = Elu <alpha = {}> (x) b = Neg(a) y = Sin(b) }}"
+    whole = Fault(("a", "y"), when=lambda model, feeds: len(model.graph.input) == 1)
+    with planted(whole):
+        diagnosis = compared(tmp_path, parse(text.format(1.0)), parse(text.format(1.00001)), IMAGE)
+    assert ["a"] not in blamed(diagnosis) and diagnosis.verdict == "inconclusive"
+
+
+def test_two_models_get_a_rate_for_a_symptom_that_comes_and_goes(tmp_path):
+    sessions = []
+
+    def in_two_of_three(model, feeds):
+        if not sessions or sessions[-1] is not model:
+            sessions.append(model)
+        return len(sessions) % 3 != 2
+
+    with planted(Fault(("n4",), when=in_two_of_three)):
+        diagnosis = compared(tmp_path, network(), anonymous(network()), IMAGE)
+    assert (diagnosis.rate.shown, diagnosis.rate.tried, diagnosis.findings) == (9, 12, ())

@@ -23,7 +23,7 @@ from tests.targets.runtimes import webgpu
 
 
 def causes(diagnosis):
-    return {cause.partition(":")[0] for entry in diagnosis.rewrite.ranking for cause in entry.causes}
+    return {kind for entry in diagnosis.rewrite.ranking for kind in entry.kinds}
 
 
 @pytest.mark.parametrize(

@@ -1,40 +1,23 @@
 """The whole model on the suspect, with some nodes computed by the reference."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
 from onnx import ValueInfoProto
 
 from bisect_ort.graph.cut import cut_out
-from bisect_ort.method.parts import Candidate, nodes_of
-from bisect_ort.probe.problem import Observation, Outcome, Problem, Runs
-from bisect_ort.probe.traced_model import CutSpec, TracedModel
+from bisect_ort.method.parts import Candidate, Change, Healed, nodes_of
+from bisect_ort.probe import CutSpec, Outcome, RunValues, Session, TracedModel
 from bisect_ort.tensors.compare import compare
 from bisect_ort.tensors.store import Feed, Value
 
-# Other settings, another target or a patched graph, for the suspect's side alone.
-Change: TypeAlias = Callable[[Problem], Problem]
 
-
-@dataclass(frozen=True)
-class Healed:
-    """`seen` judges the model's outputs, and `computed` is all that the suspect returned.
-
-    `recomputed` are the nodes whose inputs differed by more than rounding.
-    """
-
-    seen: Observation
-    computed: Runs
-    recomputed: frozenset[str] = frozenset()
-
-
-def heal(
+def heal_nodes(
     traced: TracedModel,
     candidates: Collection[Candidate],
-    forced: Runs | None = None,
-    change: Change = lambda problem: problem,
+    forced: RunValues,
+    change: Change,
     exposed: Collection[str] = (),
 ) -> Healed:
     """Takes the nodes of the `candidates` out, and feeds their results in: the `forced` ones, or else the reference's.
@@ -47,13 +30,13 @@ def heal(
     if not candidates and not exposed:
         seen = oracle.observe(change(whole), expected=oracle.expected(whole), by=whole.criterion)
         return Healed(seen, seen.suspect.outputs)
-    aside, trace = nodes_of(candidates), traced.trace.values
-    rest = frozenset(graph.nodes) - aside
+    healed, trace = nodes_of(candidates), traced.trace.values
+    rest = frozenset(graph.nodes) - healed
     made = [value for value in graph.outputs if value in graph.producer]
     expected = Outcome(None, {run: trace[run] for run in traced.runs if all(value in trace[run] for value in made)})
-    stand_in = _StandIn(traced, candidates, forced or {})
+    stand_in = _StandIn(traced, candidates, forced)
     outcome = Outcome(None, {run: {} for run in traced.runs})
-    for _ in range(len(aside) + 1):
+    for _ in range(len(healed) + 1):
         if rest:
             problem = traced.problem_of(CutSpec(rest, traced.runs, stand_in.given, exposed=frozenset(exposed)))
             outcome = oracle.observe(change(problem), expected=expected, by=whole.criterion).suspect
@@ -81,18 +64,18 @@ def _inputs_of_random(traced: TracedModel, candidates: Iterable[Candidate]) -> l
 class _StandIn:
     """The reference standing in for some nodes. `given` holds, for each run, the results that are not the trace's."""
 
-    def __init__(self, traced: TracedModel, candidates: Collection[Candidate], forced: Runs) -> None:
+    def __init__(self, traced: TracedModel, candidates: Collection[Candidate], forced: RunValues) -> None:
         self.given: dict[int, dict[str, Value]] = {run: dict(forced.get(run, {})) for run in traced.runs}
         self.recomputed: set[str] = set()
         self._traced, self._graph, self._forced = traced, traced.graph, forced
-        self._aside = nodes_of(candidates)
+        self._healed = nodes_of(candidates)
         self._candidate_of = {
             node: candidate for candidate in candidates if not candidate.is_random for node in candidate.nodes
         }
         # The inputs from which a node's results were computed, where those are not the trace's.
         self._basis: dict[tuple[int, str], Feed] = {}
 
-    def follow(self, computed: Runs) -> set[str]:
+    def follow(self, computed: RunValues) -> set[str]:
         """Brings the results in line with what the suspect `computed`, and returns the values that changed."""
         runs_by_stale: dict[frozenset[str], dict[int, Feed]] = defaultdict(dict)
         for run, values in computed.items():
@@ -109,11 +92,11 @@ class _StandIn:
     def _known(self, run: int, computed: Feed) -> Feed:
         """The values at the edges of the nodes, as they stand. Other traced values may no longer hold."""
         traced, graph = self._traced, self._graph
-        in_trace = traced.trace.values[run].items()
+        everything = traced.trace.values[run].items()
         kept = {
             name: value
-            for name, value in in_trace
-            if name not in graph.producer or name in traced.known.folded or graph.producer[name] in self._aside
+            for name, value in everything
+            if name not in graph.producer or name in traced.known.folded or graph.producer[name] in self._healed
         }
         return {**kept, **self.given[run], **computed}
 
@@ -139,14 +122,14 @@ class _StandIn:
             compare(traced.store, before[name], values[name], criterion.limit(name)).agrees for name in inputs
         )
 
-    def _recompute(self, first: frozenset[str], runs: Runs) -> set[str]:
+    def _recompute(self, first: frozenset[str], runs: RunValues) -> set[str]:
         """The `first` stale nodes, and in the same go a forecast for those downstream, which saves a probe each."""
         graph = self._graph
         # The reference may keep more precision between the nodes of one candidate than their tensors hold.
         due = frozenset(node for name in first for node in self._candidate_of[name].nodes)
         downstream = graph.descendants(due)
         results = self._on_reference(due, downstream, runs)
-        if downstream & self._aside:
+        if downstream & self._healed:
             results |= self._on_reference(due, set(), {run: runs[run] for run in runs if run not in results})
         changed: set[str] = set()
         for run, known in runs.items():
@@ -161,23 +144,23 @@ class _StandIn:
                 changed.update(graph.writes[node])
         return changed
 
-    def _on_reference(self, due: frozenset[str], downstream: set[str], runs: Runs) -> dict[int, Feed]:
+    def _on_reference(self, due: frozenset[str], downstream: set[str], runs: RunValues) -> dict[int, Feed]:
         """The results of `due`, and the inputs and results of the free nodes `downstream`."""
         if not runs:
             return {}
         traced, graph = self._traced, self._graph
         free = set.intersection(*(set(self._free(run)) for run in runs))
         wanted = graph.ordered(due | (downstream & free))
-        anew = {node for node in downstream if node in free or node not in self._aside} | due
+        anew = {node for node in downstream if node in free or node not in self._healed} | due
         settled = set.intersection(*(set(known) for known in runs.values()))
         unsettled = {node for node in graph.nodes if node in anew or not settled.issuperset(graph.writes[node])}
-        unsettled -= self._aside - anew
+        unsettled -= self._healed - anew
         nodes = graph.ancestors((value for node in wanted for value in graph.writes[node]), unsettled)
         touched = dict.fromkeys(value for node in wanted for value in (*graph.reads[node], *graph.writes[node]))
         outputs = [ValueInfoProto(name=value) for value in touched if graph.producer.get(value) in nodes]
         model = cut_out(graph, nodes, outputs, traced.known, runs.values(), traced.store, "dynamic")
         feeds = {run: _only(known, model.inputs) for run, known in runs.items()}
-        return traced.oracle.execute(traced.problem.reference, model, feeds).outputs
+        return traced.oracle.run(traced.problem.reference.of(model), Session(feeds)).outputs
 
 
 def _only(values: Mapping[str, Value], names: Iterable[str]) -> Feed:

@@ -1,75 +1,85 @@
-"""One round of the search: from a symptom to the nodes that should be set aside for it."""
+"""From one symptom to the nodes that should be healed for it."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bisect_ort.graph.cut import PADDING
-from bisect_ort.graph.twins import twins
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.twins import kind_of, twins
 from bisect_ort.method.audit import Audit
 from bisect_ort.method.bisect import bisect, named_by
-from bisect_ort.method.partial import Notebook
-from bisect_ort.method.parts import Candidate, Role, story_of
-from bisect_ort.method.rounding import amplifiers_in, rounding_in, sources_in, stepping_nodes
+from bisect_ort.method.partial import PartialResult
+from bisect_ort.method.parts import Candidate, Role, nodes_of
+from bisect_ort.method.rounding import amplifiers_in, as_rounding, rounding_moves_as_far, sources_in, stepping_nodes
+from bisect_ort.notes import Note
 from bisect_ort.parts.nodes.overflow import is_right_in_float32, out_of_range, overflows_inside
-from bisect_ort.probe.problem import Symptom
-from bisect_ort.probe.traced_model import CutResult, CutSpec, TracedModel
+from bisect_ort.parts.nodes.subgraphs import SearchBody, descend
+from bisect_ort.probe import CutResult, CutSpec, Observation, Symptom, TracedModel
 from bisect_ort.search.minimal import each_that_shows
 
 # Searching only the ancestors of the wrong outputs costs a probe, which pays if it leaves out this share.
 _WORTH_LEAVING_OUT = 0.3
 _MOST_FOLDED = 8
-_REWORDED = "The whole model fails with another message, which takes the nodes that follow as well."
+# A trace shows the model's error if its own is within this factor.
+_AS_LARGE = 4
+_REWORDED = Note("The whole model fails with another message, which takes the nodes that follow as well.")
 
 
 @dataclass(frozen=True)
-class Hunt:
-    """`spec` holds the nodes that are not set aside, and the runs that the symptom takes.
+class Locator:
+    """`spec` holds the nodes that are not healed yet, and the runs that the symptom takes.
 
-    `cleared` nodes were tried and are no culprits. `descend` looks inside a candidate that has bodies.
+    `cleared` nodes have failed a proof. `search_body` runs the whole search on the body of an If, Loop or Scan.
     """
 
     traced: TracedModel
     spec: CutSpec
     symptom: Symptom
-    notebook: Notebook
+    partial: PartialResult
     cleared: Collection[str]
-    descend: Callable[[Candidate], Candidate | None]
+    search_body: SearchBody
 
-    def more_of(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Other places where the nodes of a candidate that took a search stand in the same way, and show the symptom."""
-        graph, found = self.traced.graph, []
-        for candidate in {candidate.story: candidate for candidate in candidates if candidate.bisected}.values():
-            assert candidate.cut
-            if candidate.signature == self.symptom.signature:
-                others = twins(graph, graph.ordered(candidate.cut.spec.nodes), self.spec.nodes)
-                shown = each_that_shows(others, lambda groups: self._attempt(frozenset().union(*groups)).answer)
-                found += [twin for nodes in shown if (twin := self._candidate(self._attempt(nodes), bisected=True))]
-            if found:
-                break
+    def locate_one(self, seen: Observation, healed: Sequence[Candidate]) -> list[Candidate] | None:
+        """None if the outputs are within their limit, and there is nothing to explain."""
+        repeats = self._repeats_of(healed)
+        if repeats:
+            return repeats
+        if self.symptom.failure:
+            return self._for_failure()
+        wrong = self._wrong_results(seen)
+        if seen.criterion.strictness == "whole":
+            return self._for_wrong_result(wrong)
+        return self._for_small_difference(wrong, seen, is_untouched=not healed)
+
+    def _repeats_of(self, healed: Sequence[Candidate]) -> list[Candidate]:
+        """Other places where the nodes of a bisected candidate stand in the same way, and show the symptom."""
+        graph, found = self.traced.graph, list[Candidate]()
+        for known in {candidate.group_key: candidate for candidate in healed if candidate.bisected}.values():
+            assert known.cut
+            if found or known.signature != self.symptom.signature:
+                continue
+            places = twins(graph, graph.ordered(known.cut.spec.nodes), self.spec.nodes)
+            for nodes in each_that_shows(places, lambda some: self._cut(frozenset().union(*some)).answer):
+                found += self._candidates(self._cut(nodes), bisected=True)
         return found
 
-    def failure(self) -> list[Candidate]:
-        cut = bisect(
-            self.traced, self.spec, self.symptom, named_by(self.traced, self.spec, self.symptom), self.notebook
-        )
+    def _for_failure(self) -> list[Candidate]:
+        hints = named_by(self.traced, self.spec, self.symptom)
+        cut = bisect(self.traced, self.spec, self.symptom, hints, self.partial)
         if cut is None:
             return []
         # A sound node fails too when an earlier one hands it a wrong shape or index.
-        if self.symptom.run is not None and (before := self.traced.graph.ordered(cut.spec.nodes)[:-1]):
+        before = self.traced.graph.ordered(cut.spec.nodes)[:-1]
+        if before and self.symptom.run is not None:
             earlier = replace(self, spec=cut.spec.of(before), symptom=Symptom(self.symptom.run))
-            if earlier._attempt(before).answer == "same":
-                candidates = earlier.wrong_result(self.traced.graph.results(before))
-                if any(candidate.is_blamed for candidate in candidates):
-                    return [
-                        replace(candidate, signature=self.symptom.signature)
-                        for candidate in candidates
-                        if candidate.is_blamed
-                    ]
+            if earlier._cut(before).answer == "same":
+                found = earlier._for_wrong_result(self.traced.graph.results(before))
+                blamed = [replace(each, signature=self.symptom.signature) for each in found if each.is_blamed]
+                if blamed:
+                    return blamed
         core = self._without_reporters(cut)
-        candidate = self._candidate(core, bisected=True)
-        return (
-            [candidate if core is cut else replace(candidate, notes=(*candidate.notes, _REWORDED))] if candidate else []
-        )
+        notes = () if core is cut else (_REWORDED,)
+        return [replace(each, notes=each.notes + notes) for each in self._candidates(core, bisected=True)]
 
     def _without_reporters(self, cut: CutResult) -> CutResult:
         """Where the first nodes of a set fail by themselves, the later ones only change how the error is told."""
@@ -77,70 +87,96 @@ class Hunt:
         if len(nodes) == 1 or not _is_error(cut.symptom):
             return cut
         front = self.traced.attempt(cut.spec.of(nodes[:-1]), cut.symptom)
-        own = next(filter(_is_error, front.seen.symptoms), None)
-        core = own and bisect(self.traced, front.spec, own, [], self.notebook)
+        own_error = next(filter(_is_error, front.seen.symptoms), None)
+        core = own_error and bisect(self.traced, front.spec, own_error, [], self.partial)
         return self._without_reporters(core) if core else cut
 
-    def wrong_result(self, wrong: Collection[str]) -> list[Candidate]:
-        """For `wrong` values that are beyond their limit."""
-        audit = self.audit()
-        return self.wrong_nodes(audit, wrong) or self.rounding(audit, wrong) or self.bisected(wrong)
+    def _for_wrong_result(self, wrong: Collection[str]) -> list[Candidate]:
+        """A node that is wrong by itself comes first, then rounding, and last a fault that the trace hides."""
+        audit = self._audit()
+        return self._wrong_nodes(audit, wrong) or self._rounding(audit, wrong) or self._bisected(wrong)
 
-    def audit(self) -> Audit:
+    def _for_small_difference(
+        self, wrong: Collection[str], seen: Observation, is_untouched: bool
+    ) -> list[Candidate] | None:
+        """For outputs that pass as whole tensors. None if they pass in each slice too, or rounding explains them."""
+        run, audit = self.spec.runs[-1], self._audit()
+        found = self._wrong_nodes(audit, wrong)
+        passes_in_each_slice = seen.criterion.strictness == "audit"
+        if found or passes_in_each_slice:
+            return found or None
+        trace_shows_it = _AS_LARGE * audit.severity(wrong) >= seen.severity(run)
+        if trace_shows_it and audit.is_all_sound(wrong):
+            return None
+        found = self._bisected(wrong)
+        if not found and is_untouched and rounding_moves_as_far(self.traced.oracle, self.traced.problem, seen, run):
+            return None
+        return found
+
+    def _wrong_results(self, seen: Observation) -> list[str]:
+        """The results of the nodes that are not healed, from which the wrong outputs come."""
+        graph, outputs = self.traced.graph, seen.wrong(self.symptom.run)
+        healed_upstream = graph.ancestors(outputs, graph.nodes) - self.spec.nodes
+        found = []
+        for value in graph.results(self.spec.nodes):
+            if value in outputs or not healed_upstream.isdisjoint(graph.readers.get(value, ())):
+                found.append(value)
+        return found
+
+    def _audit(self) -> Audit:
         self.traced.oracle.step("Tracing", 1)
         audit = Audit(self.traced, self.spec.nodes, self.spec.runs)
-        self.notebook.audits.append(audit)
+        self.partial.audits.append(audit)
         self.traced.oracle.step("Auditing")
         return audit
 
-    def wrong_nodes(self, audit: Audit, wrong: Collection[str]) -> list[Candidate]:
+    def _wrong_nodes(self, audit: Audit, wrong: Collection[str]) -> list[Candidate]:
         """The audit only nominates: the cut of the nodes must show the symptom."""
-        candidates = list(self._overflows(audit, wrong))
-        taken = {node for candidate in candidates for node in candidate.nodes}
+        found = list(self._overflows(audit, wrong))
+        tried = set(nodes_of(found))
         # A small slice can be wrong in a tensor that seems right, so if nothing plain is found, all nodes are replayed.
-        for suspects in (audit.diverging, audit.differing):
-            for node in suspects():
-                if node not in taken and self._is_nominee(audit, node):
-                    taken.add(node)
-                    candidates += self._confirmed(audit, node)
-            if candidates:
+        for nominate in (audit.diverging, audit.differing):
+            for node in nominate():
+                if node not in tried and self._is_nominee(audit, node):
+                    tried.add(node)
+                    found += self._confirmed(audit, node)
+            if found:
                 break
-        return candidates
+        return found
 
-    def rounding(self, audit: Audit, wrong: Collection[str]) -> list[Candidate]:
-        graph, spec = self.traced.graph, self.spec
-        explained = audit.shows(wrong) and audit.is_all_sound(wrong)
-        if not audit.shows(wrong) and (stepping := stepping_nodes(graph, spec.nodes)):
+    def _rounding(self, audit: Audit, wrong: Collection[str]) -> list[Candidate]:
+        graph = self.traced.graph
+        is_all_rounding = audit.shows(wrong) and audit.is_all_sound(wrong)
+        stepping = stepping_nodes(graph, self.spec.nodes)
+        if stepping and not audit.shows(wrong):
             # Exposing everything switched off the fusions whose rounding differs.
             exposed = {value for node in stepping for value in graph.reads[node] + graph.writes[node]}
-            audit = Audit(self.traced, spec.nodes, spec.runs, exposed)
+            audit = Audit(self.traced, self.spec.nodes, self.spec.runs, exposed)
         if not audit.shows(wrong):
             return []
-        roles: dict[str, Role] = dict.fromkeys(amplifiers_in(audit, wrong), "amplifier")
-        if explained:
-            roles = {**dict.fromkeys(sources_in(audit, wrong, visible_only=bool(roles)), "source"), **roles}
-        candidates = []
-        for node in graph.ordered(roles.keys() - self.cleared):
+        amplifiers = amplifiers_in(audit, wrong)
+        sources = sources_in(audit, wrong, visible_only=bool(amplifiers)) if is_all_rounding else []
+        found = []
+        for node in graph.ordered({*amplifiers, *sources}.difference(self.cleared)):
+            role: Role = "amplifier" if node in amplifiers else "source"
             values = {value: audit.actual[value] for value in graph.writes[node] if value in audit.actual}
-            candidates.append(Candidate(frozenset([node]), roles[node], "noise", {audit.run: values}))
-        return candidates
+            found.append(Candidate(frozenset([node]), role, "noise", {audit.run: values}))
+        return found
 
-    def bisected(self, wrong: Collection[str]) -> list[Candidate]:
+    def _bisected(self, wrong: Collection[str]) -> list[Candidate]:
         upstream = list(self.traced.graph.ancestors(wrong, self.spec.nodes))
-        guesses = [upstream] if len(upstream) <= (1 - _WORTH_LEAVING_OUT) * len(self.spec.nodes) else []
-        cut = bisect(self.traced, self.spec, self.symptom, guesses, self.notebook)
-        candidate = cut and self._candidate(cut, bisected=True)
-        return [candidate] if candidate else []
+        is_worth_a_probe = len(upstream) <= (1 - _WORTH_LEAVING_OUT) * len(self.spec.nodes)
+        cut = bisect(self.traced, self.spec, self.symptom, [upstream] if is_worth_a_probe else [], self.partial)
+        return self._candidates(cut, bisected=True) if cut else []
 
     def _overflows(self, audit: Audit, wrong: Collection[str]) -> Iterator[Candidate]:
         for nodes in out_of_range(audit, wrong):
-            if nodes <= set(self.cleared):
+            if nodes.issubset(self.cleared):
                 continue
-            cut = self._attempt(nodes)
-            if cut.answer == "same" and is_right_in_float32(self.traced, cut):
-                yield Candidate(
-                    nodes, "overflow", story_of(self.traced.graph, "overflow", nodes), cut.seen.suspect.outputs, cut
-                )
+            cut = self._cut(nodes)
+            if cut.answer == "same" and is_right_in_float32(cut):
+                key = group_key_of(self.traced.graph, "overflow", nodes)
+                yield Candidate(nodes, "overflow", key, cut.seen.suspect.outputs, cut)
 
     def _is_nominee(self, audit: Audit, node: str) -> bool:
         if node in self.cleared or audit.own.get(node) is None or audit.is_sound(node):
@@ -153,45 +189,44 @@ class Hunt:
         """The nominee, or else a node that folds into it, whose result no trace shows."""
         graph = self.traced.graph
         folding = {name for name in self.spec.nodes if self.traced.known.folded.issuperset(graph.writes[name])}
-        floats = (value for value in graph.reads[node] if self.traced.holds_floats(value))
-        for name in [node, *graph.ordered(graph.ancestors(floats, folding) - set(self.cleared))[-_MOST_FOLDED:]]:
-            cut = self._attempt([name])
-            candidate = self._candidate(cut, bisected=name != node) if cut.answer == "same" else None
-            if candidate and candidate.is_rounding and not candidate.inner_candidates:
-                audit.excused.add(node)
-                return []
-            if candidate:
+        floats = filter(self.traced.holds_floats, graph.reads[node])
+        folded_into_it = graph.ordered(graph.ancestors(floats, folding).difference(self.cleared))
+        for name in [node, *folded_into_it[-_MOST_FOLDED:]]:
+            cut = self._cut([name])
+            for candidate in self._candidates(cut, bisected=name != node) if cut.answer == "same" else ():
+                if candidate.is_rounding and not candidate.inner_candidates:
+                    audit.excused.add(node)
+                    return []
                 return [candidate]
         audit.right_alone.add(node)
         return []
 
-    def _attempt(self, nodes: Collection[str]) -> CutResult:
+    def _cut(self, nodes: Collection[str]) -> CutResult:
         return self.traced.attempt(self.spec.of(nodes), self.symptom)
 
-    def _candidate(self, cut: CutResult, bisected: bool) -> Candidate | None:
-        traced, nodes = self.traced, cut.spec.nodes
+    def _candidates(self, cut: CutResult, bisected: bool) -> list[Candidate]:
+        """What a cut that shows the symptom amounts to: one candidate, or none."""
+        graph, nodes, values = self.traced.graph, cut.spec.nodes, cut.seen.suspect.outputs
         if all(node.startswith(PADDING) for node in nodes):
-            return None
-        if cut.symptom.failure:
-            story = story_of(self.traced.graph, self.symptom.signature, nodes)
-            return self.descend(Candidate(nodes, "fault", story, {}, cut, bisected, signature=self.symptom.signature))
-        values = cut.seen.suspect.outputs
-        if overflows_inside(traced, cut):
-            return Candidate(nodes, "overflow", story_of(self.traced.graph, "overflow", nodes), values, cut, bisected)
-        candidate = self.descend(
-            Candidate(nodes, "fault", story_of(self.traced.graph, None, nodes), values, cut, bisected)
-        )
-        if candidate and (candidate.inner or candidate.role != "fault"):
-            return candidate
-        if not traced.oracle.compare_at(cut.seen, "slices").wrong():
-            # It was only a reason to look inside its bodies.
-            return None
-        if found := rounding_in(traced, cut):
-            last, role = found
-            made = {value for node in last for value in traced.graph.writes[node]}
-            values = {run: {name: feed[name] for name in made.intersection(feed)} for run, feed in values.items()}
-            return Candidate(frozenset(last), role, "noise", values, cut, bisected)
-        return candidate
+            return []
+        if overflows_inside(cut):
+            return [Candidate(nodes, "overflow", group_key_of(graph, "overflow", nodes), values, cut, bisected)]
+        signature = self.symptom.signature
+        key = group_key_of(graph, signature, nodes)
+        whole = Candidate(nodes, "fault", key, {} if signature else values, cut, bisected, signature=signature)
+        candidate = descend(whole, self.search_body)
+        is_settled_inside = candidate is not None and (candidate.inner or candidate.role != "fault")
+        if not (signature or is_settled_inside):
+            if not self.traced.oracle.compare_at(cut.seen, "slices").wrong():
+                # The difference was only a reason to look inside its bodies.
+                return []
+            candidate = as_rounding(cut, bisected) or candidate
+        return [candidate] if candidate else []
+
+
+def group_key_of(graph: Graph, symptom: str | None, nodes: Collection[str]) -> tuple[object, ...]:
+    """The same for like operators in a like order, with the same symptom."""
+    return (symptom, *(kind_of(graph.nodes[node]) for node in graph.ordered(nodes)))
 
 
 def _is_error(symptom: Symptom) -> bool:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 from onnx import TensorProto
@@ -11,8 +10,8 @@ from bisect_ort.graph import operators
 from bisect_ort.graph.patch import in_float32
 from bisect_ort.graph.protos import bodies
 from bisect_ort.method.audit import Audit
+from bisect_ort.probe import CutResult, TracedModel
 from bisect_ort.probe.limits import FLOAT16_MAX, terms_summed
-from bisect_ort.probe.traced_model import CutResult, TracedModel
 from bisect_ort.tensors.scales import largest_magnitude
 from bisect_ort.tensors.store import Feed, Tensor, is_float
 
@@ -41,20 +40,20 @@ def out_of_range(audit: Audit, wrong: Collection[str]) -> list[frozenset[str]]:
     return [frozenset(region) for region in regions]
 
 
-def is_right_in_float32(traced: TracedModel, cut: CutResult) -> bool:
+def is_right_in_float32(cut: CutResult) -> bool:
     """The control for a set that is out of range. A target that computes float32 in float16 can't run it."""
-    problem = cut.problem
+    traced, problem = cut.traced, cut.problem
     if problem.suspect.precision == "float16":
         return True
-    widened = replace(problem, graph=in_float32(problem.graph, cut.spec.nodes, traced.types_at(cut.spec.nodes)))
+    widened = problem.of(in_float32(problem.graph, cut.spec.nodes, traced.types_at(cut.spec.nodes)))
     return not traced.oracle.observe(widened, cut.symptom, expected=cut.seen.reference).symptoms
 
 
-def overflows_inside(traced: TracedModel, cut: CutResult) -> bool:
+def overflows_inside(cut: CutResult) -> bool:
     """Is it one node whose sums can leave the range, and that is right on inputs too small for that?"""
-    (name, *others), run, store = cut.spec.nodes, cut.symptom.run, traced.store
+    (name, *others), run, traced, store = cut.spec.nodes, cut.symptom.run, cut.traced, cut.traced.store
     node = traced.graph.nodes[name]
-    if others or run is None or traced.precision_of([name]) != "float16":
+    if others or run is None or cut.symptom.failure or traced.precision_of([name]) != "float16":
         return False
     is_product = node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul")
     if not (is_product or node.op_type in (*operators.REDUCING, *operators.NORMALIZING, "AveragePool")):
@@ -73,7 +72,7 @@ def overflows_inside(traced: TracedModel, cut: CutResult) -> bool:
         return False
     halvings = math.ceil(math.log2(largest_sum / FLOAT16_MAX) / power) + 1
     smaller = store.put((store.get(data).astype(np.float32) / 2**halvings).astype(data.dtype))
-    scaled = replace(cut.problem, runs={run: {**cut.problem.runs[run], node.input[0]: smaller}})
+    scaled = cut.problem.fed({run: {**cut.problem.runs[run], node.input[0]: smaller}})
     return traced.oracle.ask(scaled, cut.symptom) == "gone"
 
 

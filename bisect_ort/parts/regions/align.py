@@ -1,7 +1,6 @@
 """Pair the tensors of two graphs: by name, by value, and past a change by trying which partner mends what follows."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
 from math import prod
 
 from bisect_ort.graph.graph import Graph
@@ -10,8 +9,7 @@ from bisect_ort.parts.regions.conversions import Conversions
 from bisect_ort.parts.regions.forced_trace import ForcedTrace
 from bisect_ort.parts.regions.likeness import Likeness
 from bisect_ort.parts.regions.pairing import Pairing, Region, data_values
-from bisect_ort.probe.ports import Counterpart
-from bisect_ort.probe.traced_model import TracedModel
+from bisect_ort.probe import Ports, TracedModel
 from bisect_ort.tensors.store import Feed, Tensor, is_float
 
 _NEAR, _NEAR_IF_NARROW, _FAR = 1e-3, 0.05, 0.25
@@ -21,160 +19,167 @@ _FIRST_VALUES, _MOST_GUESSES, _NODES_AHEAD = 16, 40, 16
 
 
 class Aligner:
-    """`traced` has the original and the one run to trace."""
+    """`traced` has the original and the one run to trace.
 
-    def __init__(self, traced: TracedModel, other: Counterpart) -> None:
-        self._original, self._graph = traced.graph, other.graph
-        self._conversions = Conversions(other.graph, traced.graph)
+    A pair gives the original's value for a root of the rewritten graph. The pairs at the `edges`, which are the inputs
+    and the outputs, never change. A `refused` pair is never made again.
+    """
+
+    def __init__(self, traced: TracedModel, ports: Ports) -> None:
+        self._original, self._graph = traced.graph, ports.rewritten
+        self._conversions = Conversions(ports.rewritten, traced.graph)
         self._likeness = Likeness(traced.store, _NEAR_IF_NARROW if self._conversions.formats else _NEAR)
-        self._forced_trace = ForcedTrace(traced, other, self._conversions)
+        self._forced_trace = ForcedTrace(traced, ports, self._conversions)
         self._expected = self._forced_trace.expected
-        self._data, self._original_data = data_values(other.graph), data_values(traced.graph)
-        outputs = {self._conversions.root(own): name for own, name in other.outputs.items()}
-        self._edges = {**outputs, **other.inputs}
+        self._data, self._original_data = data_values(ports.rewritten), data_values(traced.graph)
+        outputs = {self._conversions.root(own): name for own, name in ports.outputs.items()}
+        self._edges = {**outputs, **ports.inputs}
         self._pairs = dict(self._edges)
         self._refused: set[tuple[str, str]] = set()
         self._guessed: set[tuple[str, str]] = set()
 
     def align(self) -> Alignment:
+        """Pairs what is plain to see, and then mends the pairs, one kind of change a round, until nothing changes."""
         plain = self._forced_trace.plain
-        self._by_name(plain)
-        self._by_value(plain)
-        self._drop_passing(plain)
+        self._pair_by_name(plain)
+        self._pair_by_value(plain)
+        self._unpair_passing(plain)
         for _ in range(_MOST_ROUNDS):
             alignment = self._forced_trace.alignment(self._pairing())
-            steps = self._slide, self._drop_rearranged, self._drop_unconfirmed, self._by_guess
-            if not (self._by_value(alignment.in_step) or any(step(alignment) for step in steps)):
+            steps = self._slide, self._unpair_rearranged, self._unpair_unconfirmed, self._pair_by_guess
+            if not (self._pair_by_value(alignment.forced) or any(step(alignment) for step in steps)):
                 break
         return alignment
 
-    def _by_name(self, plain: Feed) -> None:
+    def _pair_by_name(self, plain: Feed) -> None:
         """Unless the names were given out anew, and most of those that both graphs have mean something else."""
-        graph, original = self._graph, self._original
-        named = {
-            self._conversions.root(name): name
-            for name in graph.producer
-            if name in original.producer and isinstance(self._expected.get(name), Tensor)
-        }
-        named = {r: name for r, name in named.items() if r in graph.producer and self._is_free(r, name)}
-        if 2 * sum(self._same_operator(*pair) or self._is_near(*pair, plain) for pair in named.items()) <= len(named):
-            return
-        self._pairs |= {root: name for root, name in named.items() if self._can_stand_for(root, name)}
+        named = {}
+        for name in self._graph.producer:
+            root = self._conversions.root(name)
+            is_in_both = root in self._graph.producer and name in self._original.producer
+            if is_in_both and isinstance(self._expected.get(name), Tensor) and self._is_free(root, name):
+                named[root] = name
+        plausible = sum(self._same_operator(*pair) or self._is_near(*pair, plain) for pair in named.items())
+        if 2 * plausible > len(named):
+            self._pairs |= {root: name for root, name in named.items() if self._can_stand_for(root, name)}
 
-    def _by_value(self, trace: Feed) -> bool:
+    def _pair_by_value(self, trace: Feed) -> bool:
         """A pair that differs gives way to one that doesn't. In a narrow format, any pair may differ."""
-        pairs, conversions = self._pairs, self._conversions
+        pairs, conversions, before = self._pairs, self._conversions, dict(self._pairs)
         firm = {r for r in pairs if r in self._edges or conversions.formats or self._is_near(r, pairs[r], trace)}
         taken = {pairs[root] for root in firm}
-        roots = (value for value in self._graph.producer if value in self._data and conversions.root(value) == value)
-        ones = {root: trace.get(conversions.family(root)[-1]) for root in roots if root not in firm}
+        ones = {
+            root: trace.get(conversions.family(root)[-1]) for root in self._roots(self._graph.nodes) if root not in firm
+        }
         free = self._original_data - taken
         others = {value: self._expected.get(value) for value in self._original.producer if value in free}
-        candidates: dict[str, dict[str, float]] = {}
+        near: dict[str, dict[str, float]] = {}
         nearest: dict[str, float] = {}
         for root, value, distance in self._likeness.near_pairs(ones, others):
-            candidates.setdefault(root, {})[value] = distance
+            near.setdefault(root, {})[value] = distance
             nearest[value] = min(distance, nearest.get(value, distance))
-        before = dict(pairs)
-        for root, found in candidates.items():
-            able = [
-                (distance, value != root, not self._same_operator(root, value), position, value)
-                for position, (value, distance) in enumerate(found.items())
-                if distance == nearest[value] and value not in taken and (root, value) not in self._refused
-                if self._likeness.is_telling(others[value]) or self._same_place(root, value)
-            ]
-            if able:
-                taken.add(value := min(able)[-1])
-                pairs.pop(next((other for other, paired in pairs.items() if paired == value), root), None)
-                pairs[root] = value
+        for root, distances in near.items():
+            ranked: list[tuple[float, bool, bool, int, str]] = []
+            for value, distance in distances.items():
+                is_available = distance == nearest[value] and value not in taken and (root, value) not in self._refused
+                # A tensor of zeros is like any other, so it pairs only in the same place of the graph.
+                if is_available and (self._likeness.is_telling(others[value]) or self._same_place(root, value)):
+                    ranked.append((distance, value != root, not self._same_operator(root, value), len(ranked), value))
+            if ranked:
+                partner = min(ranked)[-1]
+                taken.add(partner)
+                former_root = next((other for other, paired in pairs.items() if paired == partner), root)
+                pairs.pop(former_root, None)
+                pairs[root] = partner
         return pairs != before
 
     def _slide(self, alignment: Alignment) -> bool:
         """A narrow format hides that a pair is a little off, as where a Conv took in a norm and kept its own name."""
         pairing, before = alignment.pairing, dict(self._pairs)
         for root, after in pairing.following.items() if self._conversions.formats else ():
-            nodes = _after(self._original, [node for region in after for node in region.original], [before[root]])
-            made = (value for node in nodes for value in self._original.writes[node])
-            free = [value for value in made if value not in self._pairs.values() and (root, value) not in self._refused]
-            distances = {value: self._distance(root, value, alignment.in_step) for value in (before[root], *free)}
+            later = _values_after(self._original, [node for region in after for node in region.original], before[root])
+            free = [
+                value for value in later if value not in self._pairs.values() and (root, value) not in self._refused
+            ]
+            distances = {value: self._distance(root, value, alignment.forced) for value in (before[root], *free)}
             nearest = min(distances, key=distances.__getitem__)
             if root not in self._edges and distances[nearest] <= _FAR:
                 self._pairs[root] = nearest
         return self._pairs != before
 
-    def _by_guess(self, alignment: Alignment) -> bool:
+    def _pair_by_guess(self, alignment: Alignment) -> bool:
+        """Splits a wrong region of several nodes at the first pair that mends what follows."""
         for region in alignment.pairing.regions:
-            if len(region.original) > 1 < len(region.rewritten) and alignment.is_wrong(region):
-                for root, value in islice(self._guesses(region, alignment.in_step), _MOST_GUESSES):
+            can_be_split = len(region.original) > 1 and len(region.rewritten) > 1
+            if can_be_split and alignment.is_wrong(region):
+                for root, value in self._guesses(region, alignment.forced)[:_MOST_GUESSES]:
                     if (root, value) not in self._guessed and self._mends(alignment, region, root, value):
                         self._pairs[root] = value
                         return True
         return False
 
-    def _guesses(self, region: Region, trace: Feed) -> Iterator[tuple[str, str]]:
+    def _guesses(self, region: Region, trace: Feed) -> list[tuple[str, str]]:
         """The nearest to the start of the region first, since they make the smallest change."""
-        made = (value for node in region.rewritten for value in self._graph.writes[node] if value in self._data)
-        roots = [value for value in made if value not in self._pairs and self._conversions.root(value) == value]
-        made = (v for node in region.original for v in self._original.writes[node] if v in self._original_data)
-        values = [value for value in made if value not in self._pairs.values()]
+        roots = [root for root in self._roots(region.rewritten) if root not in self._pairs]
+        made = (value for node in region.original for value in self._original.writes[node])
+        values = [value for value in made if value in self._original_data and value not in self._pairs.values()]
         ranked = []
         for one, root in enumerate(roots[:_FIRST_VALUES]):
             for other, value in enumerate(values[:_FIRST_VALUES]):
-                want, got, same = self._expected.get(value), trace.get(root), self._same_operator(root, value)
-                fits = isinstance(want, Tensor) and isinstance(got, Tensor) and got.shape == want.shape
-                if (same or fits) and self._can_stand_for(root, value):
-                    ranked.append((one + other, not same, root, value))
-        return ((root, value) for *_, root, value in sorted(ranked))
+                want, got, same_operator = self._expected.get(value), trace.get(root), self._same_operator(root, value)
+                same_shape = isinstance(want, Tensor) and isinstance(got, Tensor) and got.shape == want.shape
+                if (same_operator or same_shape) and self._can_stand_for(root, value):
+                    ranked.append((one + other, not same_operator, root, value))
+        return [(root, value) for *_, root, value in sorted(ranked)]
 
     def _mends(self, alignment: Alignment, region: Region, root: str, value: str) -> bool:
         """With the original's `value` in place of `root`, does a value after it become one of the original's?"""
         self._guessed.add((root, value))
-        graph, conversions = self._graph, self._conversions
+        graph, likeness = self._graph, self._likeness
         given = self._forced_trace.given({**self._pairs, root: value})
-        following = _after(graph, region.rewritten, conversions.family(root))
-        nodes = [
-            node for node in following if given.keys().isdisjoint(graph.writes[node]) or _makes(graph, node, region)
-        ]
-        nodes = nodes[:_NODES_AHEAD]
-        made = {value for node in nodes for value in graph.writes[node]}
-        known = {name: found for name, found in {**alignment.in_step, **given}.items() if name not in made}
+        following = _after(graph, region.rewritten, self._conversions.family(root))
+        # What is given is not computed again, except for the region's own results.
+        skipped = {graph.producer[name] for name in given} - {graph.producer.get(name) for name in region.made}
+        nodes = [node for node in following if node not in skipped][:_NODES_AHEAD]
+        made = {name for node in nodes for name in graph.writes[node]}
+        known = {name: found for name, found in {**alignment.forced, **given}.items() if name not in made}
         got = self._forced_trace.trace(nodes, known)
-        later = (v for node in _after(self._original, region.original, [value]) for v in self._original.writes[node])
-        wanted = {name: self._expected.get(name) for name in later}
-        return any(
-            self._likeness.distance(alignment.in_step.get(one), wanted[other]) > self._likeness.near
-            for one, other, _ in self._likeness.near_pairs({name: got.get(name) for name in made}, wanted)
-            if self._likeness.is_telling(wanted[other]) or self._pairs.get(one) == other
-        )
+        wanted = {name: self._expected.get(name) for name in _values_after(self._original, region.original, value)}
+        for own, original, _ in likeness.near_pairs({name: got.get(name) for name in made}, wanted):
+            is_no_accident = likeness.is_telling(wanted[original]) or self._pairs.get(own) == original
+            differed_before = likeness.distance(alignment.forced.get(own), wanted[original]) > likeness.near
+            if is_no_accident and differed_before:
+                return True
+        return False
 
-    def _drop_passing(self, plain: Feed) -> None:
+    def _unpair_passing(self, plain: Feed) -> None:
         """A value that is far from its namesake while all that follows is right was only arranged in another way."""
         pairing = self._pairing()
-        following = pairing.following
-        for root in (root for region in reversed(pairing.regions) for root in region.made if root not in self._edges):
-            after = [later for region in following.get(root, ()) for later in region.made if later in self._pairs]
-            far = self._distance(root, self._pairs[root], plain) > _FAR
-            if far and root in following and all(self._is_near(later, self._pairs[later], plain) for later in after):
-                self._refused.add((root, self._pairs.pop(root)))
+        for root in (root for region in reversed(pairing.regions) for root in region.made):
+            if root in self._edges or root not in pairing.following:
+                continue
+            after = [later for region in pairing.following[root] for later in region.made if later in self._pairs]
+            is_far = self._distance(root, self._pairs[root], plain) > _FAR
+            if is_far and all(self._is_near(later, self._pairs[later], plain) for later in after):
+                self._unpair(root)
 
-    def _drop_rearranged(self, alignment: Alignment) -> bool:
+    def _unpair_rearranged(self, alignment: Alignment) -> bool:
         """A region that is made for a flattened value, or puts a shape right, can't be tried on the original's."""
         for region in filter(alignment.is_wrong, alignment.pairing.regions):
             puts_right = all(root in alignment.plain and not alignment.other_shape(root) for root in region.made)
-            for root in (root for root in region.reads if root not in self._edges):
-                if shapes := alignment.other_shape(root):
-                    want, got = shapes
-                    if puts_right or (len(got) < len(want) and prod(got) == prod(want)):
-                        self._refused.add((root, self._pairs.pop(root)))
-                        return True
+            for root in region.reads:
+                shapes = None if root in self._edges else alignment.other_shape(root)
+                is_flattened = shapes and len(shapes[1]) < len(shapes[0]) and prod(shapes[1]) == prod(shapes[0])
+                if shapes and (puts_right or is_flattened):
+                    return self._unpair(root)
         return False
 
-    def _drop_unconfirmed(self, alignment: Alignment) -> bool:
+    def _unpair_unconfirmed(self, alignment: Alignment) -> bool:
         """Where the region before a pair is wrong and those after it are too, nodes may have moved across it."""
         pairing = alignment.pairing
 
         def is_wrong(region: Region) -> bool:
-            gaps = (self._distance(root, pairing.pairs[root], alignment.in_step) for root in region.made)
+            gaps = (self._distance(root, pairing.pairs[root], alignment.forced) for root in region.made)
             return alignment.is_wrong(region) and (not pairing.formats(region) or max(gaps) > _FAR)
 
         for region in filter(is_wrong, pairing.regions):
@@ -182,17 +187,29 @@ class Aligner:
                 readers = {n for value in self._conversions.family(root) for n in self._graph.readers.get(value, ())}
                 after = [each for each in pairing.following.get(root, ()) if readers.intersection(each.rewritten)]
                 after = [each for each in after if not self._data.isdisjoint(each.made)]
-                if after and all(map(is_wrong, after)) and not all(map(pairing.is_alike, (region, *after))):
-                    self._refused.add((root, self._pairs.pop(root)))
-                    return True
+                has_other_operators = not all(map(pairing.is_alike, (region, *after)))
+                if after and has_other_operators and all(map(is_wrong, after)):
+                    return self._unpair(root)
         return False
 
+    def _unpair(self, root: str) -> bool:
+        """For good. True, since that is a change."""
+        self._refused.add((root, self._pairs.pop(root)))
+        return True
+
+    def _roots(self, nodes: Iterable[str]) -> list[str]:
+        """The data that these nodes of the rewritten graph compute, without its converted copies."""
+        made = (value for node in nodes for value in self._graph.writes[node])
+        return [value for value in made if value in self._data and self._conversions.root(value) == value]
+
     def _pairing(self) -> Pairing:
+        """Without pairs that the two graphs compute in another order."""
         while True:
             pairing = Pairing(self._original, self._conversions, dict(self._pairs))
-            if not (inner := [root for root in pairing.cycle() if root not in self._edges]):
+            in_a_cycle = [root for root in pairing.cycle() if root not in self._edges]
+            if not in_a_cycle:
                 return pairing
-            self._refused.add((inner[0], self._pairs.pop(inner[0])))
+            self._unpair(in_a_cycle[0])
 
     def _distance(self, root: str, value: str, trace: Feed) -> float:
         return self._likeness.distance(trace.get(self._conversions.family(root)[-1]), self._expected.get(value))
@@ -229,5 +246,5 @@ def _after(graph: Graph, nodes: Sequence[str], values: Sequence[str]) -> list[st
     return found
 
 
-def _makes(graph: Graph, node: str, region: Region) -> bool:
-    return not set(region.made).isdisjoint(graph.writes[node])
+def _values_after(graph: Graph, nodes: Sequence[str], value: str) -> list[str]:
+    return [made for node in _after(graph, nodes, [value]) for made in graph.writes[node]]

@@ -5,27 +5,26 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from bisect_ort.parts.regions.pairing import Pairing, Region, data_values
+from bisect_ort.probe import TracedModel, converted
 from bisect_ort.probe.limits import HALF, WIDE, group_limit, narrowly_computed
-from bisect_ort.probe.ports import converted
-from bisect_ort.probe.traced_model import TracedModel
 from bisect_ort.targets.failure import Failure
 from bisect_ort.tensors.compare import Difference, compare, worst_of
 from bisect_ort.tensors.pair import Limit
 from bisect_ort.tensors.store import Feed, Store, Tensor, Value, is_float
 
-# The input that stands for a paired value in a trace in step.
+# The input that stands for a paired value in a forced trace.
 GIVEN = "{}_given"
 
 
 @dataclass(frozen=True)
 class Alignment:
-    """One run. `expected` is the original's trace, `plain` the rewritten model's, and `in_step` its trace in step."""
+    """One run. `expected` is the original's trace, `plain` the rewritten model's, and `forced` its forced trace."""
 
     traced: TracedModel
     pairing: Pairing
     expected: Feed
     plain: Feed
-    in_step: Feed
+    forced: Feed
     failures: dict[str, Failure]
     _own: dict[Region, Difference | None] = field(default_factory=dict)
 
@@ -39,8 +38,8 @@ class Alignment:
         return converted(self.store, got, want.type) if isinstance(want, Tensor) else got
 
     def given(self, value: str) -> Value:
-        """What the readers of a value of the rewritten graph got in step."""
-        return self.in_step.get(GIVEN.format(value), self.in_step.get(value))
+        """What the readers of a value of the rewritten graph got in the forced trace."""
+        return self.forced.get(GIVEN.format(value), self.forced.get(value))
 
     def differences(self, region: Region, trace: Feed) -> dict[str, Difference]:
         """By root. Empty if the rewritten nodes failed."""
@@ -66,9 +65,18 @@ class Alignment:
 
     def own(self, region: Region) -> Difference | None:
         if region not in self._own:
-            found = self.differences(region, self.in_step)
+            found = self.differences(region, self.forced)
             self._own[region] = worst_of(list(found.values())) if found else None
         return self._own[region]
+
+    @property
+    def shows_wrong_outputs(self) -> bool:
+        """Does the rewritten model still give wrong outputs with every tensor exposed?"""
+        for region in self.pairing.regions:
+            for root, difference in self.differences(region, self.plain).items():
+                if not difference.agrees and self.pairing.pairs[root] in self.pairing.original.outputs:
+                    return True
+        return False
 
     def is_wrong(self, region: Region) -> bool:
         return not ((own := self.own(region)) and own.agrees)

@@ -11,12 +11,12 @@ from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.shapes import Knowledge
 from bisect_ort.method.flakiness import random_nodes
 from bisect_ort.parts.regions.alignment import Alignment
-from bisect_ort.parts.regions.changes import Change
+from bisect_ort.parts.regions.changes import RegionChange
 from bisect_ort.parts.regions.conversions import INTEGERS, formats_of
 from bisect_ort.parts.regions.pairing import Region
 from bisect_ort.parts.regions.ranges import array_in, misfit_in_float16
+from bisect_ort.probe import Session, converted
 from bisect_ort.probe.limits import NARROW, WIDE
-from bisect_ort.probe.ports import converted
 from bisect_ort.targets.referee import Referee
 from bisect_ort.tensors.compare import compare
 from bisect_ort.tensors.pair import Limit
@@ -28,7 +28,7 @@ Blame: TypeAlias = Literal["changed", "narrowed", "reshaped", "misrun", "random"
 _BEYOND_WEIGHTS = Limit(1e-2)
 
 
-def blame(alignment: Alignment, region: Region, change: Change) -> Blame:
+def blame(alignment: Alignment, region: Region, change: RegionChange) -> Blame:
     pairing, own = alignment.pairing, alignment.own(region)
     # A simplifier writes the shapes that follow from an edit into the nodes after it.
     if any(map(alignment.other_shape, region.reads)) and not (change.edits and pairing.is_alike(region)):
@@ -74,14 +74,16 @@ def _differs_in_float32(alignment: Alignment, region: Region) -> bool:
         if isinstance(found := feed[value], Tensor) and found.type in NARROW:
             feed[value] = converted(store, found, TensorProto.FLOAT)
     model = _without_narrow_casts(_alone(alignment, region, feed))
-    results = alignment.traced.oracle.execute(alignment.traced.problem.reference, model, {0: feed}).outputs.get(0, {})
+    results = alignment.traced.oracle.run(alignment.traced.problem.reference.of(model), Session({0: feed})).outputs.get(
+        0, {}
+    )
     return any(_differs(alignment, region, root, got) for root, got in results.items())
 
 
 def _differs(alignment: Alignment, region: Region, root: str, got: Value) -> bool:
     store, want, kept = alignment.store, alignment.expected.get(alignment.pairing.pairs[root]), None
     if INTEGERS in alignment.pairing.formats(region):
-        kept = alignment.value(root, alignment.in_step)
+        kept = alignment.value(root, alignment.forced)
     if isinstance(want, Tensor) and isinstance(got, Tensor) and isinstance(kept, Tensor) and is_float(kept.type):
         # A quantizer leaves the work of a Relu or a Clip to the range of the integers.
         low, high = store.get(kept).min(initial=np.inf), store.get(kept).max(initial=-np.inf)

@@ -7,48 +7,52 @@ from itertools import product, zip_longest
 import numpy as np
 from onnx import AttributeProto, NodeProto, defs, helper
 
-from bisect_ort.describe.details import attribute_text
+from bisect_ort.graph.attributes import attribute_text
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.labels import Labels
+from bisect_ort.notes import Note, Values
 from bisect_ort.parts.regions.alignment import Alignment
 from bisect_ort.parts.regions.pairing import Region, data_values
 from bisect_ort.parts.regions.ranges import array_in
 from bisect_ort.tensors.store import Array
 
 _SHOWN_VALUES = 8
+_WAS_AND_IS = "{name} was {old}, and is {new}"
 # What converters and simplifiers add to a body, or take out of it, without changing its meaning.
 _PLUMBING = ("Cast", "Constant", "Identity")
 
 
 @dataclass(frozen=True)
-class Change:
+class RegionChange:
     """The nodes of each graph that are not shown to be innocent. `edits` can't come from a narrower format."""
 
     original: tuple[str, ...]
     rewritten: tuple[str, ...]
-    edits: tuple[str, ...]
-    others: tuple[str, ...]
+    edits: tuple[Note, ...]
+    others: tuple[Note, ...]
 
 
 class ChangeReader:
-    def __init__(self, alignment: Alignment, labels: Labels, own_labels: Labels, private: bool) -> None:
-        self._alignment, self._labels, self._own_labels, self._private = alignment, labels, own_labels, private
+    def __init__(self, alignment: Alignment, labels: Labels, own_labels: Labels) -> None:
+        self._alignment, self._labels, self._own_labels = alignment, labels, own_labels
         self._pairing = alignment.pairing
         self._original, self._rewritten = self._pairing.original, self._pairing.rewritten
         self._data, self._own_data = data_values(self._original), data_values(self._rewritten)
 
-    def read(self, regions: Sequence[Region]) -> Change:
+    def read(self, regions: Sequence[Region]) -> RegionChange:
         theirs, own = self._working(regions)
         while len(theirs) > 1 and own and self._only_passes_on(theirs, own):
             theirs, own = theirs[:-1], own[:-1]
         own = self._in_order_of(theirs, own)
-        edits, others, blamed = list[str](), list[str](), set(theirs)
+        edits, others, blamed = list[Note](), list[Note](), set(theirs)
         operators = [self._original.nodes[n].op_type for n in theirs], [self._rewritten.nodes[n].op_type for n in own]
         start = own_start = 0
         folded_into = ""
         for end, own_end in (*_in_common(*operators), (len(theirs), len(own))):
             if (start, own_start) != (end, own_end):
-                others.append(self._exchange(theirs[start:end], own[own_start:own_end], folded_into))
+                others.append(
+                    Note("{nodes}", nodes=self._exchange(theirs[start:end], own[own_start:own_end], folded_into))
+                )
             start, own_start, folded_into = end + 1, own_end + 1, ""
             for name, own_name in zip(theirs[end:start], own[own_end:own_start], strict=True):
                 # Among several of its operator, a node's place in a rearranged region doesn't tell which one it is.
@@ -56,13 +60,13 @@ class ChangeReader:
                 if not (only or name == own_name or operators[0] == operators[1]):
                     continue
                 title = self._labels[name].title
-                edits += (f"{title}: {edit}." for edit in self._attributes(name, own_name))
+                edits += (Note("{node}: {edit}.", node=title, edit=edit) for edit in self._attributes(name, own_name))
                 for value, phrase in self._inputs(name, own_name):
-                    (edits if value in self._data else others).append(f"{title}: {phrase}.")
+                    (edits if value in self._data else others).append(Note("{node}: {edit}.", node=title, edit=phrase))
                     if value not in self._data:
                         blamed |= self._original.ancestors([value], {n for r in regions for n in r.original})
                         folded_into = title
-        return Change(tuple(self._original.ordered(blamed)), tuple(own), tuple(edits), tuple(others))
+        return RegionChange(tuple(self._original.ordered(blamed)), tuple(own), tuple(edits), tuple(others))
 
     def _working(self, regions: Sequence[Region]) -> tuple[list[str], list[str]]:
         """Without what simplifiers rightly remove: arithmetic on shapes and constants, and nodes that add nothing."""
@@ -105,25 +109,25 @@ class ChangeReader:
             return f"It lacks {old}, which may have been folded into the weights of {folded_into}."
         return f"{old} became {new}." if old and new else f"It lacks {old}." if old else f"It adds {new}."
 
-    def _attributes(self, name: str, own_name: str) -> Iterator[str]:
+    def _attributes(self, name: str, own_name: str) -> Iterator[Note]:
         return self._node_attributes(self._original.nodes[name], self._rewritten.nodes[own_name])
 
-    def _node_attributes(self, node: NodeProto, own: NodeProto) -> Iterator[str]:
+    def _node_attributes(self, node: NodeProto, own: NodeProto) -> Iterator[Note]:
         old, new = _with_defaults(self._original, node), _with_defaults(self._rewritten, own)
         for key in dict.fromkeys([*old, *new]):
-            before, after = (attribute_text(side[key]) if key in side else "not set" for side in (old, new))
+            before, after = (attribute_text(node, side[key]) if key in side else "not set" for side in (old, new))
             if key in old and key in new and old[key].type == AttributeProto.GRAPH:
                 bodies = [[n for n in side[key].g.node if n.op_type not in _PLUMBING] for side in (old, new)]
                 if [inner.op_type for inner in bodies[0]] != [inner.op_type for inner in bodies[1]]:
-                    yield f"its {key} has other nodes"
+                    yield Note("its {key} has other nodes", key=key)
                     continue
                 for inner, own_inner in zip(*bodies, strict=True):
-                    edits = self._node_attributes(inner, own_inner)
-                    yield from (f"at {inner.op_type} in its {key}, {edit}" for edit in edits)
+                    for edit in self._node_attributes(inner, own_inner):
+                        yield Note("at {operator} in its {key}, {edit}", operator=inner.op_type, key=key, edit=edit)
             elif before != after:
-                yield f"{key} was {before}, and is {after}"
+                yield Note(_WAS_AND_IS, name=key, old=before, new=after)
 
-    def _inputs(self, name: str, own_name: str) -> Iterator[tuple[str, str]]:
+    def _inputs(self, name: str, own_name: str) -> Iterator[tuple[str, Note]]:
         """The original's value, and how it differs. Of the data, only what is paired on both sides can be compared."""
         alignment, pairing = self._alignment, self._pairing
         listed = self._original.nodes[name].input, self._rewritten.nodes[own_name].input
@@ -133,26 +137,40 @@ class ChangeReader:
             read = pairing.pairs.get(pairing.conversions.root(own))
             if not (value and own):
                 if value or own:
-                    yield value, f"input {position} is {f'missing ({value})' if value else 'new'}"
+                    yield (
+                        value,
+                        Note("input {at} is {state}", at=position, state=f"missing ({value})" if value else "new"),
+                    )
             elif value in self._data or own in self._own_data:
                 if value not in self._data or own not in self._own_data:
-                    yield value, f"input {position} was {'computed' if value in self._data else 'fixed'}, and is not"
+                    yield (
+                        value,
+                        Note(
+                            _WAS_AND_IS,
+                            name=f"input {position}",
+                            old="computed" if value in self._data else "fixed",
+                            new="not",
+                        ),
+                    )
                 elif (
                     read and value in pairing.partner and alignment.expected.get(read) != alignment.expected.get(value)
                 ):
-                    yield value, f"input {position} was {value}, and is {read}"
+                    yield value, Note(_WAS_AND_IS, name=f"input {position}", old=value, new=read)
             else:
                 old = array_in(self._original, alignment.expected, alignment.store, value)
-                new = array_in(self._rewritten, alignment.in_step, alignment.store, own)
+                new = array_in(self._rewritten, alignment.forced, alignment.store, own)
                 if old is not None and new is not None and not _is_rounded(old, new):
-                    yield value, f"{value} {self._gap(old, new)}"
+                    yield value, _gap(value, old, new)
 
-    def _gap(self, old: Array, new: Array) -> str:
-        if max(old.size, new.size) <= _SHOWN_VALUES and not self._private:
-            return f"was {_brief(old)}, and is {_brief(new)}"
-        if old.shape != new.shape:
-            return f"had the shape {list(old.shape)}, and has {list(new.shape)}"
-        return f"differs in {np.count_nonzero(old != new):,} of {old.size:,} values"
+
+def _gap(name: str, old: Array, new: Array) -> Note:
+    if max(old.size, new.size) <= _SHOWN_VALUES:
+        return Note(_WAS_AND_IS, name=name, old=Values(_brief(old)), new=Values(_brief(new)))
+    if old.shape != new.shape:
+        return Note("{name} had the shape {old}, and has {new}", name=name, old=list(old.shape), new=list(new.shape))
+    return Note(
+        "{name} differs in {some:,} of {all:,} values", name=name, some=np.count_nonzero(old != new), all=old.size
+    )
 
 
 def _in_common(ones: Sequence[str], others: Sequence[str]) -> Iterator[tuple[int, int]]:

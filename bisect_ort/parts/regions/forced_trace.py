@@ -1,6 +1,6 @@
-"""Trace the rewritten graph as it is, and *in step*: each reader of a paired value gets the original's.
+"""Trace the rewritten graph as it is, and *forced*: each reader of a paired value gets the original's.
 
-After a change every value differs. The trace in step shows which are the same again, and what each region gets wrong
+After a change every value differs. The forced trace shows which are the same again, and what each region gets wrong
 by itself.
 """
 
@@ -16,9 +16,8 @@ from bisect_ort.graph.weights import array_of
 from bisect_ort.parts.regions.alignment import GIVEN, Alignment
 from bisect_ort.parts.regions.conversions import Conversions
 from bisect_ort.parts.regions.pairing import Pairing
-from bisect_ort.probe.ports import Counterpart, converted
-from bisect_ort.probe.trace import Trace, Tracer, estimate_sizes
-from bisect_ort.probe.traced_model import TracedModel
+from bisect_ort.probe import Ports, Trace, TracedModel, Tracer, converted
+from bisect_ort.probe.trace import estimate_sizes
 from bisect_ort.targets.failure import Failure
 from bisect_ort.tensors.store import Feed
 
@@ -26,12 +25,12 @@ from bisect_ort.tensors.store import Feed
 class ForcedTrace:
     """`traced` has the original and the one run to trace."""
 
-    def __init__(self, traced: TracedModel, other: Counterpart, conversions: Conversions) -> None:
-        self._traced, self._graph, self._conversions = traced, other.graph, conversions
+    def __init__(self, traced: TracedModel, ports: Ports, conversions: Conversions) -> None:
+        self._traced, self._graph, self._conversions = traced, ports.rewritten, conversions
         (run,) = traced.runs
         self.expected = traced.trace.values[run]
-        self._feed = other.feed(traced.store, traced.problem.runs[run])
-        self._known, self._sizes = Knowledge(infer_types(other.graph)), estimate_sizes(other.graph, self._feed)
+        self._feed = ports.feed(traced.store, traced.problem.runs[run])
+        self._known, self._sizes = Knowledge(infer_types(ports.rewritten)), estimate_sizes(ports.rewritten, self._feed)
 
     @cached_property
     def plain(self) -> Feed:
@@ -46,8 +45,8 @@ class ForcedTrace:
         inputs += [declare(names[value], None, [given[value]], "static") for value in given]
         outputs = [ValueInfoProto(name=value) for value in dict.fromkeys([*given, *graph.outputs])]
         trace = self._trace(graph.rebuilt(nodes, inputs, outputs), list(graph.nodes), feed)
-        in_step, failures = {**trace.values[0], **self._folded_outputs}, {**trace.failures, **_unconnected(graph)}
-        return Alignment(self._traced, pairing, self.expected, self.plain, in_step, failures)
+        forced, failures = {**trace.values[0], **self._folded_outputs}, {**trace.failures, **_unconnected(graph)}
+        return Alignment(self._traced, pairing, self.expected, self.plain, forced, failures)
 
     def given(self, pairs: Mapping[str, str]) -> Feed:
         """What the inputs go through is left to their first readers, which would else have no error to answer for."""
@@ -67,7 +66,7 @@ class ForcedTrace:
         return {name: store.put(array_of(tensor, store)) for name, tensor in stored.items() if tensor is not None}
 
     def _trace(self, graph: Graph, nodes: Sequence[str], feed: Feed) -> Trace:
-        tracer = Tracer(self._traced.oracle, self._traced.problem.suspect, graph, self._known, bool)
+        tracer = Tracer(self._traced.oracle, self._traced.problem.suspect.of(graph), self._known, bool)
         return tracer.trace(nodes, {0: feed}, self._sizes)
 
 

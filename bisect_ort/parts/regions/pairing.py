@@ -1,6 +1,6 @@
 """Tensors that mean the same in both graphs, and the regions between them."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -109,3 +109,18 @@ def _back_to(graph: Graph, values: Iterable[str], stops: Collection[str]) -> tup
             reached += [value for value in graph.reads[node] if value in stops]
             pending += [graph.producer[v] for v in graph.reads[node] if v in graph.producer and v not in stops]
     return tuple(graph.ordered(nodes)), reached
+
+
+def adjoining(regions: Sequence[Region]) -> list[list[Region]]:
+    """Regions that share nodes are one change."""
+    groups: list[list[Region]] = []
+    for region in regions:
+        nodes = set(region.original), set(region.rewritten)
+        touching = [
+            group
+            for group in groups
+            if any(nodes[0].intersection(each.original) or nodes[1].intersection(each.rewritten) for each in group)
+        ]
+        groups = [group for group in groups if group not in touching]
+        groups.append([*(each for group in touching for each in group), region])
+    return groups

@@ -1,14 +1,17 @@
 """Where the original's values don't fit the narrow format: overflow, underflow and clipping."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from onnx import TensorProto
 
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.weights import array_of
+from bisect_ort.notes import Note, Values
 from bisect_ort.parts.regions.alignment import Alignment
 from bisect_ort.parts.regions.pairing import Region
+from bisect_ort.result import LossKind
 from bisect_ort.tensors.store import Array, Feed, Store, Tensor, is_float
 
 _FLOAT16 = np.finfo(np.float16)
@@ -18,19 +21,31 @@ _FAINT = float(_FLOAT16.smallest_normal) / 16
 _MANY_FAINT, _MANY_ZEROED = 0.1, 0.5
 
 
-def causes(alignment: Alignment, region: Region) -> list[str]:
-    """Phrases that start with the name of the cause."""
-    found = [*_in_float16(alignment, region)] if "float16" in alignment.pairing.formats(region) else []
+@dataclass(frozen=True)
+class Cause:
+    kind: LossKind
+    evidence: Note
+
+    @property
+    def note(self) -> Note:
+        return Note("{kind}: {evidence}", kind=self.kind, evidence=self.evidence)
+
+
+def causes(alignment: Alignment, region: Region) -> list[Cause]:
+    found = _in_float16(alignment, region) if "float16" in alignment.pairing.formats(region) else []
     return list(dict.fromkeys([*found, *_in_integers(alignment, region)]))
 
 
-def misfit_in_float16(values: Array) -> tuple[str, str] | None:
-    """The cause, and what shows it."""
+def misfit_in_float16(values: Array, role: str = "it") -> Cause | None:
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     if sizes.size and sizes.max() > _FLOAT16.max:
-        return "overflow", f"reaches {sizes.max():.3g}, and float16 ends at {_FLOAT16.max:.0f}"
+        size = Values(f"{sizes.max():.3g}")
+        return Cause("overflow", Note("{role} reaches {size}, and float16 ends at 65504", role=role, size=size))
     if sizes.size and np.mean(sizes < _FAINT) >= _MANY_FAINT:
-        return "underflow", f"has values near {np.median(sizes[sizes < _FAINT]):.1g}, which float16 can't resolve"
+        size = Values(f"{np.median(sizes[sizes < _FAINT]):.1g}")
+        return Cause(
+            "underflow", Note("{role} has values near {size}, which float16 can't resolve", role=role, size=size)
+        )
     return None
 
 
@@ -40,8 +55,8 @@ def array_in(graph: Graph, trace: Feed, store: Store, value: str) -> Array | Non
     return None if (stored := graph.constant(value)) is None else array_of(stored, store)
 
 
-def _in_float16(alignment: Alignment, region: Region) -> Iterator[str]:
-    graph, found = alignment.pairing.original, list[str]()
+def _in_float16(alignment: Alignment, region: Region) -> list[Cause]:
+    graph, found = alignment.pairing.original, list[Cause | None]()
     # Where only the weights are stored in float16, the rest has the range of float32.
     rewritten, types = alignment.pairing.rewritten, alignment.pairing.conversions.types
     nodes = (*region.rewritten, *alignment.pairing.converting(region))
@@ -50,24 +65,23 @@ def _in_float16(alignment: Alignment, region: Region) -> Iterator[str]:
     for role, values in (("its result", results), ("its input", graph.needs(region.original))):
         for value in values if computes else filter(graph.constants.__contains__, values):
             array = array_in(graph, alignment.expected, alignment.store, value)
-            if array is not None and array.dtype.kind == "f" and (misfit := misfit_in_float16(array)):
-                found.append(
-                    f"{misfit[0]}: {f'its constant {value}' if value in graph.constants else role} {misfit[1]}"
-                )
-    yield from found
-    if not found and (own := alignment.own(region)) and own.mismatch == "nonfinite":
-        yield "overflow: its inputs and its result fit float16, but it makes NaN or Inf on the way"
+            if array is not None and array.dtype.kind == "f":
+                found.append(misfit_in_float16(array, f"its constant {value}" if value in graph.constants else role))
+    own = alignment.own(region)
+    if not any(found) and own and own.mismatch == "nonfinite":
+        return [Cause("overflow", Note("its inputs and its result fit float16, but it makes NaN or Inf on the way"))]
+    return list(filter(None, found))
 
 
-def _in_integers(alignment: Alignment, region: Region) -> Iterator[str]:
+def _in_integers(alignment: Alignment, region: Region) -> Iterator[Cause]:
     pairing, store, graph = alignment.pairing, alignment.store, alignment.pairing.rewritten
     for node in map(graph.nodes.__getitem__, graph.ordered({*region.rewritten, *pairing.converting(region)})):
         if not node.op_type.endswith("QuantizeLinear"):
             continue
         root, dynamic = pairing.conversions.root(node.input[0]), node.op_type.startswith("Dynamic")
-        want, made = alignment.expected.get(pairing.pairs.get(root, "")), alignment.in_step.get(node.output[0])
+        want, made = alignment.expected.get(pairing.pairs.get(root, "")), alignment.forced.get(node.output[0])
         names = [*(node.output if dynamic else node.input)[1:], ""]
-        step, zero = (array_in(graph, alignment.in_step, store, name) for name in names[:2])
+        step, zero = (array_in(graph, alignment.forced, store, name) for name in names[:2])
         if not (isinstance(want, Tensor) and is_float(want.type) and want.size and step is not None and step.size == 1):
             continue
         values, role = store.get(want), "its result" if root in region.made else "its input"
@@ -76,9 +90,14 @@ def _in_integers(alignment: Alignment, region: Region) -> Iterator[str]:
             offset, limits = 0 if zero is None else zero.item(), np.iinfo(kind)
             low, high = ((edge - offset) * step.item() for edge in (limits.min, limits.max))
             if clipped := np.count_nonzero((values < low - step.item()) | (values > high + step.item())):
-                yield (
-                    f"clipping: {role} spans {values.min():.3g} to {values.max():.3g}, and "
-                    f"{100 * clipped / values.size:.2g}% of it lies outside the calibrated {low:.3g} to {high:.3g}"
+                evidence = Note(
+                    "{role} spans {span}, and {share:.2g}% of it lies outside the calibrated {calibrated}",
+                    role=role,
+                    span=Values(f"{values.min():.3g} to {values.max():.3g}"),
+                    share=100 * clipped / values.size,
+                    calibrated=Values(f"{low:.3g} to {high:.3g}"),
                 )
+                yield Cause("clipping", evidence)
         if values.any() and (share := np.mean(np.abs(values[values != 0]) < step.item() / 2)) >= _MANY_ZEROED:
-            yield f"underflow: {share:.0%} of {role} rounds to zero at a step of {step.item():.2g}"
+            sentence = "{share:.0%} of {role} rounds to zero at a step of {step}"
+            yield Cause("underflow", Note(sentence, share=share, role=role, step=Values(f"{step.item():.2g}")))

@@ -9,6 +9,7 @@ from onnx import NodeProto, TensorProto, helper
 from bisect_ort.graph.protos import renamed
 from bisect_ort.parts.regions.alignment import Alignment
 from bisect_ort.parts.regions.pairing import Region
+from bisect_ort.probe import Session
 from bisect_ort.tensors.store import Feed, Store, Tensor, Value, is_float, tensors_in
 
 # Each takes a run of the whole model. The others have smaller errors of their own than all of these.
@@ -45,7 +46,7 @@ def _error(store: Store, want: Tensor, got: Tensor) -> float:
 
 def _fits(alignment: Alignment, region: Region) -> bool:
     """Can its results stand in for the original's?"""
-    found = alignment.differences(region, alignment.in_step)
+    found = alignment.differences(region, alignment.forced)
     return len(found) == len(region.made) and all(each.mismatch != "shape" for each in found.values())
 
 
@@ -72,10 +73,10 @@ def _measured(alignment: Alignment, regions: Sequence[Region]) -> dict[Region, f
     for run, region in enumerate(regions):
         switched = {pairs[root]: root for root in region.made if pairs[root] in switches}
         on_values = {f"{value}_on": store.put(np.array(True)) for value in switched}
-        results = {f"{value}_given": alignment.value(root, alignment.in_step) for value, root in switched.items()}
+        results = {f"{value}_given": alignment.value(root, alignment.forced) for value, root in switched.items()}
         runs[run] = {**feed, **idle, **on_values, **results}
     model = graph.rebuilt(nodes, inputs, [graph.declared[name] for name in graph.outputs])
-    outcome = traced.oracle.execute(traced.problem.reference, model, runs)
+    outcome = traced.oracle.run(traced.problem.reference.of(model), Session(runs))
     if outcome.load_failure:
         return {}
     return {

@@ -1,157 +1,197 @@
-"""The method for two models: pair them, measure each region, and find the fewest to restore."""
+"""The regions that pair two models, as the parts that the search and the proof work on."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import combinations
 from math import inf
-from typing import Literal, TypeAlias
 
-from bisect_ort.method.confirm import Confirmed
+from onnx import ValueInfoProto, helper
+
+from bisect_ort.graph.cut import values_of
+from bisect_ort.graph.labels import Labels
+from bisect_ort.graph.protos import renamed
+from bisect_ort.graph.shapes import declare
 from bisect_ort.method.flakiness import random_nodes
+from bisect_ort.method.partial import PartialResult
+from bisect_ort.method.parts import Candidate, Change, Healed, Parts, Role
 from bisect_ort.method.rounding import rounding_moves_as_far
-from bisect_ort.method.steps import Examination
-from bisect_ort.method.verdict import Evidence, Reason
+from bisect_ort.method.run_history import runs_needed
+from bisect_ort.notes import Note
 from bisect_ort.parts.regions.align import Aligner
-from bisect_ort.parts.regions.alignment import Alignment
+from bisect_ort.parts.regions.alignment import GIVEN, Alignment
 from bisect_ort.parts.regions.blame import Blame, blame
 from bisect_ort.parts.regions.changes import ChangeReader
 from bisect_ort.parts.regions.conversions import Conversions
 from bisect_ort.parts.regions.forced_trace import ForcedTrace
-from bisect_ort.parts.regions.pairing import Region
+from bisect_ort.parts.regions.pairing import Region, adjoining
 from bisect_ort.parts.regions.ranking import MOST_RANKED, effects
 from bisect_ort.parts.regions.splice import Splicer
 from bisect_ort.parts.regions.unhealed_reasons import by_chance, unhealed
-from bisect_ort.probe.criterion import Criterion
+from bisect_ort.probe import (
+    Criterion,
+    CutResult,
+    CutSpec,
+    LoadedModel,
+    Observation,
+    Oracle,
+    Ports,
+    Problem,
+    RunValues,
+    Session,
+    Symptom,
+    TracedModel,
+)
 from bisect_ort.probe.limits import coarsest
-from bisect_ort.probe.loaded_model import LoadedModel
-from bisect_ort.probe.ports import Counterpart
-from bisect_ort.probe.problem import Observation, Problem
-from bisect_ort.probe.traced_model import TracedModel
-from bisect_ort.search import Answer, Ask
+from bisect_ort.search import Answer
 from bisect_ort.search.minimal import minimal
-from bisect_ort.targets.providers import CPU
-from bisect_ort.tensors.compare import Difference
-from bisect_ort.tensors.inputs import Inputs
 
 # Past this many regions, the set that heals is no longer thinned one region at a time.
 MOST_THINNED = 64
 _MOST_FIRSTS, _MOST_COMBINED, _MOST_RUNS = 3, 8, 4
 _BY_ITSELF = "Run the rewritten model by itself, without --suspect-model, to examine the runtime."
-_Found: TypeAlias = Literal["culprits", "rounding"] | None
+_STALE = Note(
+    "The symptom goes once the shapes and types that the rewritten model declares inside (value_info) "
+    "and its unused nodes are left out. Those are the likely cause, unless the symptom comes and goes."
+)
+_MISRUN = Note(f"By onnx.reference, the rewrite of these nodes is right, and the runtime wrong. {_BY_ITSELF}")
+_UNMEASURED = Note("Restoring these nodes heals the model, but their results could not be traced and compared.")
+_HIDDEN = Note(f"The symptom goes when inner tensors are exposed, which stops optimizations. {_BY_ITSELF}")
 
 
 @dataclass
-class Cure:
-    """With all these regions restored, the model is `mixed`, and is `seen` to agree.
+class TwoModels:
+    """The second model of a job, and what was found out about it."""
 
-    Each changed region has the run that shows its change.
+    rewritten: LoadedModel
+    parts: "RegionParts | None" = None
+
+    def problem(self, one_model: Problem) -> Problem:
+        """The suspect runs the rewritten model."""
+        graph, original = self.rewritten.graph, one_model.graph
+        precision = coarsest([one_model.precision, "float16" if Conversions(graph, original).formats else "float32"])
+        criterion = Criterion.of_model(original, one_model.criterion.tolerance, precision, rewritten=True)
+        return replace(one_model.with_suspect(graph=graph, ports=Ports.of(graph, original)), criterion=criterion)
+
+    def make_parts(self, oracle: Oracle, problem: Problem, seen: Observation, partial: PartialResult) -> Parts:
+        partial.loaded, self.rewritten = partial.loaded.inlined(), self.rewritten.inlined()
+        original, graph = partial.loaded.graph, self.rewritten.graph
+        problem = problem.of(original).with_suspect(graph=graph, ports=Ports.of(graph, original))
+        run = seen.symptoms[0].run
+        one_run = problem.of(original).only([min(seen.reference.outputs) if run is None else run])
+        self.parts = RegionParts(problem, TracedModel(oracle, one_run), partial, self.rewritten.labels)
+        return self.parts
+
+
+@dataclass
+class RegionParts(Parts):
+    """`found` gives the regions of each candidate, and `blamed` why each region is among them.
+
+    `effects` is the error that each narrow region causes by itself.
     """
 
-    changed: dict[Region, Alignment]
-    narrowed: list[Region]
-    reshaped: list[Region]
-    rounded: list[Region]
-    mixed: Counterpart
-    seen: Observation
-
-
-@dataclass(kw_only=True)
-class RewriteExamination(Examination):
-    rewritten: LoadedModel
+    partial: PartialResult
+    own_labels: Labels
     alignment: Alignment | None = None
     effects: dict[Region, float] = field(default_factory=dict)
-    cure: Cure | None = None
+    found: dict[Candidate, list[Region]] = field(default_factory=dict)
+    blamed: dict[Region, tuple[Blame, Alignment]] = field(default_factory=dict)
 
-    def confirm(self, attempts: Iterable[Inputs]) -> Confirmed:
-        graph, original = self.rewritten.graph, self.loaded.graph
-        formats = Conversions(graph, original).formats
-        other = Counterpart.of(graph, original, narrow=bool(formats))
-        precision = coarsest([self.blank.precision, "float16" if formats else "float32"])
-        criterion = Criterion.of_model(original, self.blank.criterion.tolerance, precision, rewritten=True)
-        self.blank = replace(self.blank, criterion=criterion, counterpart=other)
-        confirmed = super().confirm(attempts)
-        runtime, placement = self.blank.suspect.runtime, self.notebook.placement
-        self.notebook.placement = {}
-        if left := sum(provider != runtime.provider for node, provider in placement.items() if node in graph.nodes):
-            self.notebook.warn(f"{runtime.label} left {left} nodes of the rewritten model to another provider.")
-        if "float16" in formats and runtime.provider == CPU.name:
-            self.notebook.warn(
-                "The CPU computes chains of float16 nodes in float32, which hides overflow. "
-                "Name the provider that you ship on with --suspect."
-            )
-        for own, name in (*other.inputs.items(), *other.outputs.items()):
-            if own != name:
-                self.notebook.warn(f"By its position, {own} of the rewritten model was taken to be {name}.")
-        if lacking := [name for name in original.outputs if name not in other.outputs.values()]:
-            self.notebook.warn(f"Not compared, since the rewritten model lacks them: {', '.join(lacking)}.")
-        return confirmed
+    @property
+    def ports(self) -> Ports:
+        assert self.problem.suspect.ports
+        return self.problem.suspect.ports
 
-    def search(self, confirmed: Confirmed, untouched: Evidence) -> Evidence:
-        if not (untouched.failed or untouched.beyond_limit) and self._is_rounding(confirmed):
-            return untouched
-        found = self._search(confirmed)
-        return replace(untouched, culprits=found == "culprits", rounding=found == "rounding", complete=bool(found))
-
-    def _is_rounding(self, confirmed: Confirmed) -> bool:
-        runs = (symptom.run for symptom in confirmed.seen.symptoms if symptom.run is not None)
-        return all(rounding_moves_as_far(self.oracle, confirmed.problem, confirmed.seen, run) for run in runs)
-
-    def _search(self, confirmed: Confirmed) -> _Found:
-        graphs = self.loaded.graph, self.rewritten.graph
-        if (lost := Conversions(*graphs).formats) and not Conversions(*graphs[::-1]).formats:
-            self.reason = (
-                f"Only the original computes in {' and '.join(sorted(lost))}, so it may be the less exact one. "
-                "Swap the two models."
-            )
+    def locate_one(
+        self, symptom: Symptom, seen: Observation, healed: Sequence[Candidate], cleared: Collection[str]
+    ) -> list[Candidate] | None:
+        """One search serves every symptom, since it heals all runs at once."""
+        if self.alignment:
             return None
-        problem = self._inlined(confirmed.problem)
-        assert problem.counterpart
+        only_in_a_slice = seen.criterion.strictness != "whole"
+        if only_in_a_slice and rounding_moves_as_far(self.oracle, self.problem, seen, symptom.run or 0):
+            return []
+        graphs = self.ports.original, self.ports.rewritten
+        lost = Conversions(*graphs).formats
+        if lost and not Conversions(*graphs[::-1]).formats:
+            sentence = "Only the original computes in {formats}, so it may be the less exact one. Swap the two models."
+            self.partial.reason = Note(sentence, formats=" and ".join(sorted(lost)))
+            return None
         self.oracle.step("Pairing")
-        run = confirmed.seen.symptoms[0].run
-        traced = self._traced(problem, min(confirmed.seen.reference.outputs) if run is None else run)
-        self.alignment = Aligner(traced, problem.counterpart).align()
-        alignment, splicer = self.alignment, Splicer(self.alignment, problem.counterpart)
+        alignment = self.alignment = Aligner(self.traced, self.ports).align()
+        needed = self._fewest_that_heal(alignment)
+        self._blame(alignment, needed)
+        doubt = self._doubt(alignment) if needed else None
+        if doubt:
+            self.partial.reason = doubt
+        return self._candidates(alignment) if needed and not doubt else None
 
-        def mixed(regions: Collection[Region]) -> Counterpart:
-            assert problem.counterpart
-            return replace(problem.counterpart, graph=splicer.restoring(regions))
+    def heal(
+        self, candidates: Sequence[Candidate], values: RunValues | None = None, change: Change | None = None
+    ) -> Healed:
+        if not candidates:
+            seen = self.oracle.observe(self.problem)
+            return Healed(seen, seen.suspect.outputs)
+        names = {name for feed in (values or {}).values() for name in feed}
+        makers = {self.ports.rewritten.producer.get(name) for name in names}
+        restored = self.regions_of(each for each in candidates if makers.isdisjoint(self._own_nodes(self.found[each])))
+        problem = self.mixed(restored)
+        if values:
+            problem = _with_given_values(problem, {run: feed for run, feed in values.items() if feed.keys() == names})
+        seen = self._observe(change(problem) if change else problem, restored)
+        return Healed(seen, seen.suspect.outputs)
 
-        def observe(regions: Collection[Region], attempt: int = 0) -> Observation:
-            probes = len(self.oracle.log)
-            seen = self.oracle.observe(replace(problem, counterpart=mixed(regions)), attempt=attempt)
-            for entry in self.oracle.log[probes:]:
-                entry.nodes = [node for region in regions for node in region.original]
-            return seen
+    def values_in_place(self, candidates: Sequence[Candidate], healed: Sequence[Candidate]) -> RunValues:
+        return self._values_of(self.regions_of(candidates), self.regions_of(healed))
+
+    def regions_of(self, candidates: Iterable[Candidate]) -> list[Region]:
+        return [region for candidate in candidates for region in self.found[candidate]]
+
+    def mixed(self, restored: Collection[Region]) -> Problem:
+        """The suspect runs the rewritten model with these regions as in the original."""
+        return self.problem.with_suspect(graph=self._splicer.restoring(restored))
+
+    @cached_property
+    def _splicer(self) -> Splicer:
+        assert self.alignment
+        return Splicer(self.alignment, self.ports)
+
+    def _observe(self, mixed: Problem, restored: Collection[Region]) -> Observation:
+        """A probe is logged with the nodes that were restored, since the others have no place in the original."""
+        probes = len(self.oracle.log)
+        seen = self.oracle.observe(mixed, expected=self.oracle.expected(self.problem))
+        for entry in self.oracle.log[probes:]:
+            entry.nodes = [node for region in restored for node in region.original]
+        return seen
+
+    def _with_restored(self, restored: Collection[Region]) -> Observation:
+        return self._observe(self.mixed(restored), restored)
+
+    def _fewest_that_heal(self, alignment: Alignment) -> list[Region]:
+        """In the order of the original. If there are none, `partial` gets the reason."""
 
         def heals(regions: Sequence[Region]) -> Answer:
-            return "gone" if observe(regions).symptoms else "same"
+            return "gone" if self._with_restored(regions).symptoms else "same"
 
-        regions = self._least_suspect_first(alignment)
+        pairing, regions = alignment.pairing, self._least_suspect_first(alignment)
         self.oracle.step("Restoring")
         if heals([]) == "same":
-            self.reason = (
-                "The symptom goes once the shapes and types that the rewritten model declares inside (value_info) "
-                "and its unused nodes are left out. Those are the likely cause, unless the symptom comes and goes."
-            )
-        elif heals(regions) != "same":
-            unchanged = self.oracle.observe(replace(problem, counterpart=None))
-            self.reason = unhealed(traced, problem.counterpart, observe(regions), unchanged, self.loaded.labels)
-        elif (seen := observe(needed := _fewest(alignment, regions, heals), attempt=1)).symptoms:
-            self.reason = "The regions that healed the model did not heal it again."
-        else:
-            needed = [region for region in alignment.pairing.regions if region in needed]
-            blamed = self._blamed(problem, alignment, needed, observe)
-            return self._conclude_from(alignment, blamed, mixed(needed), seen)
-        return None
-
-    def _traced(self, problem: Problem, run: int) -> TracedModel:
-        return TracedModel(self.oracle, replace(problem.only([run]), counterpart=None))
-
-    def _inlined(self, problem: Problem) -> Problem:
-        assert problem.counterpart
-        self.loaded, self.rewritten = (s.inlined() if s.source.functions else s for s in (self.loaded, self.rewritten))
-        counterpart = replace(problem.counterpart, graph=self.rewritten.graph)
-        return replace(problem, graph=self.loaded.graph, counterpart=counterpart)
+            self.partial.reason = _STALE
+            return []
+        if heals(regions) != "same":
+            unchanged = self.oracle.observe(self.problem.of(self.problem.graph))
+            labels = self.partial.loaded.labels
+            self.partial.reason = unhealed(alignment, self.ports, self._with_restored(regions), unchanged, labels)
+            return []
+        wrong = [region for region in pairing.regions if alignment.is_wrong(region) and not pairing.formats(region)]
+        firsts = [wrong[:count] for count in range(1, min(len(wrong), _MOST_FIRSTS) + 1)]
+        needed = minimal(regions, heals, firsts, MOST_THINNED)
+        # Changes that undo each other, as a scale moved to another layer does, heal together or both left alone.
+        for two in combinations([region for region in wrong if region in needed][:_MOST_COMBINED], 2):
+            rest = [region for region in needed if region not in two]
+            if len(rest) == len(needed) - 2 and heals(rest) == "same":
+                needed = rest
+        return [region for region in pairing.regions if region in needed]
 
     def _least_suspect_first(self, alignment: Alignment) -> list[Region]:
         regions = alignment.pairing.regions
@@ -166,79 +206,97 @@ class RewriteExamination(Examination):
         shares = {r: inherited[r] / 2 if alignment.pairing.formats(r) else 0 for r in regions}
         return sorted(regions, key=lambda region: (max(self.effects.get(region, 0), shares[region]), errors[region]))
 
-    def _blamed(
-        self,
-        problem: Problem,
-        alignment: Alignment,
-        needed: list[Region],
-        observe: Callable[[list[Region]], Observation],
-    ) -> dict[Region, tuple[Blame, Alignment]]:
+    def _blame(self, alignment: Alignment, needed: list[Region]) -> None:
         """A region that is right in the traced run is traced again in a run that needs it."""
-        assert problem.counterpart
-        blamed: dict[Region, tuple[Blame, Alignment]] = {}
-        unexplained, in_trace, pairing = needed, set(alignment.traced.runs), alignment.pairing
-        while True:
-            reader = ChangeReader(alignment, self.loaded.labels, self.rewritten.labels, private=True)
-            blamed |= {region: (blame(alignment, region, reader.read([region])), alignment) for region in unexplained}
-            unexplained = [region for region in needed if blamed[region][0] == "rounded"]
-            left = observe([region for region in needed if region not in unexplained]).symptoms if unexplained else ()
-            runs = [symptom.run for symptom in left if symptom.run is not None and symptom.run not in in_trace]
-            if not runs or len(in_trace) == _MOST_RUNS:
-                return blamed
-            in_trace.add(runs[0])
-            forced_trace = ForcedTrace(self._traced(problem, runs[0]), problem.counterpart, pairing.conversions)
-            alignment = forced_trace.alignment(pairing)
+        unexplained, runs_traced = needed, set(alignment.traced.runs)
+        while unexplained:
+            reader = ChangeReader(alignment, self.partial.loaded.labels, self.own_labels)
+            for region in unexplained:
+                self.blamed[region] = blame(alignment, region, reader.read([region])), alignment
+            unexplained = self._blamed_as("rounded")
+            explained = [region for region in needed if region not in unexplained]
+            left = self._with_restored(explained).symptoms if unexplained else ()
+            runs = [symptom.run for symptom in left if symptom.run is not None and symptom.run not in runs_traced]
+            if not runs or len(runs_traced) == _MOST_RUNS:
+                return
+            runs_traced.add(runs[0])
+            traced = TracedModel(self.oracle, self.problem.of(self.problem.graph).only(runs[:1]))
+            alignment = ForcedTrace(traced, self.ports, alignment.pairing.conversions).alignment(alignment.pairing)
 
-    def _conclude_from(
-        self, alignment: Alignment, blamed: dict[Region, tuple[Blame, Alignment]], mixed: Counterpart, seen: Observation
-    ) -> _Found:
-        def those(kind: Blame) -> list[Region]:
-            return [region for region in blamed if blamed[region][0] == kind]
+    def _blamed_as(self, *kinds: Blame) -> list[Region]:
+        return [region for region, (kind, _) in self.blamed.items() if kind in kinds]
 
-        found = those("changed") or those("narrowed")
-        doubtful = those("misrun") or those("random") or those("unmeasured") or ([] if found else those("reshaped"))
-        nodes = [node for region in doubtful or blamed for node in region.original]
-        if those("misrun"):
-            self.reason = f"By onnx.reference, the rewrite of these nodes is right, and the runtime wrong. {_BY_ITSELF}"
-        elif those("random"):
-            random = alignment.traced.graph.ordered(random_nodes(alignment.traced, nodes))
-            self.reason = by_chance([self.loaded.labels[node].title for node in random])
-        elif doubtful:
-            self.reason = "Restoring these nodes heals the model, but their results could not be traced and compared."
-        elif found:
-            changed = {region: blamed[region][1] for region in those("changed")}
-            self.cure = Cure(changed, those("narrowed"), those("reshaped"), those("rounded"), mixed, seen)
-            return "culprits"
-        elif any(not each.agrees for r in alignment.pairing.regions for each in _outputs(alignment, r)):
-            return "rounding"
-        else:
-            self.reason = f"The symptom goes when inner tensors are exposed, which stops optimizations. {_BY_ITSELF}"
-        self.notebook.narrowed = nodes
-        return None
+    def _doubt(self, alignment: Alignment) -> Note | None:
+        """Why the regions that heal the model can't be blamed, if they can't."""
+        is_explained = bool(self._blamed_as("changed", "narrowed"))
+        doubtful = self._blamed_as("misrun") or self._blamed_as("random") or self._blamed_as("unmeasured")
+        doubtful = doubtful or ([] if is_explained else self._blamed_as("reshaped"))
+        nodes = self.partial.narrowed = [node for region in doubtful or self.blamed for node in region.original]
+        if self._blamed_as("misrun"):
+            return _MISRUN
+        if self._blamed_as("random"):
+            return by_chance(random_nodes(self.traced, nodes), self.partial.loaded.labels)
+        if doubtful:
+            return _UNMEASURED
+        return None if is_explained or alignment.shows_wrong_outputs else _HIDDEN
 
-    def _in_words(self, reason: Reason) -> str:
-        if reason != "rounding":
-            return super()._in_words(reason)
-        return (
-            "On the same inputs, no region that matters differs beyond rounding. "
-            "The model amplifies that, or the tolerance leaves no room for it."
-        )
+    def _candidates(self, alignment: Alignment) -> list[Candidate]:
+        for regions in adjoining(self._blamed_as("changed")):
+            reader = ChangeReader(self.blamed[regions[0]][1], self.partial.loaded.labels, self.own_labels)
+            self._add("fault", regions, reader.read(regions).original)
+        narrowed, others = self._blamed_as("narrowed"), self._blamed_as("reshaped", "rounded")
+        if narrowed:
+            self._add("precision", narrowed, alignment.arithmetic(narrowed))
+        if others:
+            self._add("follower" if self.found else "source", others, [n for each in others for n in each.original])
+        return list(self.found)
+
+    def _add(self, role: Role, regions: list[Region], nodes: Iterable[str]) -> None:
+        """The cut of some regions is the whole model with all others restored."""
+        candidate = Candidate(frozenset(nodes), "follower", tuple(regions))
+        others = [region for region in self.blamed if region not in regions]
+        symptoms = self._with_restored(others).symptoms if role != "follower" else ()
+        if symptoms:
+            traced, problem = self.blamed[regions[0]][1].traced, self.mixed(others)
+            symptom = next((each for each in symptoms if each.run in traced.runs), symptoms[0])
+            spec = CutSpec(candidate.nodes, runs_needed(self.oracle, problem, symptom))
+            problem = problem.only(spec.runs)
+            cut = CutResult(traced, spec, problem, self.oracle.observe(problem, symptom), symptom)
+            values = {} if symptom.failure else self._values_of(regions, others)
+            candidate = replace(candidate, role=role, values=values, cut=cut, signature=symptom.signature)
+        self.found[candidate] = regions
+
+    def _own_nodes(self, regions: Collection[Region]) -> set[str]:
+        """Of the rewritten model, with the conversions of their results."""
+        assert self.alignment
+        converting = (self.alignment.pairing.conversions.nodes_after(root) for each in regions for root in each.made)
+        return {node for region in regions for node in region.rewritten}.union(*converting)
+
+    def _values_of(self, regions: Collection[Region], restored: Collection[Region]) -> RunValues:
+        """What these regions hand on to the rest of the mixed model."""
+        graph = self.mixed(restored).suspect.graph
+        results = graph.results(self._own_nodes(regions) & graph.nodes.keys())
+        outputs = [ValueInfoProto(name=value) for value in results if value not in graph.outputs]
+        inputs = [graph.declared[name] for name in graph.inputs]
+        exposing = graph.rebuilt(list(graph.nodes.values()), inputs, [*graph.proto.graph.output, *outputs])
+        feeds = {run: self.ports.feed(self.oracle.store, feed) for run, feed in self.problem.runs.items()}
+        computed = self.oracle.run(self.problem.suspect.of(exposing), Session(feeds)).outputs if results else {}
+        return {run: {name: values[name] for name in results if name in values} for run, values in computed.items()}
 
 
-def _fewest(alignment: Alignment, regions: list[Region], heals: Ask[Region]) -> list[Region]:
-    """Changes that undo each other, as a scale moved to another layer does, heal only together, or both left alone."""
-    pairing = alignment.pairing
-    wrong = [region for region in pairing.regions if alignment.is_wrong(region) and not pairing.formats(region)]
-    firsts = [wrong[:count] for count in range(1, min(len(wrong), _MOST_FIRSTS) + 1)]
-    needed = minimal(regions, heals, firsts, MOST_THINNED)
-    changed = [region for region in wrong if region in needed]
-    for two in combinations(changed[:_MOST_COMBINED], 2):
-        rest = [region for region in needed if region not in two]
-        if len(rest) == len(needed) - 2 and heals(rest) == "same":
-            needed = rest
-    return needed
-
-
-def _outputs(alignment: Alignment, region: Region) -> list[Difference]:
-    found = alignment.differences(region, alignment.plain)
-    return [found[root] for root in found if alignment.pairing.pairs[root] in alignment.pairing.original.outputs]
+def _with_given_values(mixed: Problem, values: RunValues) -> Problem:
+    """In the runs that have `values`, with inputs in place of the nodes that compute them."""
+    graph, ports = mixed.suspect.graph, mixed.suspect.ports
+    assert ports
+    given = {name: GIVEN.format(name) for feed in values.values() for name in feed if name in graph.producer}
+    unused = {name: f"{name}_unused" for name in given}
+    nodes = [helper.make_node("Identity", [given[name]], [name], given[name]) for name in given]
+    nodes += [renamed(node, {}, unused) for node in graph.nodes.values()]
+    inputs = [graph.declared[name] for name in graph.inputs]
+    inputs += [declare(given[name], None, values_of(name, values.values())) for name in given]
+    both = graph.rebuilt(nodes, inputs, list(graph.proto.graph.output))
+    needed = both.ordered(both.ancestors(both.outputs, both.nodes))
+    graph = both.rebuilt([both.nodes[node] for node in needed], inputs, list(graph.proto.graph.output))
+    ports = replace(ports, rewritten=graph, inputs={**ports.inputs, **{own: own for own in given.values()}})
+    feeds = {run: {**mixed.runs[run], **{given[name]: feed[name] for name in given}} for run, feed in values.items()}
+    return mixed.fed(feeds).with_suspect(graph=graph, ports=ports)

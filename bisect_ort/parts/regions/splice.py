@@ -10,7 +10,7 @@ from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import defined_in, renamed, walk
 from bisect_ort.parts.regions.alignment import Alignment
 from bisect_ort.parts.regions.pairing import Region
-from bisect_ort.probe.ports import Counterpart
+from bisect_ort.probe import Ports
 from bisect_ort.tensors.store import Tensor
 
 
@@ -20,12 +20,12 @@ class Splicer:
     A cast or a quantization between two regions goes only when both are restored, as it does in the converters.
     """
 
-    def __init__(self, alignment: Alignment, other: Counterpart) -> None:
-        self._pairing, self._other = alignment.pairing, other
+    def __init__(self, alignment: Alignment, ports: Ports) -> None:
+        self._pairing, self._ports = alignment.pairing, ports
         graphs = (self._pairing.original, self._pairing.rewritten)
         self._original, self._rewritten = (_in_opset(graph, max(each.opset for each in graphs)) for graph in graphs)
         self._types = {name: value.type for name, value in alignment.expected.items() if isinstance(value, Tensor)}
-        traced = {name: value.type for name, value in alignment.in_step.items() if isinstance(value, Tensor)}
+        traced = {name: value.type for name, value in alignment.forced.items() if isinstance(value, Tensor)}
         self._own_types = {**self._pairing.conversions.types, **traced}
         # A mixed model may be the rewritten one of a later comparison.
         self._mark = "_original"
@@ -35,7 +35,7 @@ class Splicer:
     def restoring(self, regions: Collection[Region]) -> Graph:
         pairing, mark, own_types = self._pairing, self._mark, self._own_types
         restored, conversions = {root for region in regions for root in region.made}, pairing.conversions
-        outputs = {own: name for own, name in self._other.outputs.items() if conversions.root(own) in restored}
+        outputs = {own: name for own, name in self._ports.outputs.items() if conversions.root(own) in restored}
         bridges: list[NodeProto] = []
 
         def bridged(source: str, have: int | None, wanted: int | None) -> str:
@@ -51,7 +51,7 @@ class Splicer:
             if root in restored:
                 rewritten_reads[root] = bridged(marked[value], self._types.get(value), own_types.get(root))
             else:
-                source = root if root in self._other.inputs else conversions.family(root)[-1]
+                source = root if root in self._ports.inputs else conversions.family(root)[-1]
                 original_reads[value] = bridged(source, own_types.get(source), self._types.get(value))
         for own, name in outputs.items():
             have, wanted = self._types.get(name), pairing.rewritten.declared[own].type.tensor_type.elem_type
@@ -79,7 +79,7 @@ class Splicer:
         outputs = [ValueInfoProto(name=name, type=declared[name].type) for name in self._pairing.rewritten.outputs]
         for output in outputs:
             if output.name in restored_outputs and output.type.HasField("tensor_type"):
-                shape = self._pairing.original.declared[self._other.outputs[output.name]].type.tensor_type.shape
+                shape = self._pairing.original.declared[self._ports.outputs[output.name]].type.tensor_type.shape
                 output.type.tensor_type.shape.CopyFrom(shape) if shape.dim else None
         needed = both.ancestors(self._pairing.rewritten.outputs, both.nodes)
         order = TopologicalSorter({node: both.sources(node) for node in both.ordered(needed)}).static_order()

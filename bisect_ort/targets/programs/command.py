@@ -8,8 +8,9 @@ import numpy as np
 
 from bisect_ort.errors import BisectError
 from bisect_ort.targets.failure import Phase
-from bisect_ort.targets.programs.dialect import Call, Dialect, Finished
+from bisect_ort.targets.programs.dialect import Dialect, Finished
 from bisect_ort.targets.programs.edges import Fitted
+from bisect_ort.targets.target import Call
 from bisect_ort.tensors.store import Array
 
 _CANNOT_TELL, _DID_NOT_LOAD = 2, 3

@@ -9,20 +9,12 @@ from typing import ClassVar
 
 from bisect_ort.targets.failure import Phase
 from bisect_ort.targets.programs.edges import Fitted
-from bisect_ort.targets.target import Precision
+from bisect_ort.targets.target import Call, Precision
 from bisect_ort.tensors.store import Array, Store
 
 MODEL = "model.onnx"
 
 _COLOURS = re.compile(r"\x1b\[[\d;]*m|\x00")
-
-
-@dataclass(frozen=True)
-class Call:
-    """The arguments that follow the user's, and the name in the store of each file that they need."""
-
-    arguments: tuple[str, ...]
-    files: Mapping[str, str]
 
 
 @dataclass(frozen=True)

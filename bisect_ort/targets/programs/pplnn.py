@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from bisect_ort.targets.failure import Phase
-from bisect_ort.targets.programs.dialect import MODEL, Call, Dialect, Finished, Flags
+from bisect_ort.targets.programs.dialect import MODEL, Dialect, Finished, Flags
 from bisect_ort.targets.programs.edges import Fitted
-from bisect_ort.targets.target import Precision
+from bisect_ort.targets.target import Call, Precision
 from bisect_ort.tensors.store import Array
 
 _VERSION = re.compile(r"ppl\.nn version: \[(.*?)\], commit: \[(.*?)\]")

@@ -1,5 +1,7 @@
 """A runner that starts a program anew for each run."""
 
+import inspect
+import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +11,6 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from bisect_ort.errors import BisectError
-from bisect_ort.graph.graph import Graph
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.model_files import stored_model
 from bisect_ort.targets.process import (
@@ -22,16 +23,15 @@ from bisect_ort.targets.process import (
     is_crash,
     out_of_memory,
 )
-from bisect_ort.targets.programs.dialect import MODEL, Call, Dialect, Finished
+from bisect_ort.targets.programs.dialect import MODEL, Dialect, Finished
 from bisect_ort.targets.programs.edges import Fitted, fitted
-from bisect_ort.targets.target import Precision, Runner, Runtime, Settings, Variant
+from bisect_ort.targets.target import Call, Capabilities, CommandLine, Precision, Runner, Runtime, Settings, Variant
 from bisect_ort.tensors.store import Feed, Tensor
 
 PRECISION = "precision"
 # A variant's flags are options of its settings, with one of these values.
 _ADDED, _REMOVED = "added", "removed"
 _MOST_LOGGED = 4
-_TRIAL_VERSIONS = 6, 11
 _TRIAL_INPUT = np.array([[[[1, -2], [3, -4]]]], np.float32)
 
 
@@ -42,19 +42,19 @@ class Attempt:
     call: Call
     outputs: Mapping[str, str]
     result: Feed | Failure
+    finished: Finished | None
 
 
 class ProgramRunner(Runner):
     """Loading only chooses the model, so a model that the program can't load fails in its first run."""
 
-    keeps_state = False
+    capabilities = Capabilities(levels=False, state=False, placement=False, timing=False, releases=False)
 
     def __init__(self, dialect: Dialect, command: list[str], start: Callable[[], Worker], timeout: float) -> None:
         self.dialect, self._command, self._start, self._timeout = dialect, command, start, timeout
         self._store = dialect.store
         self._worker: Worker | None = start()
         self._loaded: tuple[ModelProto, Settings] | None = None
-        self._sound: set[object] = set()
 
     def try_out(self, settings: Settings) -> None:
         """Find the program, run a tiny model with it, and set `runtime` from what it says."""
@@ -68,7 +68,7 @@ class ProgramRunner(Runner):
                 advice = f"Name it as in '{dialect.name}@PATH FLAGS', with quotes around a path that has spaces."
             raise BisectError(f"Can't start {dialect.name}{f' on {host}' if host else ''}: {error}. {advice}") from None
         self._command = command = facts.pop("command")
-        self._check(_TRIAL_VERSIONS, settings, f"{command[0]} does not run a tiny model", dialect.advice)
+        self._check(settings)
         self.runtime = Runtime(
             provider=dialect.name,
             label=dialect.label,
@@ -90,12 +90,7 @@ class ProgramRunner(Runner):
     def run(self, feed: Feed) -> Feed | Failure:
         assert self._loaded
         model, settings = self._loaded
-        result = self.attempt(model, feed, settings).result
-        if isinstance(result, Failure) and (opset := Graph(model).opset):
-            # Where every model fails, every cut would, and the search would blame any node.
-            problem = f"{self.runtime.label} runs no model of IR version {model.ir_version} and opset {opset}"
-            self._check((model.ir_version, opset), settings, problem, "Export the model for an older opset.")
-        return result
+        return self._attempt(model, feed, settings, self._timeout).result
 
     def unload(self) -> None:
         self._loaded = None
@@ -125,35 +120,31 @@ class ProgramRunner(Runner):
         kept = [word for word in self._command if settings.options.get(word) != _REMOVED]
         return kept + [flag for flag, change in settings.options.items() if change == _ADDED]
 
-    def attempt(self, model: ModelProto, feed: Feed, settings: Settings) -> Attempt:
-        return self._attempt(model, feed, settings, self._timeout)[0]
+    def command_line(self, model: ModelProto, feed: Feed, settings: Settings) -> CommandLine:
+        attempt, trial = self._attempt(model, feed, settings, self._timeout), self._trial(settings)
+        reader = textwrap.dedent(inspect.getsource(self.dialect.read_outputs)).removeprefix("@staticmethod").strip()
+        return CommandLine(
+            self.command(settings), self.dialect.inside, attempt.call, trial.call, attempt.outputs, reader
+        )
 
-    def trial(self, settings: Settings) -> Attempt:
+    def _trial(self, settings: Settings) -> Attempt:
         """The run of a tiny model, which shows that the program works at all."""
-        return self._trial(_TRIAL_VERSIONS, settings)[0]
-
-    def _trial(self, versions: tuple[int, int], settings: Settings) -> tuple[Attempt, Finished | None]:
         x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, _TRIAL_INPUT.shape) for name in "xy")
         graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"], "relu")], "trial", [x], [y])
-        model = helper.make_model(graph, ir_version=versions[0], opset_imports=[helper.make_opsetid("", versions[1])])
+        model = helper.make_model(graph, ir_version=6, opset_imports=[helper.make_opsetid("", 11)])
         return self._attempt(model, {"x": self._store.put(_TRIAL_INPUT)}, settings, max(self._timeout, START_SECONDS))
 
-    def _check(self, versions: tuple[int, int], settings: Settings, problem: str, advice: str) -> None:
-        if (key := (versions, *self.command(settings))) in self._sound:
-            return
-        attempt, finished = self._trial(versions, settings)
+    def _check(self, settings: Settings) -> None:
+        attempt, problem = self._trial(settings), f"{self._command[0]} does not run a tiny model"
         if isinstance(attempt.result, Failure):
-            raise BisectError(f"{problem}: {attempt.result.trimmed().message.rstrip('.')}. {advice}")
+            raise BisectError(f"{problem}: {attempt.result.quoted.rstrip('.')}. {self.dialect.advice}")
         output = attempt.result["y"]
         if not (isinstance(output, Tensor) and np.array_equal(self._store.get(output), _TRIAL_INPUT.clip(0))):
             raise BisectError(f"{problem}: the result of a Relu is wrong. {self.dialect.advice}")
-        assert finished
-        self.dialect.identify(finished)
-        self._sound.add(key)
+        assert attempt.finished
+        self.dialect.identify(attempt.finished)
 
-    def _attempt(
-        self, model: ModelProto, feed: Feed, settings: Settings, timeout: float
-    ) -> tuple[Attempt, Finished | None]:
+    def _attempt(self, model: ModelProto, feed: Feed, settings: Settings, timeout: float) -> Attempt:
         fit = fitted(model, feed, plain_names=self.dialect.inside)
         files = {name: name for name in fit.weights}
         files[MODEL] = self._store.put_bytes(fit.proto.SerializeToString(deterministic=True), ".onnx")
@@ -168,9 +159,9 @@ class ProgramRunner(Runner):
             if (amended := call_after(finished)) != call:
                 finished = self._execute(call := amended, settings, timeout)
         except WorkerHung as error:
-            return Attempt(call, names, Failure("hang", "run", str(error))), None
+            return Attempt(call, names, Failure("hang", "run", str(error)), None)
         result = self._failure(finished, fit) if finished.exit else self._outputs(finished, fit)
-        return Attempt(call, names, result), finished
+        return Attempt(call, names, result, finished)
 
     def _execute(self, call: Call, settings: Settings, timeout: float) -> Finished:
         worker = self._worker = self._worker or self._start()

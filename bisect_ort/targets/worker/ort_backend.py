@@ -22,6 +22,10 @@ class ProviderError(Exception):
     """The provider did not start, whatever the model."""
 
 
+class FellBack(ProviderError):
+    """The runtime went on with another provider, and wrote why only to its log."""
+
+
 class UnsupportedValue(Exception):
     """A value can't cross between the tool and the runtime, which is no fault of the runtime."""
 

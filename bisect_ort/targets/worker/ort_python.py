@@ -20,6 +20,7 @@ from .ort_backend import (
     CUDA,
     OPENVINO,
     TENSORRT,
+    FellBack,
     OrtBackend,
     ProviderError,
     placement_from_profile,
@@ -108,7 +109,7 @@ class Backend(OrtBackend):
             arguments["providers"] = [(name, given) if given else name for name, given in providers]
         session = _Session(model, options, **arguments)
         if provider not in session.get_providers():
-            raise ProviderError("ONNX Runtime fell back to " + session.get_providers()[0])
+            raise FellBack("ONNX Runtime fell back to " + session.get_providers()[0])
         self.session, self.provider = session, provider
 
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:

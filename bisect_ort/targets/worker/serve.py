@@ -51,7 +51,12 @@ def _answer(backend: Any, request: dict[str, Any]) -> dict[str, Any]:
         # A message in the system's code page, as Windows gives DirectML in most languages.
         return {"error": error.object.decode("mbcs" if os.name == "nt" else "utf-8", "replace"), "type": "Fail"}
     except Exception as error:
-        return {"error": str(error) or type(error).__name__, "type": type(error).__name__}
+        # numpy has a class of its own for that. A plain MemoryError comes from the runtime, and may be its fault.
+        is_numpys = isinstance(error, MemoryError) and type(error) is not MemoryError
+        return {
+            "error": str(error) or type(error).__name__,
+            "type": "OutOfMemory" if is_numpys else type(error).__name__,
+        }
 
 
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:

@@ -1,0 +1,81 @@
+"""The lines that set ONNX Runtime up as a target was: for repro.py, and for the user to paste."""
+
+import json
+from collections.abc import Callable
+from pathlib import PureWindowsPath
+
+from bisect_ort.targets.providers import CUDA, TENSORRT, find_provider
+from bisect_ort.targets.target import CUSTOM_OPS, Runtime, Settings, SetupCode
+from bisect_ort.targets.worker.ort_backend import OPENVINO
+
+_LEVELS = {"disable": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
+# The config entry that disables optimizers where there is no argument for that, and the release that brought it.
+DISABLED_KEY, DISABLED_KEY_SINCE = "optimization.disable_specified_optimizers", 18
+# The providers whose options C++ takes otherwise than by `AppendExecutionProvider(name, options)`.
+_CPP_PROVIDERS = {
+    "CUDAExecutionProvider": "Ort::CUDAProviderOptions provider;\nprovider.Update({0});\n"
+    "options.AppendExecutionProvider_CUDA_V2(*provider);",
+    "TensorrtExecutionProvider": "Ort::TensorRTProviderOptions provider;\nprovider.Update({0});\n"
+    "options.AppendExecutionProvider_TensorRT_V2(*provider);",
+    "OpenVINOExecutionProvider": "options.AppendExecutionProvider_OpenVINO_V2({0});",
+    "DmlExecutionProvider": 'options.AppendExecutionProvider("DML", {0});',
+}
+_OPENVINO_ON_WINDOWS = """if os.name == "nt":
+    from onnxruntime.tools.add_openvino_win_libs import add_openvino_libs_to_path
+
+    add_openvino_libs_to_path()"""
+
+
+def in_python(runtime: Runtime, settings: Settings, path_of: Callable[[str], str]) -> SetupCode:
+    known, options = find_provider(runtime.provider), dict(settings.options)
+    imports = [f"os.environ[{key!a}] = {value!a}  # before the import" for key, value in settings.environ.items()]
+    imports.append("import onnxruntime")
+    once, arguments = [], []
+    lines = ["options = onnxruntime.SessionOptions()"]
+    lines.append(f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_{_LEVELS[settings.level]}")
+    lines += [f"options.{name} = {value!a}" for name, value in (known.session_attributes if known else {}).items()]
+    lines += [f"options.add_session_config_entry({k!a}, {v!a})" for k, v in settings.config.items() if k != CUSTOM_OPS]
+    lines += [f"options.register_custom_ops_library(os.path.abspath({path_of(p)!a}))" for p in settings.custom_ops]
+    if known in (CUDA, TENSORRT):
+        once.append('if hasattr(onnxruntime, "preload_dlls"):\n    onnxruntime.preload_dlls()')
+    if runtime.plugin:
+        library = f"os.path.abspath({path_of(runtime.plugin)!a})"
+        if PureWindowsPath(runtime.plugin).name == runtime.plugin:
+            imports.append(f"import {runtime.plugin.replace('-', '_')} as plugin")
+            library = "plugin.get_library_path()"
+        kind = options.pop("device_type", "CPU" if runtime.provider == OPENVINO else "")[:3].upper()
+        wanted = f"d.ep_name == {runtime.provider!a}" + (f" and d.device.type.name == {kind!a}" if kind else "")
+        once.append(f"onnxruntime.register_execution_provider_library('plugin', {library})  # once in a process")
+        once.append(f"device = [d for d in onnxruntime.get_ep_devices() if {wanted}][0]")
+        lines.append(f"options.add_provider_for_devices([device], {options!a})")
+    else:
+        once += [_OPENVINO_ON_WINDOWS] * (runtime.provider == OPENVINO and runtime.system == "Windows")
+        providers: list[object] = [(runtime.provider, options) if options else runtime.provider]
+        if known is TENSORRT:
+            providers.append((CUDA.name, {key: options[key] for key in ("device_id",) if key in options}))
+        arguments.append(f"providers={providers!a}")
+    if settings.disabled_optimizers:
+        arguments.append(f"disabled_optimizers={{{', '.join(map(ascii, settings.disabled_optimizers))}}}")
+    return SetupCode(imports, once, lines, ", ".join(["options", *arguments]))
+
+
+def in_cpp(runtime: Runtime, old: Settings, new: Settings, model: str) -> str:
+    """Only what changes, since an application has its own way to add the provider."""
+    lines = [f"// Set {_quoted(f'{key}={value}')} in the process's environment." for key, value in new.environ.items()]
+    if new.level != old.level:
+        lines.append(f"options.SetGraphOptimizationLevel(ORT_{_LEVELS[new.level]});")
+    entries = {key: value for key, value in new.config.items() if old.config.get(key) != value}
+    if new.disabled_optimizers:
+        entries[DISABLED_KEY] = ";".join(new.disabled_optimizers)
+        if int(runtime.release.split(".")[1]) < DISABLED_KEY_SINCE:
+            lines.append(f"// C++ has this entry only from release 1.{DISABLED_KEY_SINCE} on.")
+    lines += [f"options.AddConfigEntry({_quoted(key)}, {_quoted(value)});" for key, value in entries.items()]
+    if new.options != old.options:
+        pairs = ", ".join(f"{{{_quoted(key)}, {_quoted(value)}}}" for key, value in new.options.items())
+        generic = f"options.AppendExecutionProvider({_quoted(runtime.provider)}, {{0}});"
+        lines.append(_CPP_PROVIDERS.get(runtime.provider, generic).format(f"{{{pairs}}}"))
+    return "\n".join([*lines, f"Ort::Session session(env, ORT_TSTR({_quoted(model)}), options);"])
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
