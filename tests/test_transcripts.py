@@ -11,7 +11,7 @@ import pytest
 from bisect_ort.report.terminal import summary
 from tests.models import X, chain, parse, save
 from tests.planted import Fault, diagnose_with, planted
-from tests.rewrite.rewrites import compared
+from tests.two_models.rewrites import compared
 
 FOLDER = Path(__file__).with_name("transcripts")
 EDGES = "g (float[N, 3] x) => (float[N, 3] y) "

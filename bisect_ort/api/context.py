@@ -26,8 +26,7 @@ from bisect_ort.redact import redact
 from bisect_ort.result import Diagnosis, Finding
 from bisect_ort.targets.connect import Workspace, connect
 from bisect_ort.targets.target import Target
-from bisect_ort.tensors.inputs.gather import Inputs, read_inputs
-from bisect_ort.tensors.inputs.generate import generate_inputs
+from bisect_ort.tensors.inputs import Inputs, generate_inputs, read_inputs
 from bisect_ort.tensors.store import Feed, Store
 
 # A window of a trace is held by the runtime, by its copy in numpy, and on both sides.

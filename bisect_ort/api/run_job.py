@@ -11,8 +11,7 @@ from bisect_ort.api.job import Job
 from bisect_ort.api.output import check_writable, holds_any, publish
 from bisect_ort.describe.assemble import culprits_of, finding_of
 from bisect_ort.errors import BisectError
-from bisect_ort.method.explain import explain
-from bisect_ort.method.other_input import try_generated_input
+from bisect_ort.method.explain import explain, try_generated_input
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.method.steps import trace_only
 from bisect_ort.probe import OutOfTime

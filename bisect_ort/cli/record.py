@@ -13,7 +13,7 @@ import typer
 def record(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="As in: -- python infer.py cat.jpg")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path("bisect-recording"),
-    max_runs: Annotated[int, typer.Option(metavar="N", min=1, help="RunValues to keep of each InferenceSession.")] = 20,
+    max_runs: Annotated[int, typer.Option(metavar="N", min=1, help="Runs to keep of each InferenceSession.")] = 20,
 ) -> None:
     """Run your own Python script unchanged, and save the model, settings and inputs that it gives the runtime."""
     from bisect_ort.cli.progress import say

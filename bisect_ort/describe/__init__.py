@@ -1,1 +1,1 @@
-"""What the runs showed, as the immutable `Diagnosis` that outlives the scratch folder. RunValues nothing."""
+"""What the runs showed, as the immutable `Diagnosis` that outlives the scratch folder. Runs nothing."""

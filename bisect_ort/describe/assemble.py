@@ -1,4 +1,4 @@
-"""An partial as the immutable result that outlives the scratch folder. RunValues nothing."""
+"""A `PartialResult` as a `Diagnosis`, and a `Culprit` as a `Finding`."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace

@@ -9,12 +9,11 @@ from bisect_ort.graph.labels import Labels
 from bisect_ort.graph.protos import bodies, reads
 from bisect_ort.graph.shapes import describe_type, infer_types
 from bisect_ort.method.audit import Audit
+from bisect_ort.parts.nodes.overflow import is_beyond_float16
 from bisect_ort.probe import LoadedModel
 from bisect_ort.result import Deviation, Nonfinite, Row
 from bisect_ort.tensors.compare import Difference
-from bisect_ort.tensors.store import Tensor, describe, is_float, tensors_in
-
-_FLOAT16_MAX = float(np.finfo(np.float16).max)
+from bisect_ort.tensors.store import Tensor, describe
 
 
 def rows(
@@ -63,19 +62,8 @@ def first_nonfinite(audits: list[Audit], labels: Labels) -> Nonfinite | None:
 
 
 def _overflow(audit: Audit, node: str) -> str | None:
-    """The node works in float16, and the reference's values at it lie beyond that type's range."""
-    store, graph = audit.traced.store, audit.graph
-    tensors = [t for v in (*graph.reads[node], *graph.writes[node]) for t in tensors_in(audit.expected.get(v))]
-    for tensor in filter(lambda tensor: is_float(tensor.type) and tensor.size, tensors):
-        if tensor.dtype == np.float16:
-            # The reference computes a float16 chain in float32, and overflows only in the copy that it exposes.
-            if np.isinf(store.get(tensor)).any():
-                return "float16"
-        elif (
-            audit.traced.problem.suspect.precision == "float16" and np.nanmax(np.abs(store.get(tensor))) > _FLOAT16_MAX
-        ):
-            return "float16"
-    return None
+    values = (*audit.graph.reads[node], *audit.graph.writes[node])
+    return "float16" if any(is_beyond_float16(audit.traced, audit.expected, value) for value in values) else None
 
 
 def brief(difference: Difference | None) -> Deviation | None:

@@ -1,1 +1,1 @@
-"""ONNX surgery. RunValues nothing, and never changes the model it is given."""
+"""ONNX surgery. Runs nothing, and never changes the model it is given."""

@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, defs, helper
+import numpy as np
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper
 
-from bisect_ort.graph.functions import instantiate
+from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.prepare import instantiate
 from bisect_ort.graph.protos import bodies, renamed, walk, writes
+from bisect_ort.graph.shapes import infer_types
 
 # Their result depends on the type itself, not only on the values.
 _TYPE_BOUND = ("BitCast", "BitShift", "Cast", "CastLike", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear")
@@ -16,6 +19,10 @@ _TWINS = ("GatherND", "Gelu", "GridSample", "Range", "Trilu")
 # GridSample's modes had these names before opset 20.
 _OLD_MODES = {b"linear": b"bilinear", b"cubic": b"bicubic"}
 _SEQUENCES_SINCE, _OPTIONALS_SINCE = 11, 15
+# Computing in these and casting back gives what the narrow type would have given, up to rounding.
+_WIDER: dict[int, int] = {TensorProto.BFLOAT16: TensorProto.FLOAT} | dict.fromkeys(
+    (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16), TensorProto.INT32
+)
 
 
 def patched(graph: Graph, replacements: Mapping[str, Sequence[NodeProto]]) -> Graph:
@@ -145,3 +152,24 @@ def twin(node: NodeProto) -> list[NodeProto] | None:
 
 def _own_name(node: NodeProto, value: str) -> str:
     return f"{node.name}_patch_0_{value}"
+
+
+def widen(graph: Graph, operators: Collection[str]) -> Graph:
+    """The nodes of these operators compute bfloat16 and small integers in a wider type."""
+    types = infer_types(graph)
+    rewritten = {name: retyped(node, types, _WIDER) for name, node in graph.nodes.items() if node.op_type in operators}
+    return patched(graph, {name: nodes for name, nodes in rewritten.items() if nodes})
+
+
+def in_float64(model: ModelProto) -> ModelProto:
+    """For an evaluator that follows the types of its inputs. `model` must hold its weights itself."""
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    for tensor in Contents(copy).tensors:
+        if tensor.data_type in (TensorProto.FLOAT, TensorProto.FLOAT16):
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float64), tensor.name))
+    for node in walk(copy.graph.node):
+        for found in node.attribute:
+            if found.name in ("to", "dtype") and found.i in (TensorProto.FLOAT, TensorProto.FLOAT16):
+                found.i = TensorProto.DOUBLE
+    return copy

@@ -8,7 +8,9 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from onnx.checker import MAXIMUM_PROTOBUF
 
 from bisect_ort.graph.contents import Contents
-from bisect_ort.tensors.store import Array, Store, Tensor
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.read import read_model
+from bisect_ort.tensors.store import Array, Feed, Store, Tensor
 
 _INLINE_BYTES = 1 << 16
 
@@ -85,3 +87,22 @@ def _refer(tensor: TensorProto, file: str, store: Store) -> None:
     tensor.data_location = TensorProto.EXTERNAL
     for key, value in (("location", file), ("offset", 0), ("length", (store.folder / file).stat().st_size)):
         tensor.external_data.add(key=key, value=str(value))
+
+
+def stored_model(path: Path, store: Store) -> ModelProto:
+    """Its large weights are in the store, as those of a cut are already."""
+    if path.parent == store.folder:
+        return ModelProto.FromString(path.read_bytes())
+    file = read_model(path)
+    return move_to_store(file.proto, file.weights, store)
+
+
+def weight_files(model: ModelProto) -> list[str]:
+    return list(dict.fromkeys(tensor.external_data[0].value for tensor in Contents(model).external()))
+
+
+def array_in(graph: Graph, trace: Feed, store: Store, value: str) -> Array | None:
+    """From the trace, or else from the model's constants. None if it is no tensor."""
+    if isinstance(tensor := trace.get(value), Tensor):
+        return store.get(tensor)
+    return None if (stored := graph.constant(value)) is None else array_of(stored, store)

@@ -16,7 +16,7 @@ _AUDITED_FROM = 0.2
 
 
 class Audit:
-    """Traces `nodes` on the suspect through `runs`, and judges the last of them.
+    """Traces `nodes` on the suspect through `runs`, and audits the last of them.
 
     Only the `exposed` values are traced, if given.
     """

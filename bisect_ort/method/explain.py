@@ -1,16 +1,21 @@
-"""What else can be said of a culprit: the optimizers that bring it about, and a third opinion."""
+"""What else can be said of a fault: the optimizers behind it, a third opinion, and whether other input avoids it."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from bisect_ort.errors import BisectError
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.retype import in_float64
+from bisect_ort.graph.patch import in_float64
 from bisect_ort.graph.weights import self_contained
 from bisect_ort.method.cure import cures
+from bisect_ort.method.partial import Confirmed, PartialResult
 from bisect_ort.method.parts import Culprit
 from bisect_ort.method.prove import Proof
-from bisect_ort.probe import CutResult
+from bisect_ort.notes import Quoted
+from bisect_ort.probe import CutResult, Oracle
 from bisect_ort.result import Finding, Float64
 from bisect_ort.result import Referee as Side
 from bisect_ort.search import Answer
@@ -18,6 +23,7 @@ from bisect_ort.search.minimal import minimal
 from bisect_ort.targets.referee import Referee
 from bisect_ort.targets.target import LEVELS, Level
 from bisect_ort.tensors.compare import Difference, compare, worst_of
+from bisect_ort.tensors.inputs import InputOptions, Inputs, generate_inputs
 from bisect_ort.tensors.store import Feed, Store, Tensor, Value, is_float
 
 # Where rounding puts the referee outside the limit of both sides, it still sides with one that is this much nearer.
@@ -66,12 +72,12 @@ def _third_opinion(cut: CutResult, finding: Finding, referee: Referee) -> Findin
     if run is None or (opinion := referee.evaluate(oracle.file_of(problem.graph), problem.runs[run])) is None:
         return finding
     sides = {"reference": cut.seen.reference.outputs[run], "suspect": cut.seen.suspect.outputs.get(run)}
-    judged = cut.seen.wrong(run) or problem.graph.outputs
+    compared = cut.seen.wrong(run) or problem.graph.outputs
 
     def distances(truth: Feed) -> dict[str, Difference]:
         return {
             side: worst_of(
-                [compare(store, truth[name], values[name], problem.criterion.limit(name)) for name in judged]
+                [compare(store, truth[name], values[name], problem.criterion.limit(name)) for name in compared]
             )
             for side, values in sides.items()
             if values
@@ -79,7 +85,7 @@ def _third_opinion(cut: CutResult, finding: Finding, referee: Referee) -> Findin
 
     finding = replace(finding, referee=_side_taken(distances(opinion)))
     wide = {name: _as(store, value, np.float64) for name, value in problem.runs[run].items()}
-    if not sides["suspect"] or not all(_is_float32(cut.seen.reference.outputs[run][name]) for name in judged):
+    if not sides["suspect"] or not all(_is_float32(cut.seen.reference.outputs[run][name]) for name in compared):
         return finding
     exact = referee.evaluate(oracle.file_of(Graph(in_float64(self_contained(problem.graph.proto, store)))), wide)
     found = distances({name: _as(store, value, np.float32) for name, value in exact.items()}) if exact else {}
@@ -104,3 +110,47 @@ def _is_float32(value: Value) -> bool:
 def _as(store: Store, value: Value, dtype: type[np.floating]) -> Value:
     floating = isinstance(value, Tensor) and is_float(value.type)
     return store.put(store.get(value).astype(dtype)) if floating and isinstance(value, Tensor) else value
+
+
+def try_generated_input(oracle: Oracle, partial: PartialResult) -> None:
+    """Warns if the suspect always fails on a run by itself, and both sides run on generated input."""
+    confirmed = partial.confirmed
+    if confirmed is None or partial.rate:
+        return
+    problem = confirmed.problem
+    # A load fails before it sees an input, and a hang would cost its whole time limit again.
+    symptom = next(
+        (s for s in confirmed.seen.symptoms if s.failure and s.failure.phase == "run" and s.failure.kind != "hang"),
+        None,
+    )
+    if symptom is None or symptom.run is None or oracle.ask(problem.only([symptom.run]), symptom) != "same":
+        return
+    oracle.step("Trying generated input")
+    feed, sources = problem.runs[symptom.run], confirmed.inputs.sources
+    for inputs in _generated(oracle, confirmed, feed):
+        try:
+            seen = oracle.observe(problem.fed({symptom.run: inputs.feeds[0]}), symptom)
+        except BisectError:
+            # Random values may ask for any amount of memory, which must not cost the finished diagnosis.
+            return
+        if seen.reference.outputs and seen.suspect.outputs:
+            partial.warn(
+                "The failure goes away on {generated}, so the input file is the likely cause: check the {part} of "
+                "{file}. If it is as you meant it, report the fault, since the reference runs on it.",
+                generated=inputs.sources[0].replace("generated", "generated input", 1),
+                part="values" if _shapes(inputs.feeds[0]) == _shapes(feed) else "shape or values",
+                file=Quoted(sources[min(symptom.run, len(sources) - 1)]),
+            )
+            return
+
+
+def _generated(oracle: Oracle, confirmed: Confirmed, feed: Feed) -> Iterator[Inputs]:
+    """In the shapes of the user's input, and then in the smallest that a job without input tries."""
+    same = [f"{name}={'x'.join(map(str, shape))}" for name, shape in _shapes(feed).items()]
+    for shapes in (same, []):
+        with contextlib.suppress(BisectError):
+            yield next(generate_inputs(confirmed.loaded.source.graph, InputOptions(shapes=shapes), oracle.store))
+
+
+def _shapes(feed: Feed) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in feed.items() if isinstance(value, Tensor)}

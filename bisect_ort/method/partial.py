@@ -11,7 +11,7 @@ from bisect_ort.probe import LoadedModel, Observation, Problem
 from bisect_ort.result import Rate, SideName, Verdict
 from bisect_ort.targets.target import Variant
 from bisect_ort.tensors.compare import Difference
-from bisect_ort.tensors.inputs.gather import Inputs
+from bisect_ort.tensors.inputs import Inputs
 
 # For each side, how it differs in the expected outputs that it gets wrong. None if it gives no outputs.
 Misses: TypeAlias = Mapping[SideName, Mapping[str, Difference] | None]

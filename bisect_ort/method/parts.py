@@ -130,7 +130,7 @@ class Parts(ABC):
     def heal(
         self, candidates: Sequence[Candidate], values: RunValues | None = None, change: Change | None = None
     ) -> Healed:
-        """RunValues the whole model on the suspect, with the candidates taken from the reference.
+        """Runs the whole model on the suspect, with the candidates taken from the reference.
 
         With `values` for their results in place of the reference's, this is the control.
         """

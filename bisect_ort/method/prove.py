@@ -209,7 +209,7 @@ def _culprits(
 
 
 def _repeat_afresh(oracle: Oracle, candidate: Candidate) -> tuple[SideName, ...]:
-    """RunValues the cut again in a fresh process. Returns the sides that then give other values than before."""
+    """Runs the cut again in a fresh process. Returns the sides that then give other values than before."""
     cut = candidate.cut
     assert cut
     problem = cut.problem

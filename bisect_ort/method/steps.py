@@ -10,10 +10,9 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from bisect_ort.graph.labels import labelled
+from bisect_ort.method.agreement import compare_with_expected, warn_of_idle_parts
 from bisect_ort.method.audit import Audit
 from bisect_ort.method.confirm import at_full_precision, confirm
-from bisect_ort.method.coverage import warn_of_idle_parts
-from bisect_ort.method.expected import compare_with_expected
 from bisect_ort.method.flakiness import both_sides_repeat, measure_rate, repeats_itself
 from bisect_ort.method.locate_all import locate_all
 from bisect_ort.method.partial import Confirmed, PartialResult
@@ -21,7 +20,7 @@ from bisect_ort.method.parts import Parts, Role, nodes_in_role
 from bisect_ort.method.prove import Proof, Unsteady
 from bisect_ort.method.verdict import Evidence, decide, in_words
 from bisect_ort.probe import Observation, Oracle, Policy, Problem, TracedModel
-from bisect_ort.tensors.inputs.gather import Inputs
+from bisect_ort.tensors.inputs import Inputs
 from bisect_ort.tensors.store import Feed
 
 # Makes the parts to search, from the untouched model as it was seen: its nodes, or the regions of two models.

@@ -21,7 +21,7 @@ _SENTENCES: dict[Reason, str] = {
     "rounding": "No node is wrong beyond rounding. With those named computed by the reference, every output agrees.",
     "unsteady": "The nodes that showed the symptom did not show it again in a fresh process.",
     "unexplained": "No set of nodes that shows the symptom by itself could be shown to cause it in the model.",
-    "unexamined": "The model agrees only with some nodes healed that could not be examined.",
+    "unexamined": "The model agrees only with some nodes set aside that could not be examined.",
     "went away": "The first session showed this, and later ones did not. Pass the input several times to catch it.",
     "differs from itself": "A side gives other outputs in another session, and no node was shown to cause that.",
     "not compared": "The outputs agree in the runs that the reference finished, but it fails on others.",

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.retype import widen
+from bisect_ort.graph.patch import widen
 from bisect_ort.probe.criterion import Criterion, Tolerance
 from bisect_ort.probe.limits import coarsest
 from bisect_ort.probe.ports import Ports
@@ -152,8 +152,10 @@ class Observation:
     def answer(self, symptom: Symptom) -> Answer:
         if any(map(symptom.matches, self.symptoms)):
             return "same"
-        judged = symptom.run in self.reference.outputs if symptom.run is not None else not self.reference.load_failure
-        return "gone" if judged and not self.symptoms else "other"
+        was_compared = (
+            symptom.run in self.reference.outputs if symptom.run is not None else not self.reference.load_failure
+        )
+        return "gone" if was_compared and not self.symptoms else "other"
 
     def wrong(self, run: int | None = None) -> list[str]:
         found = (name for (at, name), d in self.differences.items() if not d.agrees and run in (at, None))

@@ -10,7 +10,7 @@ from onnx import TensorProto, TypeProto, ValueInfoProto
 from bisect_ort.graph.cut import apart, cut_out, pad, values_of
 from bisect_ort.graph.protos import bodies
 from bisect_ort.graph.shapes import Knowledge, Shapes, declare, fold, infer_types
-from bisect_ort.graph.weights import array_of, initializer
+from bisect_ort.graph.weights import array_in, initializer
 from bisect_ort.probe.criterion import Criterion
 from bisect_ort.probe.limits import coarsest, group_limit, node_limit, precision_of, rounding_of
 from bisect_ort.probe.oracle import Oracle
@@ -150,11 +150,9 @@ class TracedModel:
         return {value: declare(value, self.known.types.get(value), values_of(value, traces)).type for value in touched}
 
     def array_of(self, value: str, values: Feed) -> Array:
-        """From `values`, or else from the model's constants. Empty if it is no tensor."""
-        tensor, stored = values.get(value), self.graph.constant(value)
-        if isinstance(tensor, Tensor):
-            return self.store.get(tensor)
-        return np.zeros(0) if stored is None else array_of(stored, self.store)
+        """Empty if it is no tensor."""
+        found = array_in(self.graph, values, self.store, value)
+        return np.zeros(0) if found is None else found
 
     def attempt(self, spec: CutSpec, symptom: Symptom) -> CutResult:
         """A cut that agrees only because the provider left it to the CPU is tried again, padded."""

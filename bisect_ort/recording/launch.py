@@ -1,4 +1,4 @@
-"""RunValues the user's command with the hook in place."""
+"""Runs the user's command with the hook in place."""
 
 import os
 import shutil

@@ -1,1 +1,1 @@
-"""A diagnosis as JSON, terminal text and HTML. RunValues nothing."""
+"""A diagnosis as JSON, terminal text and HTML. Runs nothing."""

@@ -16,7 +16,7 @@ from bisect_ort.tensors.store import Tensor, describe, tensors_in
 
 _COMMON_NUMBERS = (0, 1, -1, 2, 3, 6, 0.5)
 # The order of more values than this says too much about them.
-MOST_RANKED = 64
+MOST_KEPT_AS_RANKS = 64
 _MOST_LISTED = 6
 # They name the inputs or the files of the user's model, and the cuts ran without them.
 _MODEL_BOUND = ("trt_profile_", "trt_engine_cache_", "trt_dump_ep_context_model")
@@ -26,7 +26,7 @@ def is_theirs(case: TestCase, slot: Slot) -> bool:
     """Does it hold values of the user's? Synthetic ones, settings, and one common number throughout do not count."""
     tensor, origin = slot.tensor, case.origins.get(slot.tensor)
     if origin:
-        return origin == "ranks" and tensor.size > MOST_RANKED
+        return origin == "ranks" and tensor.size > MOST_KEPT_AS_RANKS
     if not tensor.size or is_setting(slot):
         return False
     values = case.store.get(tensor).reshape(-1)

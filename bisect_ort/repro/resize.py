@@ -46,7 +46,7 @@ class Resizer:
     def fits(self, wanted: Mapping[int, int]) -> bool:
         """As far as shape inference can tell, which costs no probe and no large tensor."""
         new = self._closed(wanted)
-        if any(new.get(size, size) < window for size, window in self._windows()):
+        if any(new.get(size, size) < kernel_size for size, kernel_size in self._kernel_sizes()):
             return False
         return not self._checkable or _is_consistent(self.resized(wanted, values=False), self._new_shapes(wanted))
 
@@ -78,14 +78,14 @@ class Resizer:
                 products |= {size: [group, size // group] for size in channels if size > group}
         return products
 
-    def _windows(self) -> Iterator[tuple[int, int]]:
-        """Sizes with the window that slides over them. One that outgrows its axis is a corner with bugs of its own."""
+    def _kernel_sizes(self) -> Iterator[tuple[int, int]]:
+        """Sizes with the kernel that slides over them. One that outgrows its axis is a corner with bugs of its own."""
         for node in self._nodes:
             kernel = attribute(node, "kernel_shape") or ()
             if node.op_type in _CONVOLUTIONS:
                 kernel = self._shapes.get(node.input[_CONVOLUTIONS[node.op_type]], ())[2:]
             sizes = self._shapes.get(node.input[0], ())[2:] if kernel else ()
-            yield from ((size, min(size, window)) for size, window in zip(sizes, kernel, strict=False))
+            yield from ((size, min(size, kernel_size)) for size, kernel_size in zip(sizes, kernel, strict=False))
 
     def _closed(self, wanted: Mapping[int, int]) -> dict[int, int]:
         new = dict(wanted)
@@ -129,8 +129,8 @@ class Resizer:
                 origin = replace(origin, count=min([origin.count, *new.values()]))
             return origin.values(shape, old.dtype), origin
         starts = (max(self._focus.get(was, 0) + 1 - size, 0) for was, size in zip(old.shape, shape, strict=True))
-        window = tuple(slice(start, start + size) for start, size in zip(starts, shape, strict=True))
-        values: Array = np.array(self._case.store.get(old)[window])
+        crop = tuple(slice(start, start + size) for start, size in zip(starts, shape, strict=True))
+        values: Array = np.array(self._case.store.get(old)[crop])
         # What points into a tensor must still point into it once it is smaller.
         beyond = (
             values.size

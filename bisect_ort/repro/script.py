@@ -48,7 +48,7 @@ def script(
         "compound": any(not isinstance(value, Tensor) for outputs in expected.values() for value in outputs.values()),
         "sampled": any(t.size > _READABLE for feed in expected.values() for t in tensors_in(tuple(feed.values()))),
         "refused": len(expected) < len(problem.runs),
-        "judged": max((number for number, run in enumerate(problem.runs) if run in expected), default=None),
+        "last_compared": max((number for number, run in enumerate(problem.runs) if run in expected), default=None),
         "patience": PATIENCE,
     }
     body = render("repro.py.jinja", modules=(), **values)

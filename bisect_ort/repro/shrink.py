@@ -80,7 +80,7 @@ def _capped(resizer: Resizer) -> Iterator[TestCase]:
     for cap in _CAPS:
         wanted = {size: min(size, cap) for size in resizer.sizes}
         if not resizer.fits(wanted):
-            # A window or a stride needs more of some axes.
+            # A kernel or a stride needs more of some axes.
             wanted = {}
             for size in resizer.sizes:
                 fitting = (new for new in range(cap, min(size, _MOST_TRIED)) if resizer.fits(wanted | {size: new}))

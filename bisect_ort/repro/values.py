@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from bisect_ort.repro.case import Made, Slot, TestCase
-from bisect_ort.repro.disclosure import MOST_RANKED, is_theirs
+from bisect_ort.repro.disclosure import MOST_KEPT_AS_RANKS, is_theirs
 from bisect_ort.repro.formula import Formula
 from bisect_ort.tensors.scales import numbers
 from bisect_ort.tensors.store import Array, is_float
@@ -75,7 +75,7 @@ def closer(slot: Slot, values: Array, number: int) -> Made | None:
 
 def ranked(slot: Slot, values: Array, number: int = 0) -> Made | None:
     """Whole numbers in the same order, with the same signs and the same ties. Boxes stay boxes, and indices apart."""
-    if values.size > MOST_RANKED and values.dtype.kind != "O" and slot.role == "data":
+    if values.size > MOST_KEPT_AS_RANKS and values.dtype.kind != "O" and slot.role == "data":
         return None
     distinct, places = np.unique(values, return_inverse=True)
     if values.dtype.kind == "O":

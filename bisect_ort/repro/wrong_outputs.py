@@ -45,7 +45,7 @@ def wrong_outputs(seen: Observation, symptom: Symptom, store: Store) -> list[Wro
 
 
 def pairs_of(store: Store, seen: Observation, run: int, name: str) -> Iterator[Pair]:
-    """Each tensor of an output, with the limit and the scale by which it was judged."""
+    """Each tensor of an output, with the limit and the scale by which it was compared."""
     limit = seen.criterion.limit(name)
     actual = tensors_in(seen.suspect.outputs.get(run, {}).get(name))
     for want in tensors_in(seen.reference.outputs[run][name]):

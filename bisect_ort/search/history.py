@@ -1,4 +1,4 @@
-"""Where a list that goes good, bad and good again changes, when some entries can't be judged."""
+"""Where a list that goes good, bad and good again changes, when some entries can't be answered."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -21,8 +21,8 @@ def survey(samples: Iterable[int], ask: Callable[[int], Answer]) -> dict[int, An
     """Ask at the samples, then bisect between any two that disagree. `same` is bad, and `other` is neither."""
     answers = {position: ask(position) for position in sorted(samples)}
     while True:
-        judged = sorted(position for position, answer in answers.items() if answer != "other")
-        edges = (pair for pair in pairwise(judged) if answers[pair[0]] != answers[pair[1]])
+        answered = sorted(position for position, answer in answers.items() if answer != "other")
+        edges = (pair for pair in pairwise(answered) if answers[pair[0]] != answers[pair[1]])
         gaps = ([position for position in range(low, high) if position not in answers] for low, high in edges)
         if not (gap := next(filter(None, gaps), None)):
             return dict(sorted(answers.items()))

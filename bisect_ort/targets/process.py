@@ -1,22 +1,26 @@
 """One worker process: start it, call it with a time limit, and end it."""
 
 import contextlib
+import ctypes
 import json
 import os
 import queue
 import re
 import signal
+import struct
 import subprocess
+import sys
 import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
 import psutil
 
 from bisect_ort.errors import BisectError
-from bisect_ort.targets.lifetime import spawn
 from bisect_ort.tensors.store import Feed, Tensor, Value
 
 START_SECONDS = 300
@@ -33,6 +37,8 @@ _WINDOWS_CRASHES = {
     0xC0000374: "a corrupted heap",
     0xC0000409: "an abort",
 }
+# Linux kills a worker when the thread that started it ends, so all are started by one that lives as long as we do.
+_STARTER = ThreadPoolExecutor(1, "starter")
 
 
 class CallError(Exception):
@@ -169,3 +175,24 @@ def describe_exit(code: int | str) -> str:
     if code in _WINDOWS_CRASHES:
         return f"the process died of {_WINDOWS_CRASHES[code]} ({code:#010x})"
     return f"the process ended with code {code:#010x}" if code > 255 else f"the process ended with code {code}"
+
+
+def spawn(command: list[Any], **arguments: Any) -> "subprocess.Popen[bytes]":
+    process: subprocess.Popen[bytes] = _STARTER.submit(lambda: subprocess.Popen(command, **arguments)).result()
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.AssignProcessToJobObject(_job(), ctypes.c_void_p(int(process._handle)))  # type: ignore
+    return process
+
+
+if sys.platform == "win32":
+    _EXTENDED_LIMITS, _KILL_ON_CLOSE = 9, 0x2000
+
+    @cache
+    def _job() -> ctypes.c_void_p:
+        """Windows kills the members of this job when our handle to it closes."""
+        kernel32 = ctypes.WinDLL("kernel32")
+        kernel32.CreateJobObjectW.restype = ctypes.c_void_p
+        job = ctypes.c_void_p(kernel32.CreateJobObjectW(None, None))
+        limits = struct.pack("16xI124x", _KILL_ON_CLOSE)
+        kernel32.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, len(limits))
+        return job

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from bisect_ort.tensors.pair import Pair, is_numeric, plane_of
-from bisect_ort.tensors.planes import window
+from bisect_ort.tensors.planes import close_up_at
 from bisect_ort.tensors.survey import Survey
 
 # A pattern of places is told if values strewn at random would fall into it less often than this.
@@ -66,7 +66,7 @@ def _stretch(first: int, last: int, length: int, noun: str | None) -> str:
 
 def _shift(pair: Pair, survey: Survey) -> Iterator[str]:
     worst = survey.worst()[0]
-    around = window(pair, worst, 64)
+    around = close_up_at(pair, worst, 64)
     want, got, scale = (plane_of(array, pair.axes, worst)[around] for array in pair.arrays)
     for shift in _SHIFTS:
         moved, still = _overlap(want.shape, shift, -1), _overlap(want.shape, shift, 1)

@@ -52,7 +52,7 @@ def planes(pair: Pair, survey: Survey) -> tuple[Plane, ...]:
     indices = survey.worst_slices() or [(0,) * pair.want.ndim]
     found = [_plane(pair, index, whole) for index in indices]
     if survey.wrong and max(plane_of(pair.want, pair.axes, indices[0]).shape) > 2 * _CLOSE_UP:
-        found.insert(1, _plane(pair, indices[0], window(pair, indices[0], _CLOSE_UP)))
+        found.insert(1, _plane(pair, indices[0], close_up_at(pair, indices[0], _CLOSE_UP)))
     return tuple(found)
 
 
@@ -66,7 +66,7 @@ def side_by_side(want: Array, got: Array) -> tuple[Plane, ...]:
     return (Plane(scale, reference, suspect),)
 
 
-def window(pair: Pair, index: tuple[int, ...], side: int) -> tuple[slice, slice]:
+def close_up_at(pair: Pair, index: tuple[int, ...], side: int) -> tuple[slice, slice]:
     """At most `side` by `side` values of the slice that holds `index`, around it."""
     rows, columns = [(0, 1), (0, 1), *((index[axis], pair.want.shape[axis]) for axis in pair.axes)][-2:]
 

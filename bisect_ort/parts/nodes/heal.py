@@ -44,16 +44,16 @@ def heal_nodes(
         if changed.isdisjoint(graph.needs(rest)):
             break
     results = dict(outcome.results)
-    judged = [*graph.outputs, *_inputs_of_random(traced, candidates)]
+    compared = [*graph.outputs, *_inputs_of_random(traced, candidates)]
     for run, computed in outcome.outputs.items():
         merged = {**trace[run], **stand_in.given[run], **computed}
-        results[run] = {value: merged[value] for value in judged if value in merged}
+        results[run] = {value: merged[value] for value in compared if value in merged}
     seen = oracle.compare(expected, replace(outcome, results=results), whole.criterion)
     return Healed(seen, outcome.outputs, frozenset(stand_in.recomputed))
 
 
 def _inputs_of_random(traced: TracedModel, candidates: Iterable[Candidate]) -> list[str]:
-    """A random node can't be computed again to pass a fault on, so what it reads is judged like an output."""
+    """A random node can't be computed again to pass a fault on, so what it reads is compared like an output."""
     graph = traced.graph
     nodes = graph.ordered(nodes_of(candidate for candidate in candidates if candidate.is_random))
     # RandomNormalLike and its kin read only the shape.

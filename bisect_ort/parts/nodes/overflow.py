@@ -28,9 +28,11 @@ def out_of_range(audit: Audit, wrong: Collection[str]) -> list[frozenset[str]]:
         if node not in upstream or bodies(graph.nodes[node]):
             continue
         joined = [region_of[value] for value in graph.reads[node] if value in region_of]
-        beyond = [value for value in graph.writes[node] if _is_beyond(audit.traced, audit.expected, value)]
+        beyond = [value for value in graph.writes[node] if is_beyond_float16(audit.traced, audit.expected, value)]
         # A mask that holds Inf on purpose is no overflow.
-        starts = beyond and not any(_is_beyond(audit.traced, audit.expected, value) for value in graph.reads[node])
+        starts = beyond and not any(
+            is_beyond_float16(audit.traced, audit.expected, value) for value in graph.reads[node]
+        )
         if not (joined or starts):
             continue
         region = {node}.union(*joined)
@@ -76,7 +78,8 @@ def overflows_inside(cut: CutResult) -> bool:
     return traced.oracle.ask(scaled, cut.symptom) == "gone"
 
 
-def _is_beyond(traced: TracedModel, trace: Feed, value: str) -> bool:
+def is_beyond_float16(traced: TracedModel, trace: Feed, value: str) -> bool:
+    """Is it float16 on the suspect, and out of that range on the reference, which then exposes a copy with Inf?"""
     known = traced.typed(value)
     if not (known and is_float(known[0]) and math.prod(known[1])):
         return False

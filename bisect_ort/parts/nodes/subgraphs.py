@@ -15,7 +15,7 @@ from bisect_ort.notes import Note
 from bisect_ort.probe import CutResult, CutSpec, Observation, Problem, TracedModel
 from bisect_ort.tensors.store import Feed
 
-# RunValues the whole search on a body as it was seen. If the flag is set, only until the body loads.
+# Runs the whole search on a body as it was seen. If the flag is set, only until the body loads.
 SearchBody: TypeAlias = Callable[[Problem, Observation, bool], Proof]
 
 _MOST_ITERATIONS = 2000

@@ -9,12 +9,13 @@ from onnx import ModelProto, TensorProto, ValueInfoProto
 from bisect_ort.graph.cut import cut_out
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.shapes import Knowledge
+from bisect_ort.graph.weights import array_in
 from bisect_ort.method.flakiness import random_nodes
 from bisect_ort.parts.regions.alignment import Alignment
 from bisect_ort.parts.regions.changes import RegionChange
 from bisect_ort.parts.regions.conversions import INTEGERS, formats_of
 from bisect_ort.parts.regions.pairing import Region
-from bisect_ort.parts.regions.ranges import array_in, misfit_in_float16
+from bisect_ort.parts.regions.ranges import misfit_in_float16
 from bisect_ort.probe import Session, converted
 from bisect_ort.probe.limits import NARROW, WIDE
 from bisect_ort.targets.referee import Referee

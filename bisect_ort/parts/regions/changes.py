@@ -10,10 +10,10 @@ from onnx import AttributeProto, NodeProto, defs, helper
 from bisect_ort.graph.attributes import attribute_text
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.labels import Labels
+from bisect_ort.graph.weights import array_in
 from bisect_ort.notes import Note, Values
 from bisect_ort.parts.regions.alignment import Alignment
 from bisect_ort.parts.regions.pairing import Region, data_values
-from bisect_ort.parts.regions.ranges import array_in
 from bisect_ort.tensors.store import Array
 
 _SHOWN_VALUES = 8

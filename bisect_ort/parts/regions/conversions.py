@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto
 
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import walk
 from bisect_ort.graph.shapes import infer_types
+from bisect_ort.probe.limits import NARROW
 from bisect_ort.tensors.store import is_float
 
 INTEGERS = "integers"
-_NARROW_FLOATS: dict[int, str] = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
 _QUANTIZED = re.compile(r"[qQ]uantize|Integer|NBits|Bnb4|^Q[A-Z]")
 
 
@@ -23,7 +23,7 @@ def element_types(graph: Graph) -> dict[str, int]:
 def formats_of(nodes: Iterable[NodeProto], types: Mapping[str, int]) -> set[str]:
     found: set[str | None] = set()
     for node in walk(nodes):
-        found.update(_NARROW_FLOATS.get(types.get(value, 0)) for value in (*node.input, *node.output))
+        found.update(NARROW.get(types.get(value, 0)) for value in (*node.input, *node.output))
         found.add(INTEGERS if _QUANTIZED.search(node.op_type) else None)
     return set(filter(None, found))
 

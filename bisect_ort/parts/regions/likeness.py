@@ -1,15 +1,14 @@
-"""How alike two tensors are, by a sample of their values: enough to recognise a tensor, not to judge it."""
+"""How alike two tensors are, by a sample of their values: enough to recognise a tensor, not to call it right."""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 from onnx import TensorProto
 
+from bisect_ort.probe.limits import FLOAT16_MAX
 from bisect_ort.tensors.store import Array, Store, Tensor, Value, is_float
 
 _SAMPLE = 512
-# An attention mask of -3e38 is the same mask at float16's -65504.
-_LARGEST = float(np.finfo(np.float16).max)
 _TELLING_VALUES = 8
 
 
@@ -52,7 +51,8 @@ class Likeness:
             flat = self._store.get(tensor).reshape(-1)
             if flat.size > _SAMPLE:
                 flat = flat[np.random.default_rng(0).integers(flat.size, size=_SAMPLE)]
-            self._samples[tensor] = np.nan_to_num(flat.real.astype(np.float64).clip(-_LARGEST, _LARGEST))
+            # An attention mask of -3e38 is the same mask at float16's -65504.
+            self._samples[tensor] = np.nan_to_num(flat.real.astype(np.float64).clip(-FLOAT16_MAX, FLOAT16_MAX))
         return self._samples[tensor]
 
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import TensorProto
 
-from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.weights import array_of
+from bisect_ort.graph.weights import array_in
 from bisect_ort.notes import Note, Values
 from bisect_ort.parts.regions.alignment import Alignment
 from bisect_ort.parts.regions.pairing import Region
 from bisect_ort.result import LossKind
-from bisect_ort.tensors.store import Array, Feed, Store, Tensor, is_float
+from bisect_ort.tensors.store import Array, Tensor, is_float
 
 _FLOAT16 = np.finfo(np.float16)
 # Below this, float16 keeps fewer than 7 of its 11 bits.
@@ -47,12 +46,6 @@ def misfit_in_float16(values: Array, role: str = "it") -> Cause | None:
             "underflow", Note("{role} has values near {size}, which float16 can't resolve", role=role, size=size)
         )
     return None
-
-
-def array_in(graph: Graph, trace: Feed, store: Store, value: str) -> Array | None:
-    if isinstance(tensor := trace.get(value), Tensor):
-        return store.get(tensor)
-    return None if (stored := graph.constant(value)) is None else array_of(stored, store)
 
 
 def _in_float16(alignment: Alignment, region: Region) -> list[Cause]:

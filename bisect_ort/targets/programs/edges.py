@@ -11,7 +11,7 @@ from bisect_ort.errors import BisectError
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import reads, renamed
 from bisect_ort.graph.shapes import declare, infer_types, static_shape
-from bisect_ort.targets.model_files import weight_files
+from bisect_ort.graph.weights import weight_files
 from bisect_ort.targets.worker.files import DTYPES
 from bisect_ort.tensors.store import Array, Feed, Tensor
 

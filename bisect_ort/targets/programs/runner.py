@@ -11,8 +11,8 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from bisect_ort.errors import BisectError
+from bisect_ort.graph.weights import stored_model
 from bisect_ort.targets.failure import Failure
-from bisect_ort.targets.model_files import stored_model
 from bisect_ort.targets.process import (
     START_SECONDS,
     CallError,

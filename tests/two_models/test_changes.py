@@ -8,7 +8,7 @@ from bisect_ort.report.page import render
 from bisect_ort.report.stored import load
 from tests.models import parse
 from tests.planted import Fault, blamed, planted
-from tests.rewrite.rewrites import IMAGE, anonymous, compared, edited, network, outputs, simplified
+from tests.two_models.rewrites import IMAGE, anonymous, compared, edited, network, outputs, simplified
 from tests.user_files import cli
 
 pytestmark = pytest.mark.usefixtures("no_workers")

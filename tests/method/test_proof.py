@@ -8,7 +8,7 @@ import pytest
 from bisect_ort import BisectError
 from bisect_ort.method.verdict import Evidence, decide
 from bisect_ort.report import advice, story
-from tests.diagnosis.test_sensitivity import names, times, uniform
+from tests.method.test_sensitivity import names, times, uniform
 from tests.models import X, chain, save
 from tests.planted import Fault, blamed, diagnose_with, planted
 from tests.user_files import cli

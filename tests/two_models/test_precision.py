@@ -5,7 +5,8 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from bisect_ort import TargetSpec
 from tests.planted import blamed
-from tests.rewrite.rewrites import (
+from tests.targets.runtimes import webgpu
+from tests.two_models.rewrites import (
     IMAGE,
     ROWS,
     anonymous,
@@ -19,7 +20,6 @@ from tests.rewrite.rewrites import (
     quantized,
     with_an_outlier,
 )
-from tests.targets.runtimes import webgpu
 
 
 def causes(diagnosis):

@@ -8,7 +8,7 @@ from onnxruntime import quantization
 from bisect_ort.report import story
 from tests.models import parse
 from tests.planted import blamed
-from tests.rewrite.rewrites import (
+from tests.two_models.rewrites import (
     IMAGE,
     ROWS,
     anonymous,
