@@ -31,7 +31,7 @@ _KEPT: dict[type, str] = {
     result.Loss: "nodes rewritten error kinds",
     result.History: "package reference releases last_good first_bad fixed_in",
     result.Release: "version status",
-    Failure: "kind phase missing_operator",
+    Failure: "kind phase missing_operator out_of_memory",
     Runtime: "provider label package release python system system_version machine api",
     Settings: "level disabled_optimizers",
 }
@@ -45,13 +45,15 @@ _WHOLE = (
 )
 
 _PART = r"[^\s\\/'\"`;,()=]+"
+_IN_A_FOLDER = r"[^\s\\/'\"`;,=]+"
 # A folder's name may have spaces, but a word that looks like a file's name ends the path.
-_FOLDER = rf"(?:(?!{_PART}\.\w{{1,5}}\b[^\\/ ]* ){_PART}(?<!:) ){{0,3}}{_PART}[\\/]+"
+_FOLDER = rf"(?:(?!{_PART}\.\w{{1,5}}\b[^\\/ ]* ){_IN_A_FOLDER}(?<!:) ){{0,3}}{_IN_A_FOLDER}[\\/]+"
 _ROOT = rf"(?:[A-Za-z]:|~|\.\.?)?[\\/]+|{_PART}[\\/]+(?={_PART}(?:[\\/]|\.[A-Za-z]))"
 _FOLDERS = re.compile(rf"(?<![\w.)\]>/\\-])(?:{_ROOT})(?:{_FOLDER})*(?=[^\s\\/'\"`;,()])")
 _WORD = re.compile(r"[^\s'\"`,;()\[\]{}<>=]+")
-_QUOTED = re.compile(r"(?<!\w)(['\"])(?![\ue000-\uf8ff]\1).*?\1")
-_NUMBER = re.compile(r"(?<![\w.])(?<!\.cc:)(?<!\.h:)[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?(?!\w|\.\d)")
+_QUOTED = re.compile(r"(?<!\w)(['\"])(?![\ue000-\uf8ff]\1).*?\1(?!\w)")
+# Not a source line, nor an error code in hexadecimal.
+_NUMBER = re.compile(r"(?<![\w.])(?<!\.cc:)(?<!\.h:)(?!0x)[-+]?\.?\d(?:[\w.+-]*\w)?")
 
 
 def redact(diagnosis: result.Diagnosis, folders: Collection[Path] = ()) -> result.Diagnosis:
@@ -72,7 +74,7 @@ def without_paths(text: str, *folders: Path) -> str:
 def file_name_only(word: str) -> str:
     """Of an option's value or a command's word that is a path, or a flag with one."""
     flag, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
-    if "{" in value or PureWindowsPath(value).name == value:
+    if "{" in value or not re.search(r"[\\/]", value):
         return without_paths(word)
     return flag + equals + (PureWindowsPath(without_paths(value)).name or ".")
 
@@ -125,9 +127,10 @@ class _Redactor:
         return text.translate({ord(mark): name for name, mark in marks.items()})
 
     def _code(self, text: str) -> str:
-        for path in self._in_code:
-            for spelt in (repr(path)[1:-1], json.dumps(path, ensure_ascii=False)[1:-1]):
-                text = text.replace(spelt, repr(file_name_only(path))[1:-1]) if path else text
+        # The longest first, since one path may start with another.
+        for path in sorted(filter(None, self._in_code), key=len, reverse=True):
+            for spelt in (repr(path), ascii(path), json.dumps(path, ensure_ascii=False)):
+                text = text.replace(spelt[1:-1], ascii(file_name_only(path))[1:-1])
         return text
 
 

@@ -15,7 +15,7 @@ from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import patched
 from bisect_ort.graph.protos import renamed, walk
 from bisect_ort.targets.failure import Failure
-from bisect_ort.targets.ort import failure_of
+from bisect_ort.targets.ort_errors import failure_of
 from bisect_ort.targets.setup_code import in_python
 from bisect_ort.targets.target import Runner, Runtime, Settings, Target
 from bisect_ort.tensors.store import Store
@@ -51,7 +51,7 @@ class Planted(Runner):
         self.present = [f for f in self.faults if taken.issuperset(f.nodes) and self.random.random() < f.chance]
         for fault in self.present:
             if fault.kind == "load-error" and fault.when(self.model, []):
-                return Failure("load-error", "load", fault.message)
+                return failure_of("load", fault.message)
         try:
             self.session([])
         except Exception as error:

@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,11 +10,13 @@ from bisect_ort.api.context import JobContext, set_up
 from bisect_ort.api.job import Job
 from bisect_ort.api.output import check_writable, holds_any, publish
 from bisect_ort.describe.assemble import culprits_of, finding_of
-from bisect_ort.errors import BisectError
+from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.method.explain import explain, try_generated_input
 from bisect_ort.method.partial import PartialResult
+from bisect_ort.method.saturation import saturation_in
 from bisect_ort.method.steps import trace_only
-from bisect_ort.probe import OutOfTime
+from bisect_ort.notes import Quoted
+from bisect_ort.probe import Oracle, OutOfTime
 from bisect_ort.remedies.workarounds import with_workarounds
 from bisect_ort.report.page import render
 from bisect_ort.report.stored import to_json
@@ -43,7 +45,8 @@ def run(job: Job, out: Path | None, quick: bool, private: bool, expected: Path |
             context.examine(saved)
             follow_up(context.partial, findings, staged, quick, private)
             if context.job.inputs and not quick:
-                try_generated_input(context.oracle, context.partial)
+                with _optional("Trying generated input", context.partial, context.oracle):
+                    try_generated_input(context.oracle, context.partial)
 
         stop = _until_stopped(context, steps)
         diagnosis = replace(context.diagnosis(findings, staged), quick=quick, interrupted=stop is not None)
@@ -111,11 +114,15 @@ def follow_up(partial: PartialResult, findings: list[Finding], staged: Path | No
     # What a rewrite broke is no matter for a runtime's makers, and the mixed model is its workaround.
     if proof is None or partial.problem.has_two_models:
         return
+    oracle = proof.parts.oracle
+    for number, culprit in enumerate(culprits):
+        with _optional("Looking for saturation", partial, oracle):
+            findings[number] = replace(findings[number], notes=saturation_in(culprit.cut) + findings[number].notes)
     if not quick:
-        with contextlib.closing(Referee(proof.parts.oracle.store.folder)) as referee:
+        with _optional("Explaining", partial, oracle), contextlib.closing(Referee(oracle.store.folder)) as referee:
             if culprits:
                 referee.start()
-            proof.parts.oracle.step("Explaining")
+            oracle.step("Explaining")
             for audit in partial.audits[:1]:
                 audit.replay(audit.nodes)
             for number, culprit in enumerate(culprits):
@@ -123,6 +130,19 @@ def follow_up(partial: PartialResult, findings: list[Finding], staged: Path | No
     for number, culprit in enumerate(culprits):
         # An overflow is the model's own too.
         if staged and culprit.role != "overflow":
-            findings[number] = with_repro(culprit, findings[number], number, staged, quick=quick, private=private)
+            with _optional("Writing a repro", partial, oracle):
+                findings[number] = with_repro(culprit, findings[number], number, staged, quick=quick, private=private)
     if culprits and not quick:
-        findings[:] = with_workarounds(proof, culprits, findings, staged, partial.loaded.name)
+        with _optional("Trying workarounds", partial, oracle):
+            findings[:] = with_workarounds(proof, culprits, findings, staged, partial.loaded.name)
+
+
+@contextlib.contextmanager
+def _optional(step: str, partial: PartialResult, oracle: Oracle) -> Iterator[None]:
+    """A step after the verdict must not lose it. A job that ran out of time or lost its connection can go on later."""
+    try:
+        yield
+    except BisectError as error:
+        if oracle.expired.is_set() or isinstance(error, ConnectionLost):
+            raise
+        partial.warn("{step} was given up: {error}", step=step, error=Quoted(error))

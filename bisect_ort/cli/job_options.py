@@ -24,6 +24,13 @@ class Level(StrEnum):
     all = "all"
 
 
+class Precision(StrEnum):
+    float32 = "float32"
+    tf32 = "tf32"
+    float16 = "float16"
+    bfloat16 = "bfloat16"
+
+
 def option(panel: str, metavar: str | None, text: str, *names: str, **settings: Any) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False, rich_help_panel=panel, **settings)
 
@@ -52,6 +59,9 @@ def _job(
     suspect_host: Annotated[str | None, _suspect("USER@HOST", "Run it on that machine, over ssh.")] = None,
     suspect_option: Annotated[list[str] | None, _suspect("KEY=VALUE", "A provider option; repeatable.")] = None,
     suspect_config: Annotated[list[str] | None, _suspect("KEY=VALUE", "A session config entry; repeatable.")] = None,
+    suspect_precision: Annotated[
+        Precision | None, _suspect("TYPE", "float32, tf32, float16 or bfloat16: what it computes float32 tensors in.")
+    ] = None,
     reference: Annotated[str | None, _reference("TARGET", "The side that is trusted (default: cpu).")] = None,
     reference_level: Annotated[Level | None, _reference("LEVEL", "As for the suspect (default: disable).")] = None,
     reference_python: Annotated[str | None, _reference("PATH", "As for the suspect.")] = None,
@@ -85,7 +95,15 @@ def _job(
         inputs=input or (),
         input_options=InputOptions(seed, shape or (), range or (), image_scale, image_mean, image_std, image_bgr),
         reference=spec(reference, reference_level, reference_option, reference_config, python=reference_python),
-        suspect=spec(suspect, suspect_level, suspect_option, suspect_config, python=suspect_python, host=suspect_host),
+        suspect=spec(
+            suspect,
+            suspect_level,
+            suspect_option,
+            suspect_config,
+            python=suspect_python,
+            host=suspect_host,
+            precision=suspect_precision and suspect_precision.value,
+        ),
         tolerance=Tolerance(_by_output(rtol), _by_output(atol), Judge.load(judge) if judge else None),
         timeout=timeout,
         max_time=max_time,

@@ -83,7 +83,7 @@ def assemble(oracle: Oracle, partial: PartialResult, findings: Iterable[Finding]
     rounding = proof.rounding if proof and partial.verdict != "agree" else []
     sources, amplifiers = (labelled(nodes_in_role(rounding, role), labels) for role in ("source", "amplifier"))
     harmless = labelled(_harmless(partial), labels)
-    warnings = list(partial.warnings)
+    warnings = [*partial.problem.reference.runner.notes, *suspect.runner.notes, *partial.warnings]
     can, label = suspect.runner.capabilities, suspect.runtime.label
     if left:
         sentence = "{it} did not run {left} of {all} nodes: another provider took them."
@@ -221,6 +221,8 @@ def leeway_of(partial: PartialResult) -> Leeway | None:
     for name in graph.ordered(nodes_of(candidate for candidate in proof.rounding if candidate.role == "source")):
         if graph.nodes[name].op_type in _CHOOSING:
             return Leeway("choice", graph.nodes[name].op_type)
+    if any(map(traced.is_approximated, names)):
+        return None
     return Leeway("type", traced.precision_of(feeding))
 
 

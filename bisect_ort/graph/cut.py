@@ -6,7 +6,7 @@ from onnx import NodeProto, ValueInfoProto, helper
 
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import renamed
-from bisect_ort.graph.shapes import Knowledge, Shapes, declare
+from bisect_ort.graph.shapes import Knowledge, Shapes, declare, with_named_sizes
 from bisect_ort.graph.weights import initializer
 from bisect_ort.tensors.store import Feed, Store, Tensor, Value
 
@@ -30,7 +30,9 @@ def cut_out(
         if value in known.folded and len(set(seen)) == 1 and isinstance(seen[0], Tensor):
             initializers.append(initializer(store, seen[0], value))
         elif seen or value not in graph.constants:
-            inputs.append(declare(value, known.types.get(value), seen, shapes))
+            declared = declare(value, known.types.get(value), seen, shapes)
+            # An input of the model stays as the user has it, since a missing name may be the very fault.
+            inputs.append(declared if value in graph.inputs else with_named_sizes(declared))
     return graph.rebuilt([graph.nodes[name] for name in names], inputs, outputs, initializers)
 
 

@@ -1,5 +1,6 @@
 """What a runtime knows of a model before it runs it: types, shapes, and the values that it can fold."""
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -30,6 +31,12 @@ def infer_types(graph: Graph) -> dict[str, TypeProto]:
     except (shape_inference.InferenceError, ValidationError):
         body = graph.proto.graph
     types = {value.name: value.type for value in (*body.value_info, *body.output, *body.input)}
+    # Inference makes up names for sizes, which no runtime would know, and which differ from one call to the next.
+    own = {size.dim_param for value in graph.declared.values() for size in value.type.tensor_type.shape.dim}
+    for known in types.values():
+        for size in known.tensor_type.shape.dim:
+            if size.dim_param.startswith("unk__") and size.dim_param not in own:
+                size.Clear()
     for value in graph.constants:
         if (tensor := graph.constant(value)) is not None:
             types[value] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
@@ -89,13 +96,19 @@ def declare(name: str, known: TypeProto | None, values: Sequence[Value], shapes:
 
 
 def dimensions(known: TypeProto | None) -> list[int | str | None] | None:
-    """Without the names that inference makes up."""
     if known is None or not known.tensor_type.HasField("shape"):
         return None
     return [
-        dim.dim_value if dim.HasField("dim_value") else None if dim.dim_param[:5] in ("", "unk__") else dim.dim_param
-        for dim in known.tensor_type.shape.dim
+        dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in known.tensor_type.shape.dim
     ]
+
+
+def with_named_sizes(value: ValueInfoProto) -> ValueInfoProto:
+    """Where TensorRT takes only a part of a graph, it refuses a size that has neither a value nor a name."""
+    for axis, size in enumerate(value.type.tensor_type.shape.dim):
+        if not size.WhichOneof("value"):
+            size.dim_param = f"size_{zlib.crc32(value.name.encode())}_{axis}"
+    return value
 
 
 def describe_type(known: TypeProto | None) -> str:

@@ -107,7 +107,13 @@ def _reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:
 def _check_suspect(oracle: Oracle, found: Confirmed) -> None:
     suspect, outcome = found.problem.suspect, found.seen.suspect
     failure = next((symptom.failure for symptom in found.seen.symptoms if symptom.failure), outcome.load_failure)
+    if failure and failure.out_of_memory:
+        raise BisectError(
+            f"{suspect.runtime.label} ran out of its device's memory, which is no fault of a node: {failure.quoted}\n"
+            "End the other programs that use the device, or use a smaller input."
+        )
     if failure:
+        suspect.runner.check_setup(suspect.settings, failure)
         _check_trivial_model(oracle, suspect, failure, "suspect")
     elif outcome.placement and not outcome.failure and suspect.runtime.provider not in outcome.placement.values():
         raise BisectError(

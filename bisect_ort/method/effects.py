@@ -10,6 +10,7 @@ from bisect_ort.tensors.compare import compare, distance
 
 # Rounding downstream may keep a control from the very same outputs. It must then come this much nearer than the heal.
 _MUCH_NEARER = 3
+_LIKE_SIZE = 10
 
 
 def effect(
@@ -46,6 +47,18 @@ def brings_back(oracle: Oracle, control: Observation, wrong: Observation, healed
         return False
     criterion = wrong.criterion.at("slices")
     return _MUCH_NEARER * remaining <= undone or not oracle.compare(target, control.suspect, criterion).wrong()
+
+
+def moves_as_far(oracle: Oracle, control: Observation, wrong: Observation) -> bool:
+    """Rounding can't be brought back value by value, but it must give each wrong output an error of like size."""
+    by_control = oracle.compare_at(control, "whole").differences
+    runs = {run for (run, _), difference in control.differences.items() if not difference.agrees}
+    for (run, name), difference in oracle.compare_at(wrong, "whole").differences.items():
+        reached = by_control.get((run, name))
+        is_missed = reached and _LIKE_SIZE * reached.severity < difference.severity
+        if run in runs and not difference.agrees and is_missed:
+            return False
+    return True
 
 
 def distance_between(oracle: Oracle, target: Outcome, seen: Observation) -> float:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import replace
 
 from bisect_ort.graph.cut import values_of
+from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.operators import may_be_random
 from bisect_ort.graph.protos import bodies
 from bisect_ort.graph.weights import array_of
-from bisect_ort.probe import Observation, Oracle, Problem, TracedModel
+from bisect_ort.probe import Observation, Oracle, Outcome, Problem, TracedModel
 from bisect_ort.result import Rate
 from bisect_ort.tensors.store import Tensor
 
@@ -67,3 +69,22 @@ def _is_on(traced: TracedModel, name: str) -> bool:
     if not flags and (constant := traced.graph.constant(node.input[2])) is not None:
         return bool(array_of(constant, traced.store).any())
     return any(traced.store.get(value).any() for value in flags if isinstance(value, Tensor))
+
+
+def with_shared_randomness(
+    oracle: Oracle, graph: Graph, random: Collection[str], untouched: Observation, shared: Observation
+) -> Observation:
+    """The outputs that `random` nodes reach, from the run in which both sides `shared` their values.
+
+    All others come from the `untouched` model, since healing may have hidden a fault in them.
+    """
+    reached = graph.descendants(random).union(random)
+    others = [name for name in graph.outputs if graph.producer.get(name) not in reached]
+
+    def merged(first: Outcome, second: Outcome) -> Outcome:
+        kept = {run: {name: outputs[name] for name in others} for run, outputs in first.outputs.items()}
+        results = {run: {**outputs, **kept.get(run, {})} for run, outputs in second.outputs.items()}
+        return replace(second, results={**second.results, **results})
+
+    sides = merged(untouched.reference, shared.reference), merged(untouched.suspect, shared.suspect)
+    return oracle.compare(*sides, shared.criterion)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.method.parts import Candidate, Parts, nodes_of
-from bisect_ort.method.prove import Proof, prove, second_chance
+from bisect_ort.method.prove import Proof, grouped, prove, second_chance
 from bisect_ort.probe import Observation, Oracle, Problem, Strictness, Symptom
 
 _MOST_ROUNDS = 100
@@ -50,7 +50,10 @@ class _Search:
     widened: set[str] = field(default_factory=set)
 
     def heal_all(self, parts: Parts) -> Strictness:
-        """Adds candidates until none is found. Returns the strictness at which the healed model must then agree."""
+        """Adds candidates until none is found. Returns the strictness at which the healed model must then agree.
+
+        That is `whole` if every difference that is left in a slice was shown to be rounding, and else `slices`.
+        """
         for _ in range(_MOST_ROUNDS):
             if self.candidates:
                 parts.oracle.step("Healing", 1)
@@ -63,13 +66,13 @@ class _Search:
         return "slices"
 
     def widen_or_clear(self, proof: Proof) -> None:
-        refuted = proof.refuted[0]
-        wider = None if refuted.nodes <= self.widened else second_chance(proof, refuted)
-        if wider:
-            self.candidates.append(wider)
-            self.widened |= refuted.nodes | wider.nodes
-        else:
-            self.cleared |= nodes_of(proof.refuted)
+        for group in grouped(proof.refuted):
+            wider = None if group[0].nodes <= self.widened else second_chance(proof, group[0])
+            if wider:
+                self.candidates.append(wider)
+                self.widened |= group[0].nodes | wider.nodes
+            else:
+                self.cleared |= nodes_of(group)
 
     def _round(self, parts: Parts, seen: Observation) -> tuple[list[Candidate], Strictness]:
         """One symptom of each kind that is beyond the limit. Failing that, those within it, until one is located."""
@@ -78,7 +81,9 @@ class _Search:
         for symptom, shown in _worst_first(parts.oracle, seen):
             if self.only_loading and not symptom.in_loading:
                 continue
-            if shown.criterion.strictness == "whole":
+            if symptom.failure and symptom.failure.out_of_memory:
+                self.partial.warn("A part of the model filled the device's memory, so the search could not go on.")
+            elif shown.criterion.strictness == "whole":
                 beyond.setdefault(symptom.signature, (symptom, shown))
             else:
                 within.append((symptom, shown))

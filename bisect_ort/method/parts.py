@@ -18,7 +18,7 @@ Role: TypeAlias = Literal[
     # They only round.
     "source",
     "amplifier",
-    # They are random by design, or hold such a node in a body that could not be searched.
+    # They are random by design. The second kind is wrong in shape or NaN, or in a body that could not be searched.
     "random",
     "unexamined",
     # They go wrong only because a neighbour was cut away.

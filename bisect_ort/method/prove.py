@@ -1,14 +1,15 @@
 """From candidates to culprits. Nothing else blames a node.
 
-A candidate is a culprit if it moves the outputs, shows its symptom again in a fresh process, and passes its control:
-fed the suspect's values for it, the healed model gives the same wrong outputs as before.
+A culprit must move the model's outputs, and its cut must show the symptom again in a fresh process. It is then proven
+in one of two ways. By *substitution*: fed the suspect's values for it, the healed model gives the same wrong outputs as
+before. Where no such control can exist, by *separation*: the model has the symptom with it, and not without.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
-from bisect_ort.method.effects import brings_back, effect, symptoms_in
+from bisect_ort.method.effects import brings_back, effect, moves_as_far, symptoms_in
 from bisect_ort.method.parts import Candidate, Culprit, Healed, Parts, nodes_of
 from bisect_ort.probe import Observation, Oracle, RunValues, Strictness
 from bisect_ort.result import SideName
@@ -23,7 +24,7 @@ _REPEATS_OF_ONE, _REPEATS_OF_SEVERAL = 1, 4
 Group: TypeAlias = list[Candidate]
 
 
-class Unsteady(Exception):
+class NotRepeated(Exception):
     """A cut that showed the symptom did not show it again in a fresh worker."""
 
 
@@ -70,12 +71,12 @@ class Proof:
 
 
 def prove(parts: Parts, candidates: Sequence[Candidate], settled: Strictness) -> Proof:
-    """Raises Unsteady if a candidate does not show its symptom again."""
-    parts.oracle.step("Proving", 3 * len(_groups(candidates)))
+    """Raises NotRepeated if a candidate does not show its symptom again."""
+    parts.oracle.step("Proving", 3 * len(grouped(candidates)))
     proof = Proof(parts, list(candidates), parts.heal(candidates), settled)
     _drop_those_without_effect(proof)
     _control_rounding(proof)
-    groups = _groups(candidate for candidate in proof.kept if candidate.is_blamed)
+    groups = grouped(candidate for candidate in proof.kept if candidate.is_blamed)
     unsteady = {group[0]: _repeat_afresh(parts.oracle, group[0]) for group in groups}
     # Each node of these groups was seen to be wrong by itself, so one control can serve them all.
     audited = [group for group in groups if group[0].is_wrong_result and not group[0].bisected]
@@ -114,7 +115,7 @@ def _drop_those_without_effect(proof: Proof) -> None:
     """Wrong values count if feeding them in moves the outputs, or else if the model does not agree without them."""
     oracle = proof.parts.oracle
     quiet: list[Group] = []
-    for group in reversed(_groups(each for each in proof.kept if each.is_blamed or each.is_rounding)):
+    for group in reversed(grouped(each for each in proof.kept if each.is_blamed or each.is_rounding)):
         if not group[0].is_wrong_result:
             if _matters(proof, group) == "gone":
                 proof.keep(proof.without(group))
@@ -125,6 +126,7 @@ def _drop_those_without_effect(proof: Proof) -> None:
         return proof.without(each for number, group in enumerate(quiet) if number not in needed for each in group)
 
     def suffices(needed: list[int]) -> Answer:
+        """`minimal` keeps the sets for which this is "same"."""
         seen = proof.parts.heal(with_only(needed)).seen
         return "same" if effect(oracle, seen, proof.healed.seen, "slices") == "gone" else "gone"
 
@@ -140,14 +142,17 @@ def _control_rounding(proof: Proof) -> None:
     if not rounding:
         return
     control = proof.fed(_values_of(rounding))
-    if effect(proof.parts.oracle, control, proof.healed.seen, "slices", rounding[0].signature) != "same":
+    differs_again = effect(proof.parts.oracle, control, proof.healed.seen, "slices", rounding[0].signature) == "same"
+    if not (differs_again and moves_as_far(proof.parts.oracle, control, proof.left_in(rounding))):
         proof.refuted += rounding
         return
+    # An amplifier that is right once the earlier ones are healed only passes their step on, and needs no healing.
     amplifiers = [each for each in rounding if each.role == "amplifier" and not each.inner_candidates]
     inheriting = proof.parts.merely_inheriting(amplifiers, proof.healed.computed)
     if 0 < len(inheriting) < len(rounding) and _matters(proof, inheriting) == "gone":
         proof.keep(proof.without(inheriting))
     for candidate in rounding:
+        # An amplifier whose inputs are plainly wrong passes a fault on, and is no evidence of noise.
         was_given_more_than_rounding = not proof.healed.recomputed.isdisjoint(candidate.nodes)
         if candidate in proof.kept and not (candidate.role == "amplifier" and was_given_more_than_rounding):
             proof.rounding.append(candidate)
@@ -204,8 +209,8 @@ def _culprits(
         notes=(*candidate.notes, *proof.parts.doubts(candidate)),
         unsteady=unsteady,
     )
-    inner = [replace(each, outer=own.outer, healed=own.healed, heals=heals and each.heals) for each in candidate.inner]
-    return inner or [own]
+    inner = [replace(each, outer=own.outer, healed=own.healed) for each in candidate.inner]
+    return [each if heals else replace(each, heals=False, proof=None) for each in inner] or [own]
 
 
 def _repeat_afresh(oracle: Oracle, candidate: Candidate) -> tuple[SideName, ...]:
@@ -219,7 +224,7 @@ def _repeat_afresh(oracle: Oracle, candidate: Candidate) -> tuple[SideName, ...]
     for attempt in range(1, 1 + (_REPEATS_OF_ONE if is_smallest else _REPEATS_OF_SEVERAL)):
         again = oracle.observe(problem, cut.symptom, attempt=attempt)
         if again.answer(cut.symptom) != "same":
-            raise Unsteady
+            raise NotRepeated
         if cut.symptom.failure:
             continue
         reference_again = oracle.run(problem.reference, problem.session, attempt)
@@ -230,7 +235,7 @@ def _repeat_afresh(oracle: Oracle, candidate: Candidate) -> tuple[SideName, ...]
     return tuple(sorted(unsteady))
 
 
-def _groups(candidates: Iterable[Candidate]) -> list[Group]:
+def grouped(candidates: Iterable[Candidate]) -> list[Group]:
     groups: dict[Hashable, Group] = {}
     for candidate in candidates:
         groups.setdefault(candidate.group_key, []).append(candidate)

@@ -19,7 +19,7 @@ _GAIN = 8
 # The sources that are named together are within this factor of the strongest.
 _ALIKE = 3
 _JITTER_TRIALS = 3
-_JITTER_MARGIN = 2
+_JITTER_MARGIN, _JITTER_MARGIN_OF_THE_WORST = 2, 10
 
 
 def stepping_nodes(graph: Graph, nodes: Collection[str]) -> list[str]:
@@ -130,6 +130,10 @@ def rounding_moves_as_far(oracle: Oracle, problem: Problem, seen: Observation, r
         others = (pair_of(store, expected[name], outputs[name], limit) for outputs in moved.values())
         farthest = max((pair.distance_to(other.got) for other in others if other), default=0)
         if distance(store, expected[name], actual[name], limit) > _JITTER_MARGIN * farthest:
+            return False
+        # A distance counts no value as more than wholly wrong, so a flipped step would excuse an error of any size.
+        largest = max(compare(store, expected[name], outputs[name], limit).error for outputs in moved.values())
+        if pair.floats and seen.differences[run, name].error > _JITTER_MARGIN_OF_THE_WORST * largest:
             return False
     return True
 

@@ -13,11 +13,11 @@ from bisect_ort.graph.labels import labelled
 from bisect_ort.method.agreement import compare_with_expected, warn_of_idle_parts
 from bisect_ort.method.audit import Audit
 from bisect_ort.method.confirm import at_full_precision, confirm
-from bisect_ort.method.flakiness import both_sides_repeat, measure_rate, repeats_itself
+from bisect_ort.method.flakiness import both_sides_repeat, measure_rate, repeats_itself, with_shared_randomness
 from bisect_ort.method.locate_all import locate_all
 from bisect_ort.method.partial import Confirmed, PartialResult
-from bisect_ort.method.parts import Parts, Role, nodes_in_role
-from bisect_ort.method.prove import Proof, Unsteady
+from bisect_ort.method.parts import Parts, Role, nodes_in_role, nodes_of
+from bisect_ort.method.prove import NotRepeated, Proof
 from bisect_ort.method.verdict import Evidence, decide, in_words
 from bisect_ort.probe import Observation, Oracle, Policy, Problem, TracedModel
 from bisect_ort.tensors.inputs import Inputs
@@ -28,7 +28,7 @@ MakeParts: TypeAlias = Callable[[Oracle, Problem, Observation, PartialResult], P
 
 _NOT_EXAMINED: dict[Role, str] = {
     "random": "are random by design",
-    "unexamined": "may be random inside a body that could not be searched",
+    "unexamined": "are random or hold a random node, and could not be cleared,",
     "cut artifact": "fail, perhaps only because others are cut away,",
 }
 
@@ -36,7 +36,10 @@ _NOT_EXAMINED: dict[Role, str] = {
 def examine(
     oracle: Oracle, attempts: Iterable[Inputs], make_parts: MakeParts, partial: PartialResult, expected: Feed | None
 ) -> None:
-    """Fills `partial` in, from the first run to the verdict."""
+    """Fills `partial` in, from the first run to the verdict.
+
+    `attempts` are the user's inputs, or else generated ones in several sizes, of which one must show a symptom.
+    """
     # 1. Run the untouched model on both sides.
     confirmed = confirm(oracle, attempts, partial)
     if expected:
@@ -64,10 +67,11 @@ def _evidence_in_float32_first(
         partial.adopt(precise)
         evidence = _evidence(oracle, precise, make_parts, partial)
         if decide(evidence)[0] in ("fault", "inconclusive"):
-            partial.warn("The outputs differ with {setting} too, so the search used that.", setting=variant.summary)
+            if precise.seen.symptoms:
+                partial.warn("The outputs differ with {setting} too, so the search used that.", setting=variant.summary)
             return evidence
         partial.adopt(confirmed)
-        partial.proof, partial.audits = None, []
+        partial.proof, partial.rate, partial.shared, partial.audits = None, None, None, []
         if not evidence.beyond_limit:
             partial.precise = variant
             sentence = "With {setting}, every output agrees: {narrow} is the whole difference."
@@ -86,12 +90,13 @@ def _evidence(oracle: Oracle, confirmed: Confirmed, make_parts: MakeParts, parti
     if not seen.symptoms:
         return evidence
     if evidence.failed or evidence.beyond_limit:
+        # The proof will need a fresh worker, which can start meanwhile.
         problem.suspect.runner.stand_by()
         if not repeats_itself(oracle, problem, seen):
             partial.rate = measure_rate(oracle, problem, seen)
     proof = partial.proof = _locate_and_prove(oracle, confirmed, make_parts, partial)
     if proof is None:
-        return replace(evidence, unsteady=True)
+        return replace(evidence, did_not_repeat=True)
     _warn_of_nodes_not_examined(proof, partial)
     evidence = replace(
         evidence,
@@ -102,7 +107,8 @@ def _evidence(oracle: Oracle, confirmed: Confirmed, make_parts: MakeParts, parti
     )
     random = [candidate for candidate in proof.kept if candidate.is_random]
     if random:
-        partial.shared = proof.parts.heal(random).seen
+        shared = proof.parts.heal(random).seen
+        partial.shared = with_shared_randomness(oracle, problem.graph, nodes_of(random), seen, shared)
         return replace(evidence, beyond_limit=bool(oracle.compare_at(partial.shared, "whole").wrong()))
     if decide(evidence)[0] == "noise":
         return replace(evidence, repeats_itself=not partial.rate and both_sides_repeat(oracle, problem, seen))
@@ -121,7 +127,7 @@ def _locate_and_prove(
             partial.rate = partial.rate or measure_rate(afresh, problem, seen)
         policy = Policy(partial.rate.repeats if partial.rate else 1, fresh_workers)
         partial.unproven.clear()
-        with contextlib.suppress(Unsteady):
+        with contextlib.suppress(NotRepeated):
             proof = locate_all(make_parts(oracle.with_policy(policy), problem, seen, partial), partial)
             partial.unproven.clear()
             return proof

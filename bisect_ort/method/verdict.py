@@ -41,7 +41,7 @@ class Evidence:
     culprits: bool = False
     rounding: bool = False
     unexamined: bool = False
-    unsteady: bool = False
+    did_not_repeat: bool = False
     # With all that healed, the model runs and agrees in every run.
     complete: bool = True
     # Each side gave the same outputs in a second session. It is only tried before noise is claimed.
@@ -64,7 +64,7 @@ def decide(evidence: Evidence) -> tuple[Verdict, Reason | None]:
 
 def _doubt(evidence: Evidence) -> Reason | None:
     """What was seen and is not accounted for."""
-    if evidence.unsteady:
+    if evidence.did_not_repeat:
         return "unsteady"
     if not evidence.complete:
         return "unexplained"

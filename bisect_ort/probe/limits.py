@@ -1,7 +1,7 @@
 """How much difference rounding explains. docs/method.md gives the measurements behind the figures."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -11,7 +11,7 @@ from bisect_ort.graph import operators
 from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import attribute, bodies, walk
-from bisect_ort.targets.target import Precision
+from bisect_ort.targets.target import Precision, coarsest
 from bisect_ort.tensors.pair import Limit
 
 NARROW: dict[int, Precision] = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
@@ -50,18 +50,15 @@ _ROUNDING: dict[Precision, Rounding] = {
     "float16": HALF,
     "bfloat16": replace(HALF, node=1e-1, bias=4e-2, smallest=0, curve=2e-2),
 }
-_FINEST_FIRST: tuple[Precision, ...] = ("float32", "tf32", "float16", "bfloat16")
 # A slice of a node's result is small by cancellation more often than one of the model's outputs.
 _NODE_SLICE_LEEWAY = 4
+# More than weights in float16 do to a region that computes in float32.
+BEYOND_ROUNDED_WEIGHTS = Limit(HALF.node)
 
 
 def rounding_of(precisions: Iterable[Precision]) -> Rounding:
     """That of the coarsest."""
     return _ROUNDING[coarsest(precisions)]
-
-
-def coarsest(precisions: Iterable[Precision]) -> Precision:
-    return max(precisions, key=_FINEST_FIRST.index, default="float32")
 
 
 def precision_of(node: NodeProto, values: Iterable[str], typed: Typed, target: Precision) -> Precision:
@@ -74,6 +71,14 @@ def precision_of(node: NodeProto, values: Iterable[str], typed: Typed, target: P
     if any(map(is_coarse, inside)):
         found.append("bfloat16")
     return coarsest(found)
+
+
+def is_approximated(node: NodeProto, typed: Typed, operators: Collection[str]) -> bool:
+    """Is it one of the `operators` that a target approximates? A Conv is only where Winograd's method is coarse."""
+    if node.op_type not in operators:
+        return False
+    weights = typed(node.input[1]) if node.op_type == "Conv" else None
+    return weights is None or weights[1][2:] == (5, 5)
 
 
 def is_coarse(node: NodeProto) -> bool:
@@ -95,6 +100,11 @@ def node_limit(node: NodeProto, typed: Typed, rounding: Rounding) -> Limit:
 
 def group_limit(rounding: Rounding) -> Limit:
     return Limit(rounding.group, least_scale=rounding.smallest / rounding.group, slice_leeway=_NODE_SLICE_LEEWAY)
+
+
+def region_limit(nodes: int, is_narrow: bool) -> Limit:
+    """For some nodes of one model against those that stand for them in another."""
+    return Limit(HALF.group) if is_narrow else replace(group_limit(WIDE), rtol=WIDE.node if nodes == 1 else WIDE.group)
 
 
 def terms_summed(node: NodeProto, typed: Typed) -> int | None:

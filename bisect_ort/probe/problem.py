@@ -8,11 +8,10 @@ from typing import Any, Self, TypeAlias
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import widen
 from bisect_ort.probe.criterion import Criterion, Tolerance
-from bisect_ort.probe.limits import coarsest
 from bisect_ort.probe.ports import Ports
 from bisect_ort.search import Answer
 from bisect_ort.targets.failure import Failure
-from bisect_ort.targets.target import Precision, Target
+from bisect_ort.targets.target import Precision, Target, coarsest
 from bisect_ort.tensors.compare import Difference
 from bisect_ort.tensors.store import Feed
 

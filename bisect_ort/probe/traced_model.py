@@ -12,12 +12,12 @@ from bisect_ort.graph.protos import bodies
 from bisect_ort.graph.shapes import Knowledge, Shapes, declare, fold, infer_types
 from bisect_ort.graph.weights import array_in, initializer
 from bisect_ort.probe.criterion import Criterion
-from bisect_ort.probe.limits import coarsest, group_limit, node_limit, precision_of, rounding_of
+from bisect_ort.probe.limits import group_limit, is_approximated, node_limit, precision_of, rounding_of
 from bisect_ort.probe.oracle import Oracle
 from bisect_ort.probe.problem import Observation, Problem, RunValues, Session, Symptom
 from bisect_ort.probe.trace import Trace, Tracer, estimate_sizes, faithful_trace
 from bisect_ort.search import Answer
-from bisect_ort.targets.target import Precision
+from bisect_ort.targets.target import Precision, coarsest
 from bisect_ort.tensors.store import Array, Feed, Tensor, bytes_in, is_float, tensors_in
 
 
@@ -123,13 +123,18 @@ class TracedModel:
     def precision_of(self, nodes: Iterable[str]) -> Precision:
         return coarsest(self._precisions[node] for node in nodes)
 
+    def is_approximated(self, name: str) -> bool:
+        sides = self.problem.reference.runner.capabilities, self.problem.suspect.runner.capabilities
+        return is_approximated(self.graph.nodes[name], self.typed, sides[0].approximated + sides[1].approximated)
+
     @cached_property
     def _precisions(self) -> dict[str, Precision]:
-        graph, target = self.graph, self.problem.precision
-        return {
-            name: precision_of(node, graph.reads[name] + graph.writes[name], self.typed, target)
-            for name, node in graph.nodes.items()
-        }
+        graph, target, found = self.graph, self.problem.precision, {}
+        for name, node in graph.nodes.items():
+            precision = precision_of(node, graph.reads[name] + graph.writes[name], self.typed, target)
+            # An approximation is about as far off as TF32.
+            found[name] = coarsest([precision, "tf32"]) if self.is_approximated(name) else precision
+        return found
 
     def typed(self, value: str) -> tuple[int, tuple[int, ...]] | None:
         """The element type and the largest shape that the reference gave a tensor."""

@@ -10,8 +10,9 @@ import msgspec
 
 from bisect_ort.errors import BisectError
 from bisect_ort.recording.hook.bisect_ort_files import FORMAT, MANIFEST, fingerprint
-from bisect_ort.targets.providers import CPU
+from bisect_ort.targets.providers import AZURE, CAPTURES_A_GRAPH, CPU
 from bisect_ort.targets.spec import TargetSpec
+from bisect_ort.targets.target import BEHIND
 
 # Addresses meant something only in the script's process, and a replay must not read or write the script's files.
 _TIED_TO_THE_SCRIPT = re.compile(
@@ -72,16 +73,22 @@ def read_recording(folder: Path) -> Recording:
 def _read_session(folder: Path) -> Recording:
     manifest = _read_manifest(folder / MANIFEST)
     notes = list(manifest.notes)
-    provider = next(iter(manifest.providers), CPU.name)
-    if manifest.started and provider not in manifest.started:
-        notes.append(f"The script asked for {provider}, which did not start: it ran on {manifest.started[0]}.")
-    if behind := [name for name in manifest.providers if name not in (provider, CPU.name)]:
-        notes.append(f"The script listed {', '.join(behind)} after {provider}. The replay has only the CPU after it.")
+    asked = [name for name in manifest.providers if name not in (AZURE, CPU.name)]
+    started = asked if manifest.started is None else [name for name in asked if name in manifest.started]
+    provider, *others = started or [CPU.name]
+    if len(started) < len(asked):
+        failed = ", ".join(name for name in asked if name not in started)
+        notes.append(f"The script asked for {failed}, which did not start: it ran on {provider}, as the replay does.")
 
-    settings = manifest.providers.get(provider, {}), manifest.config
-    options, config = ({k: v for k, v in given.items() if not _TIED_TO_THE_SCRIPT.search(k)} for given in settings)
-    if dropped := [key for given in settings for key in given if _TIED_TO_THE_SCRIPT.search(key)]:
+    settings = [manifest.config, *(manifest.providers.get(name, {}) for name in (provider, *others))]
+    dropped = [
+        key for given in settings for key in given if _TIED_TO_THE_SCRIPT.search(key) or CAPTURES_A_GRAPH.search(key)
+    ]
+    config, options, *later = ({key: value for key, value in given.items() if key not in dropped} for given in settings)
+    if dropped:
         notes.append(f"Options that concern the script's own files or memory are not replayed: {', '.join(dropped)}.")
+    if others:
+        config[BEHIND] = msgspec.json.encode(dict(zip(others, later, strict=True))).decode()
 
     if _still_installed(manifest):
         suspect = TargetSpec(provider, level=manifest.level, python=manifest.python, options=options, config=config)

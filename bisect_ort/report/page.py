@@ -74,6 +74,7 @@ def _targets(diagnosis: Diagnosis) -> list[tuple[str, str, str, bool]]:
             "Nodes run": _UNKNOWN if side.nodes_run is None else f"{side.nodes_run:,} of {diagnosis.model.nodes:,}",
             "Disabled": ", ".join(settings.disabled_optimizers),
             "Options": ", ".join(f"{key}={value}" for key, value in {**settings.options, **settings.config}.items()),
+            "Processor": runtime.details.get("processor", ""),
             "Command": shlex.join(runtime.command),
             "System": f"{runtime.system} {runtime.machine}" + (f", on {runtime.host}" if runtime.host else ""),
         }

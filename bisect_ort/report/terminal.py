@@ -128,12 +128,13 @@ def _sides(diagnosis: Diagnosis) -> Iterator[Text]:
         for model, (role, side) in zip(models, sides.items(), strict=True)
     ]
     indent, total = " " * len("reference  "), diagnosis.model.nodes
-    for line, side in zip(tabulate(rows, tablefmt="plain").splitlines(), sides.values(), strict=True):
+    lines = tabulate(rows, tablefmt="plain").splitlines()
+    for line, side, processor in zip(lines, sides.values(), words.processors(diagnosis), strict=True):
         if side.nodes_run is not None and side.nodes_run < total:
             ran = f"ran {side.nodes_run:,} of {words.count(total, 'node')}"
             line += f", {ran}" if len(f"{line}, {ran}") <= _WIDTH else f"\n{indent}{ran}"
-        if side.runtime.host:
-            line += f"\n{indent}on {side.runtime.host}"
+        if side.runtime.host or processor:
+            line += f"\n{indent}on {', '.join(filter(None, [side.runtime.host, processor]))}"
         for part in line.splitlines():
             yield from _wrapped(part, rest=indent)
     yield from _wrapped(words.paired(diagnosis), "paired".ljust(len(indent)), indent)

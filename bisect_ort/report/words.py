@@ -79,6 +79,12 @@ def level(side: Side) -> str:
     return "its own optimizations" if side.runtime.command else _LEVELS[side.settings.level]
 
 
+def processors(diagnosis: Diagnosis) -> tuple[str, str]:
+    """Of the reference and the suspect, where both compute on one and they differ."""
+    one, other = (side.runtime.details.get("processor", "") for side in (diagnosis.reference, diagnosis.suspect))
+    return (one, other) if one and other and one != other else ("", "")
+
+
 def gap(difference: Difference) -> str:
     """How a tensor differs, as in "2% of values, worst 0.98 at [10, 412]"."""
     where = f" at {list(difference.index)}" if difference.index else ""

@@ -16,7 +16,7 @@ from bisect_ort.repro.text import graph_text, render
 from bisect_ort.repro.wrong_outputs import WrongOutput, wrong_outputs
 from bisect_ort.result import Finding, History, Kind
 from bisect_ort.targets.providers import CPU
-from bisect_ort.targets.target import CUSTOM_OPS, Runtime, Target
+from bisect_ort.targets.target import Runtime, Target
 from bisect_ort.tensors.store import Tensor, describe
 
 _OPEN, _CLOSE = "<!-- releases -->", "<!-- end of releases -->"
@@ -161,8 +161,8 @@ def _facts(finding: Finding, suspect: Target) -> Iterator[str]:
     if suspect.runtime.api != "Python":
         yield f"It was seen through the {suspect.runtime.api} API of a native library. The script uses Python."
     settings = shareable(suspect.settings)
-    for kind, entries in (("Provider option", settings.options), ("Session config", settings.config)):
-        yield from (f"{kind}: {_span(f'{key}={value}')}" for key, value in entries.items() if key != CUSTOM_OPS)
+    for kind, entries in (("Provider option", settings.options), ("Session config", settings.entries)):
+        yield from (f"{kind}: {_span(f'{key}={value}')}" for key, value in entries.items())
     yield from (f"It needs the custom operator library {_span(name)}." for name in settings.custom_ops)
 
 

@@ -6,22 +6,19 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-import numpy as np
-
 from bisect_ort.errors import BisectError
 from bisect_ort.targets import trial
 from bisect_ort.targets.connect import Workspace, connect, overwritten, starter
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.native import find_library, libraries_in
-from bisect_ort.targets.ort import describe
-from bisect_ort.targets.providers import CPU, find_provider
+from bisect_ort.targets.ort import OrtRunner, describe
+from bisect_ort.targets.ort_errors import cure_of
+from bisect_ort.targets.providers import AZURE, CPU, find_provider
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.target import Target
 from bisect_ort.tensors.store import Store, Tensor
 
 _SECONDS = 120
-# It calls a web service and computes nothing.
-_AZURE = "AzureExecutionProvider"
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ def examine(application: Path | None, python: Path | None, notify: Callable[[str
         with closing(starter(TargetSpec(f"cpu{where}", python=python), "suspect", workspace)({})) as worker:
             found = describe(worker, plugins=True)
         quiet = Workspace(workspace.folder, _SECONDS, lambda line: None)
-        names = tuple(name for name in dict.fromkeys((*found["providers"], *found["plugins"])) if name != _AZURE)
+        names = tuple(name for name in dict.fromkeys((*found["providers"], *found["plugins"])) if name != AZURE)
         checks = tuple(_check(name, TargetSpec(name + where, python=python), quiet) for name in names)
     warnings = [*found["problems"], *([overwritten(found)] if len(found["owners"]) > 1 else [])]
     if application and library and application.is_dir():
@@ -77,20 +74,21 @@ def _check(name: str, spec: TargetSpec, workspace: Workspace) -> Check:
     lines = [
         *filter(None, [problem, runtime.plugin and f"plugin: {runtime.plugin}"]),
         *(f"{key}: {value}" for key, value in runtime.details.items()),
+        *[f"computes float32 in: {target.precision}"] * (target.precision != "float32"),
         *(path for path in runtime.companions if PureWindowsPath(path).parent != home),
     ]
     return Check(provider.short, problem is None, "\n".join(lines))
 
 
 def _problem(target: Target, store: Store) -> str | None:
-    runner = target.runner
-    result = runner.load(trial.trial_model(store.folder), target.settings) or runner.run({"x": store.put(trial.INPUT)})
-    placement = runner.unload()
+    assert isinstance(target.runner, OrtRunner)
+    result, placement = target.runner.trial_result(target.settings)
     if isinstance(result, Failure):
-        return f"It starts, but a tiny model ends in a {result.kind}: {result.trimmed().message}"
+        cure = cure_of(result, target.runtime.details)
+        return f"It starts, but a tiny model ends in a {result.kind}: {result.quoted}\n{cure}".strip()
     if target.runtime.provider != CPU.name and placement and target.runtime.provider not in placement.values():
         return "It starts, but takes no node of a tiny model."
     output = result["y"]
-    if not isinstance(output, Tensor) or not np.array_equal(store.get(output), trial.EXPECTED):
+    if not isinstance(output, Tensor) or not trial.is_right(store.get(output)):
         return "It starts, but returns wrong values for a tiny model."
     return None

@@ -17,7 +17,15 @@ from bisect_ort.targets.native import RUNTIME_NAME, find_library, is_plugin
 from bisect_ort.targets.ort import OrtRunner, describe
 from bisect_ort.targets.process import Worker
 from bisect_ort.targets.programs.command_line import DIALECTS, connect_program
-from bisect_ort.targets.providers import CPU, CUDA, PROVIDERS, Provider, default_suspect, find_provider
+from bisect_ort.targets.providers import (
+    CAPTURES_A_GRAPH,
+    CPU,
+    CUDA,
+    PROVIDERS,
+    Provider,
+    default_suspect,
+    find_provider,
+)
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.ssh import Machine
 from bisect_ort.targets.target import Runtime, Settings, Target
@@ -45,6 +53,12 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: 
     for library in Settings("all", config=spec.config).custom_ops:
         if not (spec.host or os.path.isfile(library)):
             raise BisectError(f"The custom operator library {library} does not exist.")
+    for key, value in (*spec.options.items(), *spec.config.items()):
+        if CAPTURES_A_GRAPH.search(key) and value.lower() in ("1", "true"):
+            raise BisectError(
+                f"With {key}, every run after the first replays a captured graph and returns no outputs to compare. "
+                "Leave it out. If the model then agrees, look at the buffers that your program binds."
+            )
     start = starter(spec, side, workspace)
     worker = start({})
 
@@ -54,10 +68,13 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: 
         known = {field.name: facts[field.name] for field in fields(Runtime) if field.name in facts}
         plugin = facts["plugins"].get(provider.name)
         runtime = Runtime(provider=provider.name, label=provider.label, plugin=plugin, host=spec.host, **known)
-        settings = Settings(spec.level or ("disable" if side == "reference" else "all"), spec.options, spec.config)
+        options = provider.tuning.options(spec.options, facts["variables"], runtime.machine)
+        settings = Settings(spec.level or ("disable" if side == "reference" else "all"), options, spec.config)
         runner = OrtRunner(runtime, provider, worker, start, workspace.timeout)
         if provider is not CPU or runtime.api == "C" or spec.config:
             runner.try_out(settings)
+        if spec.precision:
+            runner.computes_in(spec.precision, settings)
         if not word and provider is CPU and facts["problems"]:
             workspace.notify(" ".join([*facts["problems"], "The suspect is the CPU."]))
         if len(facts["owners"]) > 1:
@@ -91,6 +108,9 @@ def starter(spec: TargetSpec, side: str, workspace: Workspace) -> Callable[[Mapp
     if not is_release and path.exists():
         library = find_library(path)
         backend, arguments, where = "ort_python" if is_plugin(library) else "ort_native", [str(library)], ""
+    if arguments and backend == "ort_python" and word:
+        # Some plugins give their provider the name that they are registered under.
+        arguments.append(known.name if (known := find_provider(word)) else word)
     if spec.python and where:
         raise BisectError(
             f"{spec.name} names no file, and a release can't go with --{side}-python. Give one of the two."

@@ -33,7 +33,8 @@ _SIZES = re.compile(r"[\[({][#?,.x\s-]*[\])}]|-?#(?:[,.x\s-]*#)*")
 class Failure:
     """`message` is the runtime's own; `logged` holds the errors that it wrote only to its log.
 
-    `missing_operator` is one that the runtime said it has no kernel for.
+    `missing_operator` is one that the runtime said it has no kernel for. `out_of_memory` is true if the
+    device's memory was full, which is no fault of a node.
     """
 
     kind: FailureKind
@@ -41,6 +42,7 @@ class Failure:
     message: str
     logged: tuple[str, ...] = ()
     missing_operator: str | None = None
+    out_of_memory: bool = False
 
     @property
     def ends_session(self) -> bool:

@@ -8,8 +8,10 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from bisect_ort.errors import BisectError
+from bisect_ort.notes import Note
 from bisect_ort.targets import optimizers
-from bisect_ort.targets.failure import Failure, FailureKind, Phase
+from bisect_ort.targets.failure import Failure, Phase
+from bisect_ort.targets.ort_errors import cure_of, failure_of
 from bisect_ort.targets.process import (
     START_SECONDS,
     CallError,
@@ -19,21 +21,26 @@ from bisect_ort.targets.process import (
     feed_from_wire,
     out_of_memory,
 )
-from bisect_ort.targets.providers import TENSORRT, Provider
+from bisect_ort.targets.providers import CPU, TENSORRT, Provider, in_order
 from bisect_ort.targets.setup_code import DISABLED_KEY, DISABLED_KEY_SINCE, in_cpp, in_python
-from bisect_ort.targets.target import CUSTOM_OPS, Capabilities, Precision, Runner, Runtime, Settings, SetupCode, Variant
-from bisect_ort.targets.tensorrt import TensorrtChain
-from bisect_ort.targets.trial import trial_model
+from bisect_ort.targets.target import (
+    Capabilities,
+    Precision,
+    Runner,
+    Runtime,
+    Settings,
+    SetupCode,
+    Variant,
+    coarsest,
+)
+from bisect_ort.targets.tensorrt import TensorrtOptions
+from bisect_ort.targets.trial import INPUT, NODES, measured_precision, trial_model
 from bisect_ort.targets.worker.nvidia import missing_driver
-from bisect_ort.tensors.store import Feed
+from bisect_ort.tensors.store import Array, Feed, Store, Tensor
 
 _LOGGED_ERROR = re.compile(r"\[[EF]:onnxruntime[^\]]*\] *(.*)")
 _TOKEN = re.compile(r"(_token_\d+)+$")
 _MOST_LOGGED = 5
-# The second wording is that of a session whose provider has memory of its own.
-_NO_KERNEL = re.compile(
-    r"(?:Could not find an implementation|Provider type) for (\w+)|(\w+)\(-?\d+\) is not a registered function/op"
-)
 _TF32_FROM_CAPABILITY = 8
 
 
@@ -54,22 +61,64 @@ class OrtRunner(Runner):
         self._environ: Mapping[str, str] = {}
         self._folder = worker.folder
         self._minor = int(runtime.release.split(".")[1])
-        self._tensorrt = TensorrtChain(self._minor, self._folder) if provider is TENSORRT else None
+        self._tensorrt = TensorrtOptions(self._minor, self._folder) if provider is TENSORRT else None
         self._trial = trial_model(self._folder)
         self._loaded = self._spoiled = self._profile = False
-        self.capabilities = Capabilities(timing=not worker.host, releases=not worker.host)
+        self.capabilities = Capabilities(
+            timing=not worker.host, releases=not worker.host, approximated=provider.approximated
+        )
+        # What it really computes in, by what its options say.
+        self._precisions: dict[Precision, Precision] = {}
 
     def try_out(self, settings: Settings) -> None:
-        """Start the provider on a tiny model, and add the hardware and the libraries that it took to `runtime`."""
+        """Start the provider on a tiny model, measure its precision, and add its hardware and libraries to `runtime`.
+
+        A tiny model that loads and does not run ends nothing yet: the user's may not need what is missing.
+        """
         assert self._worker
         try:
             self._worker.call("load", START_SECONDS, **self._arguments(self._trial, settings))
+            measured = measured_precision(self._run_trial)
             self._add_devices(settings)
             placement = self._worker.call("unload", START_SECONDS)
             # Some builds leave a provider's nodes out of their record of assignments, as WebGPU 1.27 does.
-            self._profile = self._provider.name not in (placement or {}).values()
+            self._profile = self._provider.name not in map((placement or {}).get, NODES)
         except (CallError, WorkerDied, WorkerHung) as error:
             raise self._did_not_start(error, settings) from None
+        # A tiny model may miss the units that compute in a narrow type, so it can only add to what the options say.
+        if measured and coarsest([self.precision(settings), measured]) != self.precision(settings):
+            self.computes_in(measured, settings)
+            sentence = "{it} computed a tiny float32 model in {type}, so the limits are those of {type}."
+            self.notes = (Note(sentence, it=self.runtime.label, type=measured),)
+
+    def computes_in(self, precision: Precision, settings: Settings) -> None:
+        """With these settings, and any others that don't change the precision."""
+        self._precisions[self._provider.tuning.precision(settings)], self.notes = precision, ()
+
+    def check_setup(self, settings: Settings, failure: Failure) -> None:
+        if self._provider is CPU:
+            return
+        own = self.trial_result(settings)[0]
+        if isinstance(own, Failure) and own.kind != "hang" and own.resembles(failure, ()):
+            raise BisectError(
+                f"{self.runtime.label} fails alike on a tiny model, so no node of yours is at fault: {own.quoted}\n"
+                + (cure_of(own, self.runtime.details) or "Check its set-up with `bisect-ort doctor`.")
+            )
+
+    def trial_result(self, settings: Settings) -> tuple[Feed | Failure, Mapping[str, str] | None]:
+        """What the tiny model gives, and where its nodes ran."""
+        result = self.load(self._trial, settings) or self.run({"x": Store(self._folder).put(INPUT)})
+        return result, self.unload()
+
+    def _run_trial(self, x: Array) -> Array | None:
+        assert self._worker
+        store = Store(self._folder)
+        try:
+            result = feed_from_wire(self._worker.call("run", START_SECONDS, feed={"x": store.put(x)})).get("y")
+        except CallError:
+            self._spoiled = True
+            return None
+        return store.get(result) if isinstance(result, Tensor) else None
 
     def load(self, model: Path, settings: Settings) -> Failure | None:
         return self._load(model, settings, {})
@@ -111,6 +160,8 @@ class OrtRunner(Runner):
 
     def precision(self, settings: Settings) -> Precision:
         precision = self._provider.tuning.precision(settings)
+        if precision in self._precisions:
+            return self._precisions[precision]
         capability = float(self.runtime.details.get("compute capability", _TF32_FROM_CAPABILITY))
         return "float32" if precision == "tf32" and capability < _TF32_FROM_CAPABILITY else precision
 
@@ -152,19 +203,19 @@ class OrtRunner(Runner):
         return failure
 
     def _arguments(self, model: Path, settings: Settings) -> dict[str, Any]:
-        config, disabled = dict(settings.config), settings.disabled_optimizers
+        config, disabled = settings.entries, settings.disabled_optimizers
         if disabled:
             # The list would replace the user's entry.
             disabled += tuple(filter(None, config.pop(DISABLED_KEY, "").split(";")))
-        providers = [(self._provider.name, dict(settings.options))]
         if self._tensorrt:
-            providers = self._tensorrt.providers(None if model == self._trial else model, settings.options)
+            options = self._tensorrt.options(None if model == self._trial else model, settings.options)
+            settings = replace(settings, options=options)
         return {
             "model": str(model),
-            "providers": providers,
+            "providers": in_order(self._provider.name, settings),
             "level": settings.level,
             "custom_ops": settings.custom_ops,
-            "config": {key: value for key, value in config.items() if key != CUSTOM_OPS},
+            "config": config,
             "attributes": dict(self._provider.session_attributes),
             "disabled_optimizers": disabled,
             "profile": self._profile,
@@ -183,7 +234,7 @@ class OrtRunner(Runner):
                 raise BisectError(f"bisect-ort can't pass {error} to or from this {label} runtime.") from None
             if error.type == "OutOfMemory":
                 raise out_of_memory(f"The {label} worker ran out of memory") from None
-            return failure_of(phase, str(error), _logged_errors(worker, str(error)))
+            return failure_of(phase, str(error), _logged_errors(worker, str(error)), self._provider is not CPU)
         except (WorkerDied, WorkerHung) as error:
             if isinstance(error, WorkerDied) and error.exit == "SIGKILL":
                 self.close()
@@ -205,14 +256,18 @@ class OrtRunner(Runner):
             for path, version in zip(map(PureWindowsPath, libraries), libraries.values(), strict=True)
             if version or path.parent != home
         }
-        self.runtime = replace(self.runtime, details=facts["details"] | versions, companions=tuple(libraries))
+        self.runtime = replace(
+            self.runtime,
+            details=(facts["details"] or dict(self.runtime.details)) | versions,
+            companions=tuple(libraries),
+        )
 
     def _did_not_start(self, error: Exception, settings: Settings) -> BisectError:
         assert self._worker
         logged = _logged_errors(self._worker, str(error))
         if isinstance(error, CallError) and error.type == "FellBack":
             logged = logged or tuple(line.partition("] ")[2] or line for line in self._worker.logged()[-1:])
-        failure = Failure("load-error", "load", str(error), logged[:1]).trimmed()
+        failure = failure_of("load", str(error), logged[:1], self._provider is not CPU).trimmed()
         if isinstance(error, CallError):
             with contextlib.suppress(CallError, WorkerDied, WorkerHung):
                 self._add_devices(settings)
@@ -220,18 +275,16 @@ class OrtRunner(Runner):
         problem = self.runtime.details.get("problem")
         if not (isinstance(error, CallError) or self.runtime.host) and self._provider.packages == TENSORRT.packages:
             problem = missing_driver()
-        sentences = (problem, failure.message, *failure.logged, self._provider.needs)
+        sentences = (
+            problem,
+            failure.message,
+            *failure.logged,
+            cure_of(failure, self.runtime.details) or self._provider.needs,
+        )
         cause = " ".join(sentence.rstrip(". ") + "." for sentence in sentences if sentence)
         return BisectError(
             f"{self._provider.label} did not start in {self.runtime.package} {self.runtime.release}. {cause}"
         )
-
-
-def failure_of(phase: Phase, message: str, logged: tuple[str, ...] = ()) -> Failure:
-    """Of an error that ONNX Runtime raised."""
-    missing = _NO_KERNEL.search(message)
-    kind: FailureKind = "load-error" if phase == "load" else "run-error"
-    return Failure(kind, phase, message, logged, missing[1] or missing[2] if missing else None)
 
 
 def describe(worker: Worker, plugins: bool) -> dict[str, Any]:

@@ -1,11 +1,19 @@
 """What we know of each execution provider, as data. One that is not listed works with the defaults."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
+from bisect_ort.errors import BisectError
 from bisect_ort.targets import tuning
+from bisect_ort.targets.target import BEHIND, Settings
 from bisect_ort.targets.tuning import Tuning
+
+# The options and config entries with which a provider replays its first run on fixed buffers.
+CAPTURES_A_GRAPH = re.compile(r"cuda_graph|graph_?capture", re.I)
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,7 @@ class Provider:
     since: str = "1.10"
     # What to try when it does not start.
     needs: str = ""
+    approximated: tuple[str, ...] = ()
 
     @property
     def short(self) -> str:
@@ -32,6 +41,8 @@ class Provider:
         return next(provider.short for provider in (CPU, *PROVIDERS, self) if provider.packages == self.packages)
 
 
+# It calls a web service and computes nothing.
+AZURE = "AzureExecutionProvider"
 CPU = Provider("CPUExecutionProvider", "CPU", tuning=tuning.CPU)
 CUDA = Provider(
     "CUDAExecutionProvider",
@@ -39,13 +50,16 @@ CUDA = Provider(
     ("onnxruntime-gpu",),
     tuning.CUDA,
     needs="It needs an NVIDIA card, its driver, and the CUDA libraries, which cuda@VERSION installs.",
+    approximated=("Conv",),
 )
 TENSORRT = Provider(
     "TensorrtExecutionProvider",
     "TensorRT",
     ("onnxruntime-gpu",),
     tuning.TENSORRT,
-    needs="It needs an NVIDIA card, its driver, the CUDA libraries, and TensorRT on the library path.",
+    needs="It needs an NVIDIA card, its driver, the CUDA libraries, and TensorRT 10 on the library path: "
+    "the wheels load libnvinfer.so.10 or nvinfer_10.dll, which TensorRT 11 does not have.",
+    approximated=("Conv",),
 )
 _ACCELERATORS = (
     CUDA,
@@ -57,6 +71,7 @@ _ACCELERATORS = (
         tuning.DIRECTML,
         {"enable_mem_pattern": False},
         needs="It needs a DirectX 12 adapter, which the option device_id picks.",
+        approximated=("Sin", "Cos"),
     ),
     Provider("OpenVINOExecutionProvider", "OpenVINO", ("onnxruntime-openvino",), tuning.OPENVINO),
     Provider(
@@ -69,7 +84,13 @@ _ACCELERATORS = (
         needs="It needs a GPU, and on Linux a Vulkan driver.",
     ),
     Provider("MIGraphXExecutionProvider", "MIGraphX", ("onnxruntime-migraphx",), tuning.MIGRAPHX),
-    Provider("QNNExecutionProvider", "QNN", ("onnxruntime-qnn",), tuning.QNN),
+    Provider(
+        "QNNExecutionProvider",
+        "QNN",
+        ("onnxruntime-qnn",),
+        tuning.QNN,
+        needs="It needs a Snapdragon, or x86 for its simulator.",
+    ),
 )
 # Core ML is in the plain package on every Mac, so its presence says nothing of what the user runs.
 PROVIDERS = (*_ACCELERATORS, CPU, Provider("CoreMLExecutionProvider", "CoreML", tuning=tuning.COREML))
@@ -90,3 +111,20 @@ def find_provider(word: str, listed: tuple[str, ...] = ()) -> Provider | None:
         if word.lower() in (provider.short, name, name.removesuffix("executionprovider")):
             return provider
     return None
+
+
+def _behind(config: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """The providers after the first, with their options."""
+    try:
+        return msgspec.json.decode(config.get(BEHIND, "{}"), type=dict[str, dict[str, str]])
+    except msgspec.DecodeError as error:
+        example = '{"CUDAExecutionProvider": {"use_tf32": "0"}}'
+        raise BisectError(f"{BEHIND} is written as in {example}: {error}.") from None
+
+
+def in_order(name: str, settings: Settings) -> list[tuple[str, dict[str, str]]]:
+    """The providers of a session, with their options. TensorRT has CUDA for the nodes that it leaves."""
+    providers = {name: dict(settings.options)}
+    if name == TENSORRT.name:
+        providers[CUDA.name] = {key: value for key, value in settings.options.items() if key == "device_id"}
+    return list((providers | _behind(settings.config)).items())

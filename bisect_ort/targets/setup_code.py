@@ -4,19 +4,24 @@ import json
 from collections.abc import Callable
 from pathlib import PureWindowsPath
 
-from bisect_ort.targets.providers import CUDA, TENSORRT, find_provider
-from bisect_ort.targets.target import CUSTOM_OPS, Runtime, Settings, SetupCode
+from bisect_ort.targets.providers import CUDA, TENSORRT, find_provider, in_order
+from bisect_ort.targets.target import Runtime, Settings, SetupCode
 from bisect_ort.targets.worker.ort_backend import OPENVINO
 
 _LEVELS = {"disable": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 # The config entry that disables optimizers where there is no argument for that, and the release that brought it.
 DISABLED_KEY, DISABLED_KEY_SINCE = "optimization.disable_specified_optimizers", 18
+# The C++ classes for these options are missing in 1.20.
+_THROUGH_THE_C_API = """std::vector<const char*> keys{{{keys}}}, values{{{values}}};
+Ort@ProviderOptionsV2* provider = nullptr;
+Ort::ThrowOnError(Ort::GetApi().Create@ProviderOptions(&provider));
+Ort::ThrowOnError(Ort::GetApi().Update@ProviderOptions(provider, keys.data(), values.data(), keys.size()));
+options.AppendExecutionProvider_@_V2(*provider);
+Ort::GetApi().Release@ProviderOptions(provider);"""
 # The providers whose options C++ takes otherwise than by `AppendExecutionProvider(name, options)`.
 _CPP_PROVIDERS = {
-    "CUDAExecutionProvider": "Ort::CUDAProviderOptions provider;\nprovider.Update({0});\n"
-    "options.AppendExecutionProvider_CUDA_V2(*provider);",
-    "TensorrtExecutionProvider": "Ort::TensorRTProviderOptions provider;\nprovider.Update({0});\n"
-    "options.AppendExecutionProvider_TensorRT_V2(*provider);",
+    "CUDAExecutionProvider": _THROUGH_THE_C_API.replace("@", "CUDA"),
+    "TensorrtExecutionProvider": _THROUGH_THE_C_API.replace("@", "TensorRT"),
     "OpenVINOExecutionProvider": "options.AppendExecutionProvider_OpenVINO_V2({0});",
     "DmlExecutionProvider": 'options.AppendExecutionProvider("DML", {0});',
 }
@@ -34,7 +39,7 @@ def in_python(runtime: Runtime, settings: Settings, path_of: Callable[[str], str
     lines = ["options = onnxruntime.SessionOptions()"]
     lines.append(f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_{_LEVELS[settings.level]}")
     lines += [f"options.{name} = {value!a}" for name, value in (known.session_attributes if known else {}).items()]
-    lines += [f"options.add_session_config_entry({k!a}, {v!a})" for k, v in settings.config.items() if k != CUSTOM_OPS]
+    lines += [f"options.add_session_config_entry({k!a}, {v!a})" for k, v in settings.entries.items()]
     lines += [f"options.register_custom_ops_library(os.path.abspath({path_of(p)!a}))" for p in settings.custom_ops]
     if known in (CUDA, TENSORRT):
         once.append('if hasattr(onnxruntime, "preload_dlls"):\n    onnxruntime.preload_dlls()')
@@ -45,14 +50,12 @@ def in_python(runtime: Runtime, settings: Settings, path_of: Callable[[str], str
             library = "plugin.get_library_path()"
         kind = options.pop("device_type", "CPU" if runtime.provider == OPENVINO else "")[:3].upper()
         wanted = f"d.ep_name == {runtime.provider!a}" + (f" and d.device.type.name == {kind!a}" if kind else "")
-        once.append(f"onnxruntime.register_execution_provider_library('plugin', {library})  # once in a process")
+        once.append(f"onnxruntime.register_execution_provider_library({runtime.provider!a}, {library})")
         once.append(f"device = [d for d in onnxruntime.get_ep_devices() if {wanted}][0]")
         lines.append(f"options.add_provider_for_devices([device], {options!a})")
     else:
         once += [_OPENVINO_ON_WINDOWS] * (runtime.provider == OPENVINO and runtime.system == "Windows")
-        providers: list[object] = [(runtime.provider, options) if options else runtime.provider]
-        if known is TENSORRT:
-            providers.append((CUDA.name, {key: options[key] for key in ("device_id",) if key in options}))
+        providers = [(name, given) if given else name for name, given in in_order(runtime.provider, settings)]
         arguments.append(f"providers={providers!a}")
     if settings.disabled_optimizers:
         arguments.append(f"disabled_optimizers={{{', '.join(map(ascii, settings.disabled_optimizers))}}}")
@@ -73,7 +76,8 @@ def in_cpp(runtime: Runtime, old: Settings, new: Settings, model: str) -> str:
     if new.options != old.options:
         pairs = ", ".join(f"{{{_quoted(key)}, {_quoted(value)}}}" for key, value in new.options.items())
         generic = f"options.AppendExecutionProvider({_quoted(runtime.provider)}, {{0}});"
-        lines.append(_CPP_PROVIDERS.get(runtime.provider, generic).format(f"{{{pairs}}}"))
+        keys, values = (", ".join(map(_quoted, part)) for part in (new.options, new.options.values()))
+        lines.append(_CPP_PROVIDERS.get(runtime.provider, generic).format(f"{{{pairs}}}", keys=keys, values=values))
     return "\n".join([*lines, f"Ort::Session session(env, ORT_TSTR({_quoted(model)}), options);"])
 
 

@@ -17,6 +17,7 @@ class TargetSpec:
     options: Mapping[str, str] = field(default_factory=dict)
     config: Mapping[str, str] = field(default_factory=dict)
     host: str | None = None
+    precision: Literal["float32", "tf32", "float16", "bfloat16"] | None = None
 
 
 def overlaid(spec: TargetSpec, *others: TargetSpec) -> TargetSpec:

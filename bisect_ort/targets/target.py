@@ -2,13 +2,14 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from onnx import ModelProto
 
+from bisect_ort.notes import Note
 from bisect_ort.targets.failure import Failure
 from bisect_ort.tensors.store import Feed
 
@@ -17,6 +18,13 @@ LEVELS: tuple[Level, ...] = ("disable", "basic", "extended", "all")
 Precision: TypeAlias = Literal["float32", "tf32", "float16", "bfloat16"]
 # Our own key in `Settings.config`: paths of custom operator libraries, separated as in PATH.
 CUSTOM_OPS = "custom_ops_library"
+# Another: the providers that get the nodes which the first leaves, as a JSON object of their options.
+BEHIND = "providers_behind"
+_FINEST_FIRST: tuple[Precision, ...] = ("float32", "tf32", "float16", "bfloat16")
+
+
+def coarsest(precisions: Iterable[Precision]) -> Precision:
+    return max(precisions, key=_FINEST_FIRST.index, default="float32")
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,11 @@ class Settings:
     @property
     def custom_ops(self) -> list[str]:
         return [path for path in self.config.get(CUSTOM_OPS, "").split(os.pathsep) if path]
+
+    @property
+    def entries(self) -> dict[str, str]:
+        """The config entries that are the runtime's own."""
+        return {key: value for key, value in self.config.items() if key not in (CUSTOM_OPS, BEHIND)}
 
 
 @dataclass(frozen=True)
@@ -83,6 +96,8 @@ class Capabilities:
     timing: bool = True
     # Other releases can be installed beside it.
     releases: bool = True
+    # Operators that its maker allows to be less exact than float32, whatever the settings.
+    approximated: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -132,6 +147,8 @@ class Runner(ABC):
 
     runtime: Runtime
     capabilities = Capabilities()
+    # What the user should know of how it was set up.
+    notes: tuple[Note, ...] = ()
 
     @abstractmethod
     def load(self, model: Path, settings: Settings) -> Failure | None:
@@ -155,6 +172,9 @@ class Runner(ABC):
 
     def stand_by(self) -> None:  # noqa: B027
         """A restart is likely to come."""
+
+    def check_setup(self, settings: Settings, failure: Failure) -> None:  # noqa: B027
+        """Raises BisectError if a failure of the user's model is one that the runner has with a tiny model too."""
 
     def precision(self, settings: Settings) -> Precision:
         """The narrowest format that float32 tensors may be computed in."""

@@ -5,27 +5,25 @@ from pathlib import Path
 
 import onnx
 
-from bisect_ort.targets.providers import CUDA, TENSORRT
-
 _PROFILES = "trt_profile_"
 # An engine is filed under its tensors' names, not its weights or attributes, so two cuts would share one.
 _ENGINE_CACHES = ("trt_engine_cache_enable", "trt_dump_ep_context_model")
 _TIMING_CACHE_SINCE = 17
 
 
-class TensorrtChain:
+class TensorrtOptions:
     def __init__(self, minor: int, folder: Path) -> None:
         self._minor, self._folder = minor, folder
         self._original_inputs: set[str] | None = None
 
-    def providers(self, model: Path | None, given: Mapping[str, str]) -> list[tuple[str, dict[str, str]]]:
-        """TensorRT, and CUDA for the nodes that it leaves. No `model` means the one that tests the provider."""
+    def options(self, model: Path | None, given: Mapping[str, str]) -> dict[str, str]:
+        """No `model` means the one that tests the provider."""
         options = {key: "False" if key in _ENGINE_CACHES else value for key, value in given.items()}
         if self._minor >= _TIMING_CACHE_SINCE:
             options = {"trt_timing_cache_enable": "True", **options, "trt_timing_cache_path": str(self._folder)}
         if any(key.startswith(_PROFILES) for key in options) and not (model and self._profiles_fit(model)):
             options = {key: value for key, value in options.items() if not key.startswith(_PROFILES)}
-        return [(TENSORRT.name, options), (CUDA.name, {key: given[key] for key in ("device_id",) if key in given})]
+        return options
 
     def _profiles_fit(self, model: Path) -> bool:
         """The user's profiles are for the inputs of the first model, where a missing one may be the very symptom.

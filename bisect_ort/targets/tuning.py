@@ -1,8 +1,10 @@
 """What each provider's settings mean: the precision they compute in, and their neighbours."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from bisect_ort.targets.target import Precision, Settings, Variant
 
@@ -12,6 +14,13 @@ _INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul", "MatMulInteger", "ConvInteg
 _NO_TF32 = "NVIDIA_TF32_OVERRIDE"
 # The built-in provider ignores the options that Python gives it. Both forms read them from the session's config.
 _WEBGPU = "ep.webgpuexecutionprovider."
+_PRECISION_HINT = re.compile(r'("INFERENCE_PRECISION_HINT"\s*:\s*")(b?f16|f32)', re.I)
+_REDUCING = ("FP16_ENABLE", "BF16_ENABLE", "INT8_ENABLE", "FP8_ENABLE")
+# Those that bear on results. Each has an option of the same name.
+_TENSORRT_VARIABLES = """FP16_ENABLE BF16_ENABLE INT8_ENABLE INT8_CALIBRATION_TABLE_NAME DLA_ENABLE DLA_CORE
+    INT8_USE_NATIVE_CALIBRATION_TABLE MIN_SUBGRAPH_SIZE MAX_PARTITION_ITERATIONS MAX_WORKSPACE_SIZE
+    LAYER_NORM_FP32_FALLBACK SPARSITY_ENABLE BUILDER_OPTIMIZATION_LEVEL TACTIC_SOURCES OP_TYPES_TO_EXCLUDE"""
+_SWITCHES = ("_ENABLE", "_FALLBACK", "_TABLE")
 _FAST_MATH = "mlas.enable_gemm_fastmath_arm64_bfloat16"
 
 
@@ -27,23 +36,58 @@ def _cuda(settings: Settings) -> Precision:
     return _tf32_unless_overridden(settings) if _on(settings.options.get("use_tf32", "1")) else "float32"
 
 
-def _tensorrt(settings: Settings) -> Precision:
-    if _on(settings.options.get("trt_bf16_enable")):
+def _reduced(settings: Settings, prefix: str) -> Precision | None:
+    """8 bits, as int8 and fp8 have at most, get the limits of bfloat16."""
+    if any(_on(settings.options.get(f"{prefix}_{kind}_enable")) for kind in ("bf16", "int8", "fp8")):
         return "bfloat16"
-    narrow = _on(settings.options.get("trt_fp16_enable")) or _on(settings.options.get("trt_int8_enable"))
-    return "float16" if narrow else _tf32_unless_overridden(settings)
+    return "float16" if _on(settings.options.get(f"{prefix}_fp16_enable")) else None
 
 
 def _openvino(settings: Settings) -> Precision:
-    device = settings.options.get("device_type", "CPU")
-    default = "FP32" if device == "CPU" or device.endswith("FP32") else "FP16"
+    device, hint = settings.options.get("device_type", "CPU"), _PRECISION_HINT.search(_openvino_config(settings))
+    if hint and hint[2].lower() == "bf16":
+        return "bfloat16"
+    # An NPU has no float32, whatever it is asked for.
+    if "NPU" in device or (hint and hint[2].lower() == "f16"):
+        return "float16"
+    default = "FP32" if device == "CPU" or device.endswith("FP32") or hint else "FP16"
     return "float16" if settings.options.get("precision", default) == "FP16" else "float32"
 
 
-def _migraphx(settings: Settings) -> Precision:
-    if _on(settings.options.get("migraphx_bf16_enable")):
-        return "bfloat16"
-    return "float16" if _on(settings.options.get("migraphx_fp16_enable")) else "float32"
+def _openvino_config(settings: Settings) -> str:
+    """The option holds JSON, or names a file that does."""
+    config = settings.options.get("load_config", "")
+    return Path(config).read_text("utf-8", "replace") if os.path.isfile(config) else config
+
+
+def _openvino_switches(settings: Settings, nodes: Mapping[str, str]) -> Iterator["Switch"]:
+    config = settings.options.get("load_config", "")
+    if _PRECISION_HINT.search(config):
+        yield Switch("f32 in load_config", {"load_config": _PRECISION_HINT.sub(r"\1f32", config)}, widens=True)
+    yield from _pin_by_session(settings, nodes)
+
+
+def _options_in(variables: Mapping[str, str], prefix: str, new_prefix: str, names: Iterable[str]) -> dict[str, str]:
+    given = {name: variables[prefix + name] for name in names if variables.get(prefix + name)}
+    switched = {name: str(value != "0") for name, value in given.items() if name.endswith(_SWITCHES)}
+    return {new_prefix + name.lower(): value for name, value in (given | switched).items()}
+
+
+def _tensorrt_options(given: Mapping[str, str], variables: Mapping[str, str], machine: str) -> Mapping[str, str]:
+    """The provider reads its variables only if it gets no option, and we always give it some."""
+    return given or _options_in(variables, "ORT_TENSORRT_", "trt_", _TENSORRT_VARIABLES.split())
+
+
+def _migraphx_options(given: Mapping[str, str], variables: Mapping[str, str], machine: str) -> Mapping[str, str]:
+    """Here a variable overrules the option."""
+    return {**given, **_options_in(variables, "ORT_MIGRAPHX_", "migraphx_", _REDUCING)}
+
+
+def _qnn_options(given: Mapping[str, str], variables: Mapping[str, str], machine: str) -> Mapping[str, str]:
+    """It has no default backend. On x86 the HTP is simulated, and needs a chip to stand for."""
+    backend = {} if given.keys() & {"backend_type", "backend_path"} else {"backend_type": "htp"}
+    chip = {"soc_model": "60"} if machine.lower() in ("x86_64", "amd64") else {}
+    return {**backend, **chip, **given}
 
 
 def _qnn(settings: Settings) -> Precision:
@@ -101,9 +145,12 @@ def _exclude_from_tensorrt(settings: Settings, nodes: Mapping[str, str]) -> Iter
 
 @dataclass(frozen=True)
 class Tuning:
+    """`options` completes the user's, from the variables and the architecture of the provider's machine."""
+
     precision: Callable[[Settings], Precision] = lambda settings: "float32"
     switches: tuple[Switch, ...] = ()
     for_nodes: Callable[[Settings, Mapping[str, str]], Iterator[Switch]] = _pin_by_session
+    options: Callable[[Mapping[str, str], Mapping[str, str], str], Mapping[str, str]] = lambda given, *machine: given
 
     def variants(self, settings: Settings, nodes: Mapping[str, str], minor: int) -> Iterator[Variant]:
         for switch in (*self.switches, *self.for_nodes(settings, nodes)):
@@ -148,13 +195,14 @@ CUDA = Tuning(
     ),
 )
 TENSORRT = Tuning(
-    _tensorrt,
+    lambda settings: _reduced(settings, "trt") or _tf32_unless_overridden(settings),
     (
         Switch("reduced precision off", only_if_set=_FULL_TENSORRT, widens=True),
         Switch(f"float32 throughout ({_NO_TF32}=0)", environ={_NO_TF32: "0"}, only_if_set=_FULL_TENSORRT, widens=True),
         Switch("builder optimizations off", {"trt_builder_optimization_level": "0"}, since=15),
     ),
     _exclude_from_tensorrt,
+    _tensorrt_options,
 )
 DIRECTML = Tuning(
     switches=(
@@ -168,6 +216,7 @@ OPENVINO = Tuning(
         Switch("float16 off", {"precision": "FP32"}, since=18, widens=True),
         Switch("static shapes", {"disable_dynamic_shapes": "true"}, since=17),
     ),
+    _openvino_switches,
 )
 WEBGPU = Tuning(
     switches=(
@@ -177,14 +226,18 @@ WEBGPU = Tuning(
     for_nodes=_pin_webgpu,
 )
 MIGRAPHX = Tuning(
-    _migraphx,
+    lambda settings: _reduced(settings, "migraphx") or "float32",
     (
         Switch(
-            "reduced precision off", only_if_set={"migraphx_fp16_enable": "0", "migraphx_bf16_enable": "0"}, widens=True
+            "reduced precision off",
+            environ={f"ORT_MIGRAPHX_{name}": "0" for name in _REDUCING},
+            only_if_set={f"migraphx_{name.lower()}": "0" for name in _REDUCING},
+            widens=True,
         ),
     ),
+    options=_migraphx_options,
 )
-QNN = Tuning(_qnn)
+QNN = Tuning(_qnn, options=_qnn_options)
 COREML = Tuning(
     lambda settings: "float32" if settings.options.get("MLComputeUnits") == "CPUOnly" else "float16",
     (Switch("Core ML on the CPU only", {"MLComputeUnits": "CPUOnly"}, since=21, widens=True),),

@@ -13,6 +13,7 @@ import pytest
 from bisect_ort.graph.protos import walk
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.process import feed_from_wire
+from bisect_ort.targets.setup_code import in_python
 from bisect_ort.targets.target import Runner, Runtime, Settings, Target
 from bisect_ort.targets.worker.ort_python import Backend
 from tests.models import save
@@ -194,6 +195,9 @@ class InProcess(Runner):
 
     def close(self):
         pass
+
+    def setup_code(self, settings, path_of=str):
+        return in_python(self.runtime, settings, path_of)
 
 
 def suspect_with(odd, kind):

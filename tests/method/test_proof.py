@@ -19,7 +19,9 @@ def test_agree_needs_everything_to_have_been_looked_at():
     for flags in itertools.product([False, True], repeat=len(fields)):
         seen = Evidence(**dict(zip(fields, flags, strict=True)))
         verdict, reason = decide(seen)
-        unaccounted = seen.failed or seen.unexamined or seen.unsteady or seen.runs_not_compared or not seen.complete
+        unaccounted = (
+            seen.failed or seen.unexamined or seen.did_not_repeat or seen.runs_not_compared or not seen.complete
+        )
         assert (verdict == "fault") == seen.culprits
         assert (reason is None) == (verdict in ("agree", "fault"))
         if verdict == "agree":

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 from bisect_ort import BisectError, diagnose
-from bisect_ort.targets.target import Settings, Variant
+from bisect_ort.targets.target import Capabilities, Settings, Variant
 from tests.models import X, chain, parse, save
 from tests.planted import Fault, Planted, blamed, diagnose_with
 
@@ -149,3 +150,48 @@ def test_a_narrow_format_is_switched_off_to_see_if_it_is_the_difference(tmp_path
     coarse = Fault(("n3",), op="Mul", operand=np.float32(1.003), when=lambda model, feeds: always or off not in loaded)
     diagnosis = diagnose_with(save(tmp_path, chain(9)), X, coarse)
     assert (diagnosis.verdict, told in " ".join(diagnosis.warnings)) == (verdict, True)
+
+
+@pytest.mark.parametrize("fault", [{"operand": np.float32("nan")}, {"op": "Concat", "operand": np.ones((1, 3), "f")}])
+def test_a_random_node_with_nan_or_another_shape_does_not_pass(tmp_path, fault):
+    model = save(tmp_path, "g (float[N, 3] x) => (float[N, 3] y) { r = RandomUniformLike(x) y = Neg(r) }")
+    assert diagnose_with(model, X, Fault(("r",), **fault)).verdict == "inconclusive"
+
+
+def test_a_random_node_does_not_excuse_an_output_that_it_does_not_reach(tmp_path):
+    text = "g (float[N, 3] x) => (float[N, 3] y, float[N, 3] z) { y = RandomUniformLike(x) c = Sin(x) z = Neg(c) }"
+    found = diagnose_with(save(tmp_path, text), X, Fault(("y", "c")))
+    assert found.verdict == "inconclusive"
+    assert not next(output for output in found.outputs if output.name == "z").difference.agrees
+
+
+@pytest.mark.parametrize("with_noise", [True, False])
+def test_a_flipped_step_does_not_excuse_an_error_of_any_size(tmp_path, with_noise):
+    text = """g (float[N, 3] x) => (float[N, 3] y) {
+        a = Abs(x) b = Max(x, x) more = Greater(a, b) minus = Neg(a) y = Where(more, x, minus) }"""
+    faults = [Fault(("more", "y"), operand=np.float32(1000)), *[Fault(("a",), **ROUNDING)] * with_noise]
+    assert blamed(diagnose_with(save(tmp_path, text), {"x": X["x"] + 3}, *faults)) == [["more", "y"]]
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(5, "noise"), (3, "fault")])
+def test_a_card_may_compute_a_5_by_5_conv_by_winograds_method(tmp_path, monkeypatch, size, verdict):
+    monkeypatch.setattr(Planted, "capabilities", Capabilities(approximated=("Conv",)))
+    random = np.random.default_rng(0)
+    model = parse("g (float[1, 4, 12, 12] x) => (float[1, 4, h, w] y) { y = Conv(x, kernel) }")
+    weights = random.normal(size=(4, 4, size, size)).astype("f")
+    model.graph.initializer.append(numpy_helper.from_array(weights, "kernel"))
+    error = 1 + random.uniform(-4e-3, 4e-3, (13 - size, 13 - size)).astype("f")
+    feed = {"x": random.normal(size=(1, 4, 12, 12)).astype("f")}
+    assert diagnose_with(save(tmp_path, model), feed, Fault(("y",), op="Mul", operand=error)).verdict == verdict
+
+
+def test_a_step_after_the_verdict_does_not_lose_it(tmp_path, monkeypatch):
+    def refused(*arguments):
+        raise BisectError("The device refuses this precision.")
+
+    monkeypatch.setattr("bisect_ort.api.run_job.with_workarounds", refused)
+    found = diagnose_with(save(tmp_path, chain(4)), X, Fault(("n2",)), quick=False)
+    assert (blamed(found), found.warnings) == (
+        [["n2"]],
+        ("Trying workarounds was given up: The device refuses this precision.",),
+    )

@@ -12,7 +12,9 @@ import pytest
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.read import read_model
 from bisect_ort.recording import read_recording, record_command
+from bisect_ort.targets.providers import in_order
 from bisect_ort.targets.spec import TargetSpec
+from bisect_ort.targets.target import Settings
 from bisect_ort.tensors.inputs import InputOptions, read_inputs
 from tests.user_files import AS_EXPECTED, cli, new_store, parse, save, write
 
@@ -122,7 +124,7 @@ if len(sys.argv) == 1:
     with pytest.raises(BisectError, match=r"several InferenceSessions.*session-1.*session-2"):
         read_recording(OUT)
     child = read_recording(OUT / "session-2")
-    assert (fed(child), child.suspect.name) == ([2], "CUDAExecutionProvider")
+    assert (fed(child), child.suspect.name) == ([2], "CPUExecutionProvider")
     assert "did not start" in child.notes[0]
 
 
@@ -159,3 +161,14 @@ def test_options_that_change_results_are_replayed_and_addresses_are_not():
     dropped = {"user_compute_stream": "1234", "trt_engine_cache_enable": "1", "trt_ep_context_file_path": "a"}
     record(f'ort.InferenceSession("model.onnx", None, ["CPUExecutionProvider"], [{kept | dropped}])')
     assert read_recording(OUT).suspect.options == kept
+
+
+def test_the_providers_that_started_are_replayed_in_order_with_their_options():
+    record('ort.InferenceSession("model.onnx", providers=ort.get_available_providers()).run(None, {"file": x(1)})')
+    assert read_recording(OUT).suspect.name == "CPUExecutionProvider"
+
+    manifest = OUT / "session-1" / "recording.json"
+    asked = {"QNNExecutionProvider": {}, "TensorrtExecutionProvider": {}, "CUDAExecutionProvider": {"use_tf32": "0"}}
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"providers": asked, "started": list(asked)[1:]}))
+    suspect = read_recording(OUT).suspect
+    assert in_order(suspect.name, Settings("all", suspect.options, suspect.config)) == list(asked.items())[1:]

@@ -109,3 +109,16 @@ def test_the_keys_of_an_attention_are_data_and_no_sizes(tmp_path):
     feed = dict(zip("qkv", np.random.default_rng(0).normal(size=(3, 1, 2, 16, 8)).astype(np.float32), strict=True))
     _, repro = repro_of(tmp_path, model, feed, Fault(("Attention",)), private=True, quick=True)
     assert not any(np.isin(tensor, feed["k"]).any() for tensor in tensors_of(repro).values())
+
+
+def test_pasted_lines_lose_each_folder_and_keep_a_list_of_shapes():
+    options = {"cache": "/data/José", "timing": "/data/José/secret/timing", "shapes": "x:1x3"}
+    diagnosis = fault()
+    suspect = replace(diagnosis.suspect, settings=Settings("all", options))
+    python = in_python(suspect.runtime, suspect.settings, str).script("model.onnx")
+    workaround = replace(next(w for f in diagnosis.findings for w in f.workarounds), python=python)
+    diagnosis = replace(
+        diagnosis, suspect=suspect, findings=(replace(diagnosis.findings[0], workarounds=(workaround,)),)
+    )
+    left = redact.redact(diagnosis).findings[0].workarounds[0].python
+    assert ("/data" in left, "secret" in left, "x:1x3" in left) == (False, False, True)

@@ -1,3 +1,7 @@
+import json
+import shutil
+from pathlib import Path
+
 import pytest
 
 from bisect_ort.targets.connect import Workspace, connect
@@ -29,3 +33,19 @@ def start(store, notices):
     yield start
     for target in targets:
         target.runner.close()
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """Makes the workers' runtime pose as a module of `stand_ins`, and returns a reader of the sessions asked for."""
+    site, calls = tmp_path / "site", tmp_path / "calls"
+
+    def install(module, **behaviour):
+        shutil.copytree(Path(__file__).with_name("stand_ins"), site, dirs_exist_ok=True)
+        (site / "sitecustomize.py").write_text(f"import {module}\n{module}.install(**{behaviour!r})")
+        monkeypatch.setenv("PYTHONPATH", str(site))
+        monkeypatch.setenv("STAND_IN_CALLS", str(calls))
+        monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
+        return lambda: [json.loads(line) for line in calls.read_text().splitlines()]
+
+    return install

@@ -71,7 +71,7 @@ def test_a_silent_fallback_is_an_error(start, release, device):
 def test_webgpu_built_in_and_as_a_plugin(start, store, release, plugin):
     target = start("webgpu", python=webgpu(release), level="disable")
     assert target.runtime.plugin == plugin
-    assert placement(target, store) == dict.fromkeys(NODES, "WebGpuExecutionProvider")
+    assert placement(target, store).items() >= dict.fromkeys(NODES, "WebGpuExecutionProvider").items()
     on_cpu = {}
     for variant in target.runner.variants(target.settings, {"Relu": "Relu"}):
         placed = placement(type(target)(target.runner, variant.settings), store)

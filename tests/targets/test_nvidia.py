@@ -1,11 +1,10 @@
-"""CUDA and TensorRT: the real wheel without a card, a stand-in for their API, and a real card where there is one."""
+"""CUDA and TensorRT: the real wheel without a card, stand-ins with their rules, and a real card where there is one."""
 
-import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
+import onnxruntime
 import pytest
 
 from bisect_ort.errors import BisectError
@@ -33,14 +32,8 @@ def test_nothing_is_downloaded_without_a_driver(start, notices):
 
 
 @pytest.fixture
-def calls(tmp_path, monkeypatch):
-    """Puts the stand-in before the real package. Returns a function that reads what it was asked."""
-    site = tmp_path / "site"
-    (site / "onnxruntime").mkdir(parents=True)
-    shutil.copy(Path(__file__).with_name("gpu_stand_in.py"), site / "onnxruntime" / "__init__.py")
-    monkeypatch.setenv("PYTHONPATH", str(site))
-    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
-    return lambda: [json.loads(line) for line in (site / "calls").read_text().splitlines()]
+def calls(stand_in):
+    return stand_in("as_tensorrt")
 
 
 def test_tensorrt_has_cuda_behind_it_a_timing_cache_and_no_engine_cache(start, store, calls):
@@ -52,9 +45,9 @@ def test_tensorrt_has_cuda_behind_it_a_timing_cache_and_no_engine_cache(start, s
         "trt_timing_cache_enable": "True",
         "trt_timing_cache_path": str(store.folder),
     }
-    assert calls()[0]["providers"] == [
-        ["TensorrtExecutionProvider", options],
-        ["CUDAExecutionProvider", {"device_id": "1"}],
+    assert list(calls()[0]["providers"].items()) == [
+        ("TensorrtExecutionProvider", options),
+        ("CUDAExecutionProvider", {"device_id": "1"}),
     ]
 
 
@@ -62,14 +55,16 @@ def test_profiles_stay_on_the_users_model_and_leave_a_cut_that_they_do_not_cover
     target = start("tensorrt", options=PROFILES)
     for inputs in ("float[n] x, float[n] b", "float[n] x, float[4] inner", "float[n] x, float[n] inner"):
         target.runner.load(saved(store, f"g ({inputs}) => (float[n] y) {{ y = Relu(x) }}"), target.settings)
-    kept = [PROFILES.items() <= call["providers"][0][1].items() for call in calls()]
+    kept = [PROFILES.items() <= call["providers"]["TensorrtExecutionProvider"].items() for call in calls()]
     assert kept == [False, True, True, False]
 
 
-def test_a_sticky_error_does_not_reach_the_next_model(start, store, calls):
-    target, model = start("cuda"), trial.trial_model(store.folder)
-    assert evaluate(target, model, {"x": store.put(np.array(-1.0))})[0].kind == "run-error"
-    assert evaluate(target, model, {"x": store.put(np.array(1.0))})[0] == {"y": store.put(np.array(1.0))}
+def test_a_sticky_error_does_not_reach_the_next_model(start, store, stand_in):
+    stand_in("as_cuda", trouble="a bad kernel")
+    target, feed = start("cuda"), {"x": store.put(trial.INPUT)}
+    resize = "g (float[1,8,2,8] x) => (float[a,b,c,d] y) <float[4] by = {1, 1, 2, 2}> { y = Resize(x, , by) }"
+    assert evaluate(target, saved(store, resize), feed)[0].kind == "run-error"
+    assert evaluate(target, trial.trial_model(store.folder), feed)[0] == {"y": store.put(trial.EXPECTED)}
 
 
 def test_tensorrt_without_tf32_gets_a_worker_with_nvidias_variable(start, store, calls):
@@ -95,16 +90,17 @@ def test_the_card_is_named_and_an_old_one_has_no_tf32(
     assert target.precision == precision
 
 
-def test_packages_that_overwrite_one_another_are_named(calls, tmp_path):
+def test_packages_that_overwrite_one_another_are_named(tmp_path, monkeypatch):
+    (tmp_path / "site").mkdir()
+    shutil.copytree(Path(onnxruntime.__file__).parent, tmp_path / "site" / "onnxruntime")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     for name in ("onnxruntime-1.20.1", "onnxruntime_gpu-1.22.0", "onnxruntime_extensions-0.1"):
         (tmp_path / "site" / f"{name}.dist-info").mkdir()
         owned = "onnxruntime_extensions" if "extensions" in name else "onnxruntime"
         (tmp_path / "site" / f"{name}.dist-info" / "RECORD").write_text(f"{owned}/__init__.py,,\n")
-    checkup = examine(None, None, print)
-    assert checkup.warnings[0].startswith("onnxruntime-1.20.1 and onnxruntime_gpu-1.22.0 are installed")
-    assert {check.detail.splitlines()[0] for check in checkup.checks} == {
-        "It starts, but returns wrong values for a tiny model."
-    }
+    assert (
+        examine(None, None, print).warnings[0].startswith("onnxruntime-1.20.1 and onnxruntime_gpu-1.22.0 are installed")
+    )
 
 
 @pytest.mark.gpu

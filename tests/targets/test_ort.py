@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -163,5 +164,5 @@ def test_optimizers_are_listed_and_can_be_disabled(start, store, backend):
         { product = MatMul(x, w) y = Add(product, b) }"""
     model = saved(store, graph)
     assert "MatMulAddFusion" in target.runner.optimizers(model, target.settings)
-    target.runner.optimizers(model, target.changed(disabled_optimizers=("MatMulAddFusion",)).settings)
+    target.runner.optimizers(model, replace(target.settings, disabled_optimizers=("MatMulAddFusion",)))
     assert (store.folder / "suspect.log").read_text().count("MatMulAddFusion modified: 1") == 1

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -116,7 +117,7 @@ def test_weights_cross_once_for_all_models_workers_and_environments(board, sent,
         model = parse(f"g (float[N] x) => (float[N] y) {{ y = {operator}(x, w) }}")
         model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
         onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location=f"{operator}.bin")
-        changed = suspect.changed(environ={"OPERATOR": operator})
+        changed = replace(suspect, settings=replace(suspect.settings, environ={"OPERATOR": operator}))
         outputs, _ = evaluate(changed, tmp_path / "model.onnx", {"x": store.put(weights)})
         np.testing.assert_array_equal(store.get(outputs["y"]), expected)
         suspect.runner.restart()

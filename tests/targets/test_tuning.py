@@ -27,6 +27,16 @@ def variants(provider, minor, nodes=None, **options):
         (tuning.OPENVINO, {"device_type": "GPU"}, "float16"),
         (tuning.OPENVINO, {"device_type": "CPU_FP16"}, "float16"),
         (tuning.OPENVINO, {"device_type": "GPU", "precision": "FP32"}, "float32"),
+        (tuning.OPENVINO, {"device_type": "NPU", "precision": "ACCURACY"}, "float16"),
+        (tuning.OPENVINO, {"load_config": '{"CPU": {"INFERENCE_PRECISION_HINT": "bf16"}}'}, "bfloat16"),
+        (
+            tuning.OPENVINO,
+            {"device_type": "GPU", "load_config": '{"GPU":{"INFERENCE_PRECISION_HINT":"f32"}}'},
+            "float32",
+        ),
+        (tuning.MIGRAPHX, {"migraphx_fp8_enable": "1"}, "bfloat16"),
+        (tuning.QNN, {"backend_path": "QnnHtp.dll"}, "float16"),
+        (tuning.QNN, {"backend_type": "cpu"}, "float32"),
     ],
 )
 def test_precision_follows_the_options(provider, options, precision):
@@ -55,3 +65,13 @@ def test_an_exclusion_adds_to_the_users():
 def test_a_node_is_pinned_where_the_release_and_its_name_allow(name, minor, pinned):
     entries = [settings.config for settings in variants(tuning.CUDA, minor, {name: "Relu"}).values()]
     assert ({"session.name_based_layer_assignment": f"cpu({name})"} in entries) == pinned
+
+
+def test_an_npu_is_not_asked_for_float32():
+    assert "float16 off" in variants(tuning.OPENVINO, 24, device_type="GPU")
+    assert "float16 off" not in variants(tuning.OPENVINO, 24, device_type="NPU")
+
+
+def test_a_variable_of_migraphx_overrules_its_option():
+    options = tuning.MIGRAPHX.options({"migraphx_fp16_enable": "0"}, {"ORT_MIGRAPHX_FP16_ENABLE": "1"}, "x86_64")
+    assert tuning.MIGRAPHX.precision(Settings("all", options)) == "float16"

@@ -1,7 +1,7 @@
 """The whole model on the suspect, with some nodes computed by the reference."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from onnx import ValueInfoProto
@@ -10,7 +10,7 @@ from bisect_ort.graph.cut import cut_out
 from bisect_ort.method.parts import Candidate, Change, Healed, nodes_of
 from bisect_ort.probe import CutSpec, Outcome, RunValues, Session, TracedModel
 from bisect_ort.tensors.compare import compare
-from bisect_ort.tensors.store import Feed, Value
+from bisect_ort.tensors.store import Feed, Value, describe
 
 
 def heal_nodes(
@@ -44,21 +44,22 @@ def heal_nodes(
         if changed.isdisjoint(graph.needs(rest)):
             break
     results = dict(outcome.results)
-    compared = [*graph.outputs, *_inputs_of_random(traced, candidates)]
     for run, computed in outcome.outputs.items():
         merged = {**trace[run], **stand_in.given[run], **computed}
+        compared = [*graph.outputs, *_inputs_of_random(traced, candidates, trace[run], merged)]
         results[run] = {value: merged[value] for value in compared if value in merged}
     seen = oracle.compare(expected, replace(outcome, results=results), whole.criterion)
     return Healed(seen, outcome.outputs, frozenset(stand_in.recomputed))
 
 
-def _inputs_of_random(traced: TracedModel, candidates: Iterable[Candidate]) -> list[str]:
+def _inputs_of_random(traced: TracedModel, candidates: Iterable[Candidate], want: Feed, got: Feed) -> Iterator[str]:
     """A random node can't be computed again to pass a fault on, so what it reads is compared like an output."""
     graph = traced.graph
-    nodes = graph.ordered(nodes_of(candidate for candidate in candidates if candidate.is_random))
-    # RandomNormalLike and its kin read only the shape.
-    reading = (node for node in nodes if not graph.nodes[node].op_type.endswith("Like"))
-    return [value for node in reading for value in graph.reads[node] if value in graph.producer]
+    for node in graph.ordered(nodes_of(candidate for candidate in candidates if candidate.is_random)):
+        reads_only_the_shape = graph.nodes[node].op_type.endswith("Like")
+        for value in filter(graph.producer.__contains__, graph.reads[node]):
+            if not reads_only_the_shape or describe(want.get(value)) != describe(got.get(value)):
+                yield value
 
 
 class _StandIn:

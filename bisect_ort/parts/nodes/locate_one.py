@@ -40,15 +40,15 @@ class Locator:
     search_body: SearchBody
 
     def locate_one(self, seen: Observation, healed: Sequence[Candidate]) -> list[Candidate] | None:
-        """None if the outputs are within their limit, and there is nothing to explain."""
+        """As `Parts.locate_one`: empty if there is nothing to explain, and None if the symptom stays unexplained."""
         repeats = self._repeats_of(healed)
         if repeats:
             return repeats
         if self.symptom.failure:
-            return self._for_failure()
+            return self._for_failure() or None
         wrong = self._wrong_results(seen)
         if seen.criterion.strictness == "whole":
-            return self._for_wrong_result(wrong)
+            return self._for_wrong_result(wrong) or None
         return self._for_small_difference(wrong, seen, is_untouched=not healed)
 
     def _repeats_of(self, healed: Sequence[Candidate]) -> list[Candidate]:
@@ -99,19 +99,19 @@ class Locator:
     def _for_small_difference(
         self, wrong: Collection[str], seen: Observation, is_untouched: bool
     ) -> list[Candidate] | None:
-        """For outputs that pass as whole tensors. None if they pass in each slice too, or rounding explains them."""
+        """For outputs that pass as whole tensors. Empty if they pass in each slice too, or rounding explains them."""
         run, audit = self.spec.runs[-1], self._audit()
         found = self._wrong_nodes(audit, wrong)
         passes_in_each_slice = seen.criterion.strictness == "audit"
         if found or passes_in_each_slice:
-            return found or None
+            return found
         trace_shows_it = _AS_LARGE * audit.severity(wrong) >= seen.severity(run)
         if trace_shows_it and audit.is_all_sound(wrong):
-            return None
+            return []
         found = self._bisected(wrong)
         if not found and is_untouched and rounding_moves_as_far(self.traced.oracle, self.traced.problem, seen, run):
-            return None
-        return found
+            return []
+        return found or None
 
     def _wrong_results(self, seen: Observation) -> list[str]:
         """The results of the nodes that are not healed, from which the wrong outputs come."""
@@ -215,12 +215,13 @@ class Locator:
         key = group_key_of(graph, signature, nodes)
         whole = Candidate(nodes, "fault", key, {} if signature else values, cut, bisected, signature=signature)
         candidate = descend(whole, self.search_body)
-        is_settled_inside = candidate is not None and (candidate.inner or candidate.role != "fault")
-        if not (signature or is_settled_inside):
-            if not self.traced.oracle.compare_at(cut.seen, "slices").wrong():
-                # The difference was only a reason to look inside its bodies.
-                return []
-            candidate = as_rounding(cut, bisected) or candidate
+        is_explained_by_its_bodies = candidate is not None and (bool(candidate.inner) or candidate.role != "fault")
+        if signature or is_explained_by_its_bodies:
+            return [candidate] if candidate else []
+        # Left is a wrong result of the nodes as a whole. One within the limit was only a reason to look inside them.
+        if not self.traced.oracle.compare_at(cut.seen, "slices").wrong():
+            return []
+        candidate = as_rounding(cut, bisected) or candidate
         return [candidate] if candidate else []
 
 

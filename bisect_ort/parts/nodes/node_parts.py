@@ -59,12 +59,15 @@ class NodeParts(Parts):
         if not symptom.failure:
             random = random_nodes(traced, rest)
             if random:
-                return [Candidate(random, "random", "random")]
+                # Their values may differ, but not their shapes, nor where they have NaN.
+                alone = traced.attempt(CutSpec(random, traced.runs), symptom).seen.differences.values()
+                is_sound = all(difference.mismatch in (None, "exact") for difference in alone)
+                return [Candidate(random, "random" if is_sound else "unexamined", "random")]
             remaining = replace(remaining, criterion=seen.criterion)
         spec = CutSpec(rest, runs_needed(self.oracle, remaining, symptom))
         found = Locator(traced, spec, symptom, self.partial, cleared, self._search_body).locate_one(seen, healed)
-        if found is None:
-            return []
+        if not found:
+            return found
         candidates = []
         for candidate in found:
             if candidate.nodes.issubset(cleared):

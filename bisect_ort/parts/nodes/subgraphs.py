@@ -49,7 +49,7 @@ def descend(candidate: Candidate, search_body: SearchBody) -> Candidate | None:
         return _as_a_whole(graph, candidate, _NOT_SEARCHED)
     cut.traced.oracle.step("Looking inside")
     searched: list[tuple[_Body, Proof]] = []
-    others_are_cleared = True
+    others_are_right = True
     for body in _bodies_of(cut):
         # A branch that is not taken is still loaded, and so are the bodies of a provider that compiles late.
         if not body.problem.graph.nodes or not (body.taken or cut.symptom.failure):
@@ -58,9 +58,9 @@ def descend(candidate: Candidate, search_body: SearchBody) -> Candidate | None:
         if _shows(cut, seen, body.taken):
             searched.append((body, search_body(problem, seen, not body.taken)))
         else:
-            others_are_cleared &= _is_cleared(body, seen)
+            others_are_right &= _is_shown_right(body, seen)
     if not searched:
-        return _as_a_whole(graph, candidate, _NOT_INSIDE if others_are_cleared else _NOT_SEARCHED)
+        return _as_a_whole(graph, candidate, _NOT_INSIDE if others_are_right else _NOT_SEARCHED)
     return _with_results(candidate, searched)
 
 
@@ -76,7 +76,8 @@ def _with_results(candidate: Candidate, searched: list[tuple[_Body, Proof]]) -> 
             culprits.append(replace(culprit, iterations=here + culprit.iterations))
     if culprits:
         return replace(candidate, inner=tuple(culprits))
-    is_explained = all(proof.complete for _, proof in searched)
+    has_artifact = any(each.role == "cut artifact" for _, proof in searched for each in proof.kept)
+    is_explained = all(proof.complete for _, proof in searched) and not has_artifact
     candidate = replace(candidate, inner_candidates=tuple(innocent))
     if any(each.is_random for each in innocent):
         is_examined = is_explained and all(each.role != "unexamined" for each in innocent)
@@ -91,7 +92,7 @@ def _as_a_whole(graph: Graph, candidate: Candidate, note: Note) -> Candidate:
     return replace(candidate, notes=(note,))
 
 
-def _is_cleared(body: _Body, seen: Observation) -> bool:
+def _is_shown_right(body: _Body, seen: Observation) -> bool:
     """Was the body tried in full, and right?"""
     if body.taken:
         return body.followed and not seen.symptoms and not seen.reference.failure

@@ -1,12 +1,12 @@
 """Two paired graphs with their traces: what each region gets wrong."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from bisect_ort.parts.regions.pairing import Pairing, Region, data_values
 from bisect_ort.probe import TracedModel, converted
-from bisect_ort.probe.limits import HALF, WIDE, group_limit, narrowly_computed
+from bisect_ort.probe.limits import narrowly_computed, region_limit
 from bisect_ort.targets.failure import Failure
 from bisect_ort.tensors.compare import Difference, compare, worst_of
 from bisect_ort.tensors.pair import Limit
@@ -54,10 +54,8 @@ class Alignment:
     def limit(self, region: Region, name: str) -> Limit:
         """For a result of the region, on the original's inputs."""
         problem = self.traced.problem
-        if self.pairing.formats(region) or problem.precision != "float32" or name in self._narrow_in_original:
-            return problem.criterion.tolerance.loosen(Limit(HALF.group))
-        rtol = WIDE.node if len(region.original) == 1 else WIDE.group
-        return problem.criterion.tolerance.loosen(replace(group_limit(WIDE), rtol=rtol))
+        is_narrow = self.pairing.formats(region) or problem.precision != "float32" or name in self._narrow_in_original
+        return problem.criterion.tolerance.loosen(region_limit(len(region.original), bool(is_narrow)))
 
     @cached_property
     def _narrow_in_original(self) -> set[str]:

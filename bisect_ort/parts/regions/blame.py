@@ -17,16 +17,13 @@ from bisect_ort.parts.regions.conversions import INTEGERS, formats_of
 from bisect_ort.parts.regions.pairing import Region
 from bisect_ort.parts.regions.ranges import misfit_in_float16
 from bisect_ort.probe import Session, converted
-from bisect_ort.probe.limits import NARROW, WIDE
+from bisect_ort.probe.limits import BEYOND_ROUNDED_WEIGHTS, NARROW, WIDE
 from bisect_ort.targets.referee import Referee
 from bisect_ort.tensors.compare import compare
 from bisect_ort.tensors.pair import Limit
 from bisect_ort.tensors.store import Feed, Tensor, Value, is_float
 
 Blame: TypeAlias = Literal["changed", "narrowed", "reshaped", "misrun", "random", "unmeasured", "rounded"]
-
-# More than the rounding of its weights does to a region.
-_BEYOND_WEIGHTS = Limit(1e-2)
 
 
 def blame(alignment: Alignment, region: Region, change: RegionChange) -> Blame:
@@ -37,7 +34,7 @@ def blame(alignment: Alignment, region: Region, change: RegionChange) -> Blame:
     # Nodes that fail only on the original's values may do so because of the surgery.
     if alignment.failure(region) and not all(root in alignment.plain for root in region.made):
         return "changed"
-    if not change.edits and random_nodes(alignment.traced, change.original):
+    if not change.edits and random_nodes(alignment.traced, region.original):
         return "random"
     if pairing.formats(region):
         in_integers = formats_of((pairing.rewritten.nodes[node] for node in change.rewritten), {})
@@ -89,7 +86,7 @@ def _differs(alignment: Alignment, region: Region, root: str, got: Value) -> boo
         # A quantizer leaves the work of a Relu or a Clip to the range of the integers.
         low, high = store.get(kept).min(initial=np.inf), store.get(kept).max(initial=-np.inf)
         want, got = (store.put(np.asarray(store.get(side).clip(low, high))) for side in (want, got))
-    return want is not None and not compare(store, want, got, _BEYOND_WEIGHTS).agrees
+    return want is not None and not compare(store, want, got, BEYOND_ROUNDED_WEIGHTS).agrees
 
 
 def _is_misrun(alignment: Alignment, region: Region) -> bool:

@@ -47,6 +47,7 @@ class ChangeReader:
         edits, others, blamed = list[Note](), list[Note](), set(theirs)
         operators = [self._original.nodes[n].op_type for n in theirs], [self._rewritten.nodes[n].op_type for n in own]
         start = own_start = 0
+        unchanged: set[str] = set()
         folded_into = ""
         for end, own_end in (*_in_common(*operators), (len(theirs), len(own))):
             if (start, own_start) != (end, own_end):
@@ -59,14 +60,19 @@ class ChangeReader:
                 only = all(side.count(operators[0][end]) == 1 for side in operators)
                 if not (only or name == own_name or operators[0] == operators[1]):
                     continue
-                title = self._labels[name].title
+                title, told = self._labels[name].title, len(edits) + len(others)
                 edits += (Note("{node}: {edit}.", node=title, edit=edit) for edit in self._attributes(name, own_name))
                 for value, phrase in self._inputs(name, own_name):
                     (edits if value in self._data else others).append(Note("{node}: {edit}.", node=title, edit=phrase))
                     if value not in self._data:
                         blamed |= self._original.ancestors([value], {n for r in regions for n in r.original})
                         folded_into = title
-        return RegionChange(tuple(self._original.ordered(blamed)), tuple(own), tuple(edits), tuple(others))
+                if told == len(edits) + len(others):
+                    unchanged.add(name)
+        # A node that is the same in both is named only where nothing else of the original can stand for the change.
+        return RegionChange(
+            tuple(self._original.ordered(blamed - unchanged or blamed)), tuple(own), tuple(edits), tuple(others)
+        )
 
     def _working(self, regions: Sequence[Region]) -> tuple[list[str], list[str]]:
         """Without what simplifiers rightly remove: arithmetic on shapes and constants, and nodes that add nothing."""

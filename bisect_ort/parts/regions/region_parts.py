@@ -42,9 +42,9 @@ from bisect_ort.probe import (
     Symptom,
     TracedModel,
 )
-from bisect_ort.probe.limits import coarsest
 from bisect_ort.search import Answer
 from bisect_ort.search.minimal import minimal
+from bisect_ort.targets.target import coarsest
 
 # Past this many regions, the set that heals is no longer thinned one region at a time.
 MOST_THINNED = 64

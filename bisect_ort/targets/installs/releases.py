@@ -38,7 +38,11 @@ class Release:
     def requirements(self) -> list[str]:
         package, minor = self.packages[0], self.version.minor
         extras = "[cuda,cudnn]" if package == "onnxruntime-gpu" and minor >= 21 else ""
-        wanted = [f"{package}{extras}=={self.version}", *self.packages[1:], "numpy<2" if minor < 19 else "numpy"]
+        wanted = [
+            f"{package}{extras}=={self.version}",
+            *self.packages[1:],
+            "numpy<2" if self.version < Version("1.19") else "numpy",
+        ]
         if package == "onnxruntime-gpu" and not extras:
             cuda, cudnn = (12, 9) if minor >= 19 else (11, 8)
             wanted += [*(f"nvidia-{part}-cu{cuda}" for part in _CUDA_PARTS), f"nvidia-cudnn-cu{cuda}=={cudnn}.*"]

@@ -33,7 +33,7 @@ def connect_program(
     runner = ProgramRunner(dialect, _command(dialect, line, side), start, timeout)
 
     def ready() -> Target:
-        settings = Settings("all", spec.options)
+        settings = Settings("all", {**spec.options, PRECISION: spec.precision} if spec.precision else spec.options)
         try:
             runner.try_out(settings)
         except BaseException:

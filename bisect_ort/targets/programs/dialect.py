@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from onnx import ModelProto
+
 from bisect_ort.targets.failure import Phase
 from bisect_ort.targets.programs.edges import Fitted
 from bisect_ort.targets.target import Call, Precision
@@ -48,6 +50,8 @@ class Dialect(ABC):
     # It runs in the folder of its files, and makes file names of the model's names. Else the folder is an argument.
     inside: ClassVar[bool] = True
     results: ClassVar[str] = "*"
+    # It refuses an output that has no type.
+    typed_outputs: ClassVar[bool] = False
     # Flags that are set for each run, or that hold for one model only.
     reserved: ClassVar[tuple[str, ...]] = ()
 
@@ -77,3 +81,7 @@ class Dialect(ABC):
 
     def variants(self, flags: Sequence[str]) -> Sequence[Flags]:
         return ()
+
+    def flags_for(self, flags: Sequence[str], model: ModelProto, is_the_users: bool = False) -> Sequence[str]:
+        """Without those that would spoil this model. For the user's own, that raises BisectError."""
+        return flags

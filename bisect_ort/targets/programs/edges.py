@@ -10,7 +10,7 @@ from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import reads, renamed
-from bisect_ort.graph.shapes import declare, infer_types, static_shape
+from bisect_ort.graph.shapes import declare, infer_types, static_shape, with_named_sizes
 from bisect_ort.graph.weights import weight_files
 from bisect_ort.targets.worker.files import DTYPES
 from bisect_ort.tensors.store import Array, Feed, Tensor
@@ -52,8 +52,11 @@ class Fitted:
         return _ALIAS.sub(lambda alias: self.originals.get(alias[0], alias[0]), text)
 
 
-def fitted(source: ModelProto, feed: Feed, plain_names: bool) -> Fitted:
-    """With `plain_names`, an input or output whose name is unfit for a file or a flag gets an alias."""
+def fitted(source: ModelProto, feed: Feed, plain_names: bool, typed_outputs: bool) -> Fitted:
+    """With `plain_names`, an input or output whose name is unfit for a file or a flag gets an alias.
+
+    With `typed_outputs`, a traced value gets its inferred type, and is left out if it has none.
+    """
     model = ModelProto()
     model.CopyFrom(source)
     graph = model.graph
@@ -63,10 +66,13 @@ def fitted(source: ModelProto, feed: Feed, plain_names: bool) -> Fitted:
     _keep(graph.input, [value for value in graph.input if value.name in used])
     types = _types(model, fed)
     _keep(graph.output, list({value.name: value for value in graph.output if _crosses(value, types)}.values()))
-    for number, value in enumerate(graph.input):
-        for axis, size in enumerate(value.type.tensor_type.shape.dim):
-            if not size.WhichOneof("value"):
-                size.dim_param = f"size_{number}_{axis}"
+    for value in graph.output:
+        if typed_outputs and not value.HasField("type") and value.name in types:
+            value.type.tensor_type.elem_type = types[value.name].tensor_type.elem_type
+    if typed_outputs:
+        _keep(graph.output, [value for value in graph.output if value.type.tensor_type.elem_type])
+    for value in graph.input:
+        with_named_sizes(value)
     edges = dict.fromkeys([*fed, *(value.name for value in graph.output)])
     unfit = [name for name in edges if plain_names and (not _PLAIN.fullmatch(name) or _ALIAS.fullmatch(name))]
     aliases = {name: f"edge_{number}_" for number, name in enumerate(unfit)}

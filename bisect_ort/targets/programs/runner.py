@@ -2,7 +2,7 @@
 
 import inspect
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -55,6 +55,7 @@ class ProgramRunner(Runner):
         self._store = dialect.store
         self._worker: Worker | None = start()
         self._loaded: tuple[ModelProto, Settings] | None = None
+        self._is_first = True
 
     def try_out(self, settings: Settings) -> None:
         """Find the program, run a tiny model with it, and set `runtime` from what it says."""
@@ -85,6 +86,8 @@ class ProgramRunner(Runner):
 
     def load(self, model: Path, settings: Settings) -> Failure | None:
         self._loaded = stored_model(model, self._store), settings
+        self.dialect.flags_for(self.command(settings), self._loaded[0], is_the_users=self._is_first)
+        self._is_first = False
         return None
 
     def run(self, feed: Feed) -> Feed | Failure:
@@ -124,7 +127,12 @@ class ProgramRunner(Runner):
         attempt, trial = self._attempt(model, feed, settings, self._timeout), self._trial(settings)
         reader = textwrap.dedent(inspect.getsource(self.dialect.read_outputs)).removeprefix("@staticmethod").strip()
         return CommandLine(
-            self.command(settings), self.dialect.inside, attempt.call, trial.call, attempt.outputs, reader
+            self.dialect.flags_for(self.command(settings), model),
+            self.dialect.inside,
+            attempt.call,
+            trial.call,
+            attempt.outputs,
+            reader,
         )
 
     def _trial(self, settings: Settings) -> Attempt:
@@ -145,7 +153,8 @@ class ProgramRunner(Runner):
         self.dialect.identify(attempt.finished)
 
     def _attempt(self, model: ModelProto, feed: Feed, settings: Settings, timeout: float) -> Attempt:
-        fit = fitted(model, feed, plain_names=self.dialect.inside)
+        fit = fitted(model, feed, self.dialect.inside, self.dialect.typed_outputs)
+        flags = self.dialect.flags_for(self.command(settings), model)
         files = {name: name for name in fit.weights}
         files[MODEL] = self._store.put_bytes(fit.proto.SerializeToString(deterministic=True), ".onnx")
 
@@ -155,18 +164,18 @@ class ProgramRunner(Runner):
 
         call, names = call_after(None), {name: fit.originals.get(name, name) for name in fit.outputs}
         try:
-            finished = self._execute(call, settings, timeout)
+            finished = self._execute(call, flags, timeout)
             if (amended := call_after(finished)) != call:
-                finished = self._execute(call := amended, settings, timeout)
+                finished = self._execute(call := amended, flags, timeout)
         except WorkerHung as error:
             return Attempt(call, names, Failure("hang", "run", str(error)), None)
         result = self._failure(finished, fit) if finished.exit else self._outputs(finished, fit)
         return Attempt(call, names, result, finished)
 
-    def _execute(self, call: Call, settings: Settings, timeout: float) -> Finished:
+    def _execute(self, call: Call, flags: Sequence[str], timeout: float) -> Finished:
         worker = self._worker = self._worker or self._start()
         arguments: dict[str, Any] = {
-            "command": [*self.command(settings), *call.arguments],
+            "command": [*flags, *call.arguments],
             "files": {name: Tensor(file, TensorProto.UINT8, ()) for name, file in call.files.items()},
         }
         try:

@@ -5,14 +5,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from onnx import ModelProto
 
+from bisect_ort.errors import BisectError
+from bisect_ort.graph.protos import walk
 from bisect_ort.targets.failure import Phase
 from bisect_ort.targets.programs.dialect import MODEL, Dialect, Finished, Flags
 from bisect_ort.targets.programs.edges import Fitted
 from bisect_ort.targets.target import Call, Precision
 from bisect_ort.tensors.store import Array, Tensor
 
-_INT64_SINCE = 10
+# The releases from which an input of these types is bound as it is.
+_INT64_SINCE, _INT8_SINCE = (10, 0), (10, 1)
+_WITHOUT_INT8: dict[str, list[str]] = {"--int8": [], "--best": ["--fp16"]}
 _NARROW = ("--fp16", "--bf16", "--int8", "--fp8", "--int4", "--best")
 _VERSION = re.compile(r"TensorRT version: (\d+\.\d+\.\d+)")
 _ENTRY = re.compile(r"^\[[\d/:-]+\] \[(\w)\] (?:\[TRT\] )?", re.M)
@@ -27,8 +32,11 @@ _AFTERMATH = re.compile(
 
 class Trtexec(Dialect):
     name = "trtexec"
-    advice = "It needs TensorRT 8.6 or later, an NVIDIA card and its driver."
-    results = "*.output.*.raw"
+    advice = (
+        "It needs TensorRT 8.6 or later, an NVIDIA card and its driver. Release 11 has no --fp16: convert the model."
+    )
+    results = "*output*"
+    typed_outputs = True
     reserved = (
         *("--onnx", "--loadEngine", "--saveEngine", "--loadInputs", "--shapes", "--minShapes", "--optShapes"),
         *("--maxShapes", "--inputIOFormats", "--outputIOFormats", "--exportOutput", "--dumpRawBindingsToFile"),
@@ -59,10 +67,21 @@ class Trtexec(Dialect):
     def read_outputs(files: Mapping[str, Path], stdout: str) -> dict[str, Array]:
         outputs = {}
         for file, path in files.items():
-            if match := re.fullmatch(r"(\w+)\.output\.([\d.]*)\.(\w+)\.raw", file):
-                shape = [int(size) for size in match[2].split(".") if size]
-                values = np.fromfile(path, match[3].replace("fp", "float"), int(np.prod(shape)))
-                outputs[match[1]] = values.reshape(shape)
+            match = re.fullmatch(r"(\w+)\.output\.([\d.-]*)\.(\w+)\.raw", file)
+            if not match:
+                continue
+            name, dtype = match[1], match[3].replace("fp", "float")
+            shape = [int(size) for size in match[2].split(".") if size]
+            if -1 in shape:
+                # Its size depends on the data, and the raw file's was fixed before the run. Only the JSON has it.
+                entry = files["outputs.json"].read_text().partition(f'"name" : "{name}"')[2].partition("]")[0]
+                sizes, _, listed = entry.partition("Final shape is ")[2].partition(" reported by the output allocator.")
+                shape, words = list(map(int, re.findall(r"\d+", sizes))), re.findall(r"[^\s,]+", listed)
+                outputs[name] = np.array([float(w) if "float" in dtype else int(w) for w in words], dtype).reshape(
+                    shape
+                )
+            else:
+                outputs[name] = np.fromfile(path, dtype, int(np.prod(shape))).reshape(shape)
         return outputs
 
     def cause(self, finished: Finished) -> tuple[Phase, str, Sequence[str]]:
@@ -75,19 +94,33 @@ class Trtexec(Dialect):
         return phase, errors[at] if errors else "", errors[:at]
 
     def precision(self, flags: Sequence[str]) -> Precision:
-        if "--bf16" in flags or "--best" in flags:
+        if any(flag in flags for flag in _NARROW if flag != "--fp16"):
             return "bfloat16"
-        if any(flag in flags for flag in _NARROW):
+        if "--fp16" in flags:
             return "float16"
         return "float32" if "--noTF32" in flags else "tf32"
 
     def variants(self, flags: Sequence[str]) -> Sequence[Flags]:
         return Flags(removed=_NARROW), Flags(("--noTF32",), _NARROW), Flags(("--builderOptimizationLevel=0",))
 
+    def flags_for(self, flags: Sequence[str], model: ModelProto, is_the_users: bool = False) -> Sequence[str]:
+        """With neither a calibration nor Q/DQ nodes, trtexec makes the ranges of int8 up."""
+        asked = [flag for flag in flags if flag in _WITHOUT_INT8]
+        has_ranges = any(flag.startswith("--calib") for flag in flags) or any(
+            node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in walk(model.graph.node)
+        )
+        if asked and not has_ranges and is_the_users:
+            raise BisectError(
+                f"With {asked[0]}, and neither --calib nor Q/DQ nodes, trtexec makes up the range of each tensor, "
+                "so its results are wrong by design. Quantize the model, give --calib, or leave the flag out."
+            )
+        return flags if has_ranges else [new for flag in flags for new in _WITHOUT_INT8.get(flag, [flag])]
+
     def _as_bound(self, tensor: Tensor) -> Tensor:
-        """The engine narrows the types that it lacks, and would read half of a wider file without a word."""
-        if tensor.dtype == np.float64:
+        """The engine binds some types as others, and would misread their files without a word."""
+        release = tuple(map(int, self.release.split(".")[:2])) if self.release else _INT8_SINCE
+        if tensor.dtype == np.float64 or (tensor.dtype == np.int8 and release < _INT8_SINCE):
             return self.store.put(self.store.get(tensor).astype(np.float32))
-        if tensor.dtype == np.int64 and int(self.release.partition(".")[0] or _INT64_SINCE) < _INT64_SINCE:
+        if tensor.dtype == np.int64 and release < _INT64_SINCE:
             return self.store.put(self.store.get(tensor).clip(-(2**31), 2**31 - 1).astype(np.int32))
         return tensor

@@ -42,6 +42,12 @@ def details(device_id: str | None) -> dict[str, str]:
     }
 
 
+def preload_for_old_wheel() -> None:
+    """Up to 1.15 the GPU wheel looks for CUDA while it is imported."""
+    if any(_glob(entry, f"onnxruntime_gpu-1.{minor}.*") for entry in sys.path for minor in ("?", "1[0-5]")):
+        preload("nvidia/*")
+
+
 def preload(*folders: str) -> None:
     """`folders` are patterns within site-packages."""
     found = [folder for entry in sys.path for name in folders for folder in _glob(entry, name)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import json
 import os
@@ -37,13 +38,27 @@ class OrtBackend:
         return {"details": hardware(options.get("device_id")) if hardware else {}, "libraries": libraries.companions()}
 
 
-def platform_facts() -> dict[str, str]:
+def platform_facts() -> dict[str, Any]:
     return {
+        "details": {"processor": _processor()},
         "python": platform.python_version(),
         "system": platform.system(),
         "system_version": platform.release() + _wine(),
         "machine": platform.machine(),
     }
+
+
+def variables() -> dict[str, str]:
+    """Those with which some providers are set up."""
+    return {name: value for name, value in os.environ.items() if name.startswith("ORT_")}
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
+        for line in file:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
 
 
 def _wine() -> str:

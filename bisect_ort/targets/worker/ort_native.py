@@ -7,7 +7,17 @@ from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any
 
 from .c_api import Api, native_path, strings
-from .ort_backend import CPU, CUDA, DIRECTML, OPENVINO, TENSORRT, OrtBackend, placement_from_profile, platform_facts
+from .ort_backend import (
+    CPU,
+    CUDA,
+    DIRECTML,
+    OPENVINO,
+    TENSORRT,
+    OrtBackend,
+    placement_from_profile,
+    platform_facts,
+    variables,
+)
 
 _LEVELS = {"disable": 0, "basic": 1, "extended": 2, "all": 99}
 _WARNING = 2
@@ -34,6 +44,7 @@ class Backend(OrtBackend):
         self.api.call("GetAvailableProviders", byref(names), byref(count))
         return {
             **platform_facts(),
+            "variables": variables(),
             "package": "onnxruntime",
             "api": "C",
             "release": self.api.version,

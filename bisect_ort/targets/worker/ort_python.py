@@ -11,9 +11,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import onnxruntime as ort
-
-from . import nvidia, ort_values
+from . import nvidia
 from .files import Files
 from .ort_backend import (
     CPU,
@@ -25,7 +23,14 @@ from .ort_backend import (
     ProviderError,
     placement_from_profile,
     platform_facts,
+    variables,
 )
+
+nvidia.preload_for_old_wheel()
+
+import onnxruntime as ort  # noqa: E402
+
+from . import ort_values  # noqa: E402
 
 _LEVELS = {"disable": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 
@@ -36,11 +41,12 @@ class _Session(ort.InferenceSession):  # type: ignore[misc]
 
 
 class Backend(OrtBackend):
-    def __init__(self, folder: str, plugin_library: str = "") -> None:
+    def __init__(self, folder: str, plugin_library: str = "", plugin_name: str = "") -> None:
         self.files = Files(folder)
         self.session: Any = None
         self.profiling = False
         self.plugin_library = plugin_library and os.path.abspath(plugin_library)
+        self.plugin_name = plugin_name
         self.built_in = ort.get_available_providers()
         # The package or the library of each plugin provider, and why a plugin did not register.
         self.plugins: dict[str, str] | None = None
@@ -56,6 +62,7 @@ class Backend(OrtBackend):
         owner = owners[0].partition("-")[0].replace("_", "-") if len(owners) == 1 else "onnxruntime"
         return {
             **platform_facts(),
+            "variables": variables(),
             "package": getattr(ort, "package_name", None) or owner,
             "release": ort.__version__,
             "library": sys.modules["onnxruntime.capi.onnxruntime_pybind11_state"].__file__,
@@ -172,9 +179,13 @@ class Backend(OrtBackend):
     def _register(self, source: str) -> list[str]:
         if not hasattr(ort, "register_execution_provider_library"):
             raise ProviderError(f"release {ort.__version__} takes no plugins")
-        library = self.plugin_library or importlib.import_module(source).get_library_path()
+        library, name = self.plugin_library, self.plugin_name or os.path.basename(source)
+        if not library:
+            package = importlib.import_module(source)
+            # Some plugins give their provider the name that they are registered under.
+            library, name = package.get_library_path(), getattr(package, "get_ep_name", lambda: name)()
         known = len(ort.get_ep_devices())
-        ort.register_execution_provider_library(os.path.basename(source), library)
+        ort.register_execution_provider_library(name, library)
         added = ort.get_ep_devices()[known:]
         self.plugin_devices += added
         return [device.ep_name for device in added]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bisect_ort import diagnose
+from bisect_ort import BisectError, diagnose
 from tests.models import save
 from tests.targets.programs.support import X, culprits, repro_exit, target
 from tests.targets.runtimes import evaluate, saved
@@ -57,3 +57,27 @@ def test_the_users_flags_pass_through_and_are_varied(tmp_path):
     assert "Run with --fp16 removed" in [workaround.summary for workaround in found.findings[0].workarounds]
     assert "--fp16 --onnx=model.onnx --loadInputs=x0:input_0.bin" in found.findings[0].repro_facts.issue
     assert repro_exit(tmp_path / "out") == 1
+
+
+FOUND = """g (float[2, 3] x) => (int64[2, n] y) <float limit = {3.5}> {
+    root = Sqrt(x)  large = Greater(root, limit)  y = NonZero(large) }"""
+SQUARES = {"x": np.float32([[1, 4, 16], [25, 9, 36]])}
+
+
+@pytest.mark.parametrize(("flags", "nodes"), [((), []), (("--fp16",), [("wrong-result", "root")])])
+def test_a_size_that_depends_on_the_data_is_read_and_a_trace_has_types(tmp_path, flags, nodes):
+    found = diagnose(save(tmp_path, FOUND), SQUARES, suspect=trtexec(*flags), quick=True)
+    assert (found.verdict == "agree", culprits(found)) == (not nodes, nodes)
+    assert not nodes or found.first_divergence.name == "root"
+
+
+@pytest.mark.parametrize("release", ["8.6.1", "10.0.1", "10.3.0"])
+def test_an_int8_input_is_written_as_the_release_binds_it(start, store, release):
+    model = saved(store, "g (int8[4] x) => (float[4] y) { y = Cast <to = 1> (x) }")
+    outputs, _ = evaluate(start(trtexec(release=release)), model, {"x": store.put(np.int8([1, -2, 3, 127]))})
+    assert store.get(outputs["y"]).tolist() == [1, -2, 3, 127]
+
+
+def test_int8_without_ranges_is_refused(tmp_path):
+    with pytest.raises(BisectError, match="makes up the range"):
+        diagnose(save(tmp_path, FOUND), SQUARES, suspect=trtexec("--int8"), quick=True)

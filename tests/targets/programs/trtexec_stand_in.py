@@ -1,6 +1,10 @@
 """trtexec's flags, files and messages as its source has them, around ONNX Runtime. Usage: RELEASE FLAGS...
 
-It has no Erf, and its Sqrt is wrong under --fp16.
+It has no Erf, and its Sqrt is wrong under --fp16. The rules:
+- onnx-tensorrt 10.0, ModelImporter.cpp: the parser refuses an output that has no element type.
+- TensorRT 10.8, sampleInference.cpp: a size that depends on the data stays -1 in the name of a raw file, whose length
+  was fixed before the run. Only --exportOutput has the final shape, on a line that makes it invalid JSON.
+- Up to 10.0 an int8 input is bound as float32, and before 10 an int64 one as int32.
 """
 
 import re
@@ -36,11 +40,15 @@ def walk(graph):
 
 
 def bound(dtype):
+    if dtype == np.int8 and release.startswith(("8.", "10.0.")):
+        return np.dtype(np.float32)
     return np.dtype(np.int32 if dtype == np.int64 and not has_int64 else dtype)
 
 
 log("I", f"TensorRT version: {release}")
 model = onnx.load(flags["--onnx"])
+if not all(value.type.tensor_type.elem_type for value in model.graph.output):
+    fail("[TRT] Failed to convert ONNX date type to TensorRT data type.", "Failed to parse onnx file")
 for number, node in enumerate(walk(model.graph)):
     if node.op_type == "Erf":
         fail(
@@ -86,7 +94,16 @@ except Exception:
     log("E", "Error[7]: IExecutionContext::enqueueV3: Error Code 7: Internal Error (reshape would change volume)")
     log("E", "Error occurred during inference")
     sys.exit(1)
+found = {node.output[0] for node in model.graph.node if node.op_type == "NonZero"}
+entries = []
 for value, array in zip(model.graph.output, outputs, strict=True):
-    kind = bound(array.dtype)
-    file = f"{value.name}.output.{'.'.join(map(str, array.shape))}.{kind.name.replace('float', 'fp')}.raw"
-    (array if "--exportOutput" in flags else array * 0).astype(kind).tofile(re.sub(r"[^\w.,-]", "_", file))
+    kind, sizes, final = bound(array.dtype), list(array.shape), ""
+    if value.name in found:
+        sizes[1], final = -1, f"Final shape is {'x'.join(map(str, array.shape))} reported by the output allocator.\n"
+    file = f"{value.name}.output.{'.'.join(map(str, sizes))}.{kind.name.replace('float', 'fp')}.raw"
+    raw = (array if "--exportOutput" in flags else array * 0).astype(kind).ravel()[: abs(int(np.prod(sizes)))]
+    raw.tofile(re.sub(r"[^\w.,-]", "_", file))
+    values = ", ".join(format(number, "g") for number in array.ravel().tolist())
+    entries.append(f'{{ "name" : "{value.name}"\n  , "values" : [ {final}{values} ]\n  }}\n')
+with open(flags["--exportOutput"], "w") as file:
+    file.write(f"[\n  {', '.join(entries)}]\n")
