@@ -7,3 +7,7 @@ class BisectError(Exception):
 
 class ConnectionLost(BisectError):
     """The line to another machine broke, which says nothing of what was being tried there."""
+
+
+class RunsNowhere(BisectError):
+    """The model fails on both sides, so only a search without a reference can go on."""

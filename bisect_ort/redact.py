@@ -19,21 +19,21 @@ _HIDDEN = "#"
 _KEPT: dict[type, str] = {
     result.Diagnosis: "schema verdict model reference suspect rewrite judge runs failure outputs first_divergence "
     "first_divergence_note first_nonfinite findings sources amplifiers leeway harmless narrowed complete rate history "
-    "quick interrupted cost probes nodes",
+    "quick interrupted cost probes nodes alone workarounds",
     result.Finding: "kind nodes heals proof run earlier_runs iterations repeats failure tensors details optimizers "
     "level referee float64 repro repro_facts workarounds rewritten unsteady followers",
     result.Side: "runtime settings precision nodes_run",
     result.Run: "inputs failure",
     result.Comparison: "name run difference",
     result.Detail: "node inputs outputs source branches",
-    result.Workaround: "summary cures model slowdown baseline",
+    result.Workaround: "summary cures model slowdown baseline release stages condition",
     result.Rewrite: "model paired ranking argument healed",
     result.Loss: "nodes rewritten error kinds",
     result.History: "package reference releases last_good first_bad fixed_in",
     result.Release: "version status",
     Failure: "kind phase missing_operator out_of_memory",
     Runtime: "provider label package release python system system_version machine api",
-    Settings: "level disabled_optimizers",
+    Settings: "level disabled_optimizers session",
 }
 _SENTENCES = {"reason", "warnings", "notes", "note", "changes", "causes", "attributes", "source", "message", "logged"}
 _PATHS = {"library", "plugin", "command", "details", "options", "config", "environ"}

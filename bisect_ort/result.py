@@ -123,7 +123,9 @@ class Float64:
 class Workaround:
     """Run on the whole model, where it cured the findings numbered in `cures` (from 0).
 
-    `model` is a patched copy in the output folder. `slowdown` is its run time over that of `baseline`.
+    `model` is a patched copy in the output folder, and `stages` are the files of a model that runs in several.
+    `slowdown` is its run time over that of `baseline`. `release` is the one to use, if that is the workaround.
+    It holds only on its `condition`, if it has one.
     """
 
     summary: str
@@ -133,6 +135,9 @@ class Workaround:
     model: str | None = None
     slowdown: float | None = None
     baseline: Literal["suspect", "reference"] = "suspect"
+    release: str | None = None
+    stages: tuple[str, ...] = ()
+    condition: str = ""
 
 
 @dataclass(frozen=True)
@@ -273,11 +278,14 @@ class History:
 class Diagnosis:
     """`reason` says in a sentence or two what shows a verdict of noise, or why it is inconclusive.
 
+    With no reference, the suspect is `alone`, and `reference` is only what computed the values for its cuts.
+    `workarounds` cure the whole model, the best first.
     `judge` names the user's function, if one decided whether outputs agree.
     `failure` is how the untouched model first fails on the suspect, and `outputs` how its outputs compare.
     `first_divergence_note` says why that node is not a culprit, where it is not.
     `harmless` nodes are wrong by themselves without reaching an output. `narrowed` is where an unfinished search stood.
-    `complete` is true if every run agrees once the reference computes the findings, sources and amplifiers.
+    `complete` is true if every run agrees once the reference computes the findings, sources and amplifiers, and
+    no body of theirs is left unsearched.
     `quick` is true if the steps after the proof were left out, so that no optimizers or workarounds were looked for.
     """
 
@@ -288,6 +296,7 @@ class Diagnosis:
     reference: Side
     suspect: Side
     rewrite: Rewrite | None = None
+    alone: bool = False
     judge: str | None = None
     runs: tuple[Run, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -297,6 +306,7 @@ class Diagnosis:
     first_divergence_note: str = ""
     first_nonfinite: Nonfinite | None = None
     findings: tuple[Finding, ...] = ()
+    workarounds: tuple[Workaround, ...] = ()
     sources: tuple[Node, ...] = ()
     amplifiers: tuple[Node, ...] = ()
     leeway: Leeway | None = None

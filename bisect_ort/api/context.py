@@ -88,7 +88,8 @@ def set_up(job: Job) -> Iterator[JobContext]:
             memory = job.max_memory or min(psutil.virtual_memory().available // 2, _DEFAULT_MEMORY)
             names = loaded.names() | (two_models.rewritten.names() if two_models else set())
             journal = Journal(store.folder, job.timeout)
-            oracle = Oracle(store, journal, targets[0].runner, names, job.progress, memory // _WINDOWS_IN_MEMORY)
+            trace_bytes = memory // _WINDOWS_IN_MEMORY
+            oracle = Oracle(store, journal, targets[0].runner, names, job.progress, trace_bytes, job.alone)
             cleanup.callback(oracle.close)
             if job.max_time is not None:
                 timer = threading.Timer(job.max_time, _expire, (oracle, targets))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bisect_ort.api.job import Given, Job
 from bisect_ort.api.run_job import run
+from bisect_ort.errors import BisectError, RunsNowhere
 from bisect_ort.probe import Tolerance
 from bisect_ort.probe.judge import Judge, JudgeFunction
 from bisect_ort.result import Diagnosis
@@ -44,7 +45,10 @@ def diagnose(
         timeout=timeout,
         max_time=max_time,
     )
-    return run(job, None if out is None else Path(out), quick, private, None)
+    try:
+        return run(job, None if out is None else Path(out), quick, private, None)
+    except RunsNowhere as error:
+        raise BisectError(f'{error}\nreference="none" finds the nodes at fault with no side that works.') from None
 
 
 def _by_output(tolerance: float | Mapping[str, float] | None) -> Mapping[str, float]:

@@ -7,9 +7,11 @@ from typing import TypeAlias
 
 from numpy.typing import ArrayLike
 
+from bisect_ort.errors import BisectError
 from bisect_ort.probe import Tolerance
 from bisect_ort.probe.events import Notice, Progress
 from bisect_ort.recording import is_recording, read_recording
+from bisect_ort.targets.programs.command_line import DIALECTS
 from bisect_ort.targets.spec import TargetSpec, overlaid
 from bisect_ort.tensors.inputs import InputOptions
 
@@ -31,6 +33,9 @@ class Job:
     scratch: Path | None = None
     progress: Progress = lambda event: None
 
+    # There is no reference, and the one named only computes values for the suspect's cuts.
+    alone: bool = False
+
     @property
     def files(self) -> list[Path]:
         return [
@@ -44,6 +49,8 @@ class Job:
 def filled_in(job: Job) -> tuple[Job, Sequence[str]]:
     """With what it leaves unsaid, and notes on that."""
     job, notes = _unpacked(job)
+    if (job.reference.name or "").strip().lower() == "none":
+        return _without_reference(job), notes
     return _on_one_target(job) if job.suspect_model else job, notes
 
 
@@ -62,6 +69,14 @@ def _unpacked(job: Job) -> tuple[Job, Sequence[str]]:
         runs = sorted(job.model.glob("test_data_set_*"), key=lambda path: (len(path.name), path.name))
         return replace(job, model=job.model / "model.onnx", inputs=job.inputs or runs), ()
     return job, ()
+
+
+def _without_reference(job: Job) -> Job:
+    if job.suspect_model:
+        raise BisectError("Two models are compared, so there must be a reference. Leave out --reference none.")
+    # A program has no levels.
+    is_program = (job.suspect.name or "").partition("@")[0].strip().lower() in DIALECTS
+    return replace(job, reference=job.suspect if is_program else replace(job.suspect, level="disable"), alone=True)
 
 
 def _on_one_target(job: Job) -> Job:

@@ -132,9 +132,9 @@ def follow_up(partial: PartialResult, findings: list[Finding], staged: Path | No
         if staged and culprit.role != "overflow":
             with _optional("Writing a repro", partial, oracle):
                 findings[number] = with_repro(culprit, findings[number], number, staged, quick=quick, private=private)
-    if culprits and not quick:
+    if partial.verdict in ("fault", "noise") and not quick:
         with _optional("Trying workarounds", partial, oracle):
-            findings[:] = with_workarounds(proof, culprits, findings, staged, partial.loaded.name)
+            findings[:], partial.workarounds = with_workarounds(proof, culprits, findings, staged, partial.loaded)
 
 
 @contextlib.contextmanager

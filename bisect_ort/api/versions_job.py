@@ -165,8 +165,9 @@ def _with_release(finding: Finding, history: History, cured: list[str]) -> Findi
             f"# pip install {history.package}=={release}",
             f"// Ship the libraries of ONNX Runtime {release}.",
             (0,),
+            release=release,
         )
         for release in (history.fixed_in, history.last_good)
-        if release in cured
+        if release in cured and all(each.release != release for each in finding.workarounds)
     )
     return replace(finding, workarounds=(*finding.workarounds, *offered))

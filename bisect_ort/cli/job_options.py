@@ -59,14 +59,18 @@ def _job(
     suspect_host: Annotated[str | None, _suspect("USER@HOST", "Run it on that machine, over ssh.")] = None,
     suspect_option: Annotated[list[str] | None, _suspect("KEY=VALUE", "A provider option; repeatable.")] = None,
     suspect_config: Annotated[list[str] | None, _suspect("KEY=VALUE", "A session config entry; repeatable.")] = None,
+    suspect_session: Annotated[
+        list[str] | None, _suspect("KEY=VALUE", "An attribute of SessionOptions; repeatable.")
+    ] = None,
     suspect_precision: Annotated[
         Precision | None, _suspect("TYPE", "float32, tf32, float16 or bfloat16: what it computes float32 tensors in.")
     ] = None,
-    reference: Annotated[str | None, _reference("TARGET", "The side that is trusted (default: cpu).")] = None,
+    reference: Annotated[str | None, _reference("TARGET", "The side that is trusted (default: cpu), or none.")] = None,
     reference_level: Annotated[Level | None, _reference("LEVEL", "As for the suspect (default: disable).")] = None,
     reference_python: Annotated[str | None, _reference("PATH", "As for the suspect.")] = None,
     reference_option: Annotated[list[str] | None, _reference("KEY=VALUE", "As for the suspect.")] = None,
     reference_config: Annotated[list[str] | None, _reference("KEY=VALUE", "As for the suspect.")] = None,
+    reference_session: Annotated[list[str] | None, _reference("KEY=VALUE", "As for the suspect.")] = None,
     rtol: Annotated[
         list[str] | None, _limit("[OUTPUT=]R", "The relative tolerance (default: by precision); repeatable.")
     ] = None,
@@ -94,7 +98,14 @@ def _job(
         model=model,
         inputs=input or (),
         input_options=InputOptions(seed, shape or (), range or (), image_scale, image_mean, image_std, image_bgr),
-        reference=spec(reference, reference_level, reference_option, reference_config, python=reference_python),
+        reference=spec(
+            reference,
+            reference_level,
+            reference_option,
+            reference_config,
+            python=reference_python,
+            session=_pairs(reference_session),
+        ),
         suspect=spec(
             suspect,
             suspect_level,
@@ -102,6 +113,7 @@ def _job(
             suspect_config,
             python=suspect_python,
             host=suspect_host,
+            session=_pairs(suspect_session),
             precision=suspect_precision and suspect_precision.value,
         ),
         tolerance=Tolerance(_by_output(rtol), _by_output(atol), Judge.load(judge) if judge else None),

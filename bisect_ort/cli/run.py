@@ -1,6 +1,10 @@
 """`bisect-ort run` and `bisect-ort trace`."""
 
 import itertools
+import os
+import shlex
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bisect_ort.cli.job_options import option, takes_job
+from bisect_ort.errors import BisectError, RunsNowhere
 
 if TYPE_CHECKING:
     from bisect_ort.api.job import Job
@@ -54,6 +59,10 @@ def run(
         with watch(quiet, verbose) as progress:
             diagnosis = api.run(replace(job, progress=progress), out, quick, private, expected)
         code = _EXIT_CODES[diagnosis.verdict]
+    except RunsNowhere as error:
+        words = ["bisect-ort", *sys.argv[1:], "--reference", "none"]
+        command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+        raise BisectError(f"{error}\nTo find the nodes at fault with no side that works:\n{command}") from None
     except api.Interrupted as interrupted:
         diagnosis, code = interrupted.diagnosis, INTERRUPTED
     show(diagnosis, out, as_json)

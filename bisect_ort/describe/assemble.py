@@ -51,13 +51,19 @@ def finding_of(culprit: Culprit, labels: Labels) -> Finding:
         run,
         tuple(earlier),
         culprit.iterations,
-        tuple(labelled(others, labels) for others in culprit.repeats),
+        tuple(labelled(others, labels) for others in _repeats(culprit)),
         failure and failure.trimmed(),
         tuple(c for c in _comparisons(traced.store, cut.seen) if c.run == cut.symptom.run),
         tuple(detail(traced, node, cut.spec.runs[-1] if cut.spec.runs else 0, labels) for node in nodes),
         tuple(notes),
         unsteady=culprit.unsteady if _kind(culprit) == "nondeterministic" else (),
     )
+
+
+def _repeats(culprit: Culprit) -> Iterator[frozenset[str]]:
+    yield from culprit.repeats
+    for other in culprit.elsewhere:
+        yield from (other.cut.spec.nodes, *other.repeats)
 
 
 def _kind(culprit: Culprit) -> Kind:
@@ -100,6 +106,7 @@ def assemble(oracle: Oracle, partial: PartialResult, findings: Iterable[Finding]
         model=loaded.summary(),
         reference=_side(partial.problem.reference, confirmed.seen.reference.placement if confirmed else None, labels),
         suspect=_side(suspect, partial.placement if placed else None, labels),
+        alone=oracle.alone,
         judge=judge.name if (judge := partial.problem.criterion.tolerance.judge) else None,
         runs=tuple(_runs(partial)),
         warnings=tuple(warnings),
@@ -113,12 +120,13 @@ def assemble(oracle: Oracle, partial: PartialResult, findings: Iterable[Finding]
         else "",
         first_nonfinite=table.first_nonfinite(partial.audits, labels),
         findings=findings,
+        workarounds=partial.workarounds,
         sources=sources,
         amplifiers=amplifiers,
         leeway=leeway_of(partial) if partial.verdict == "noise" else None,
         harmless=harmless,
         narrowed=labelled({*partial.narrowed, *partial.unproven}, labels) if partial.verdict != "noise" else (),
-        complete=proof.complete if proof else partial.verdict == "agree",
+        complete=proof.is_exhaustive if proof else partial.verdict == "agree",
         rate=partial.rate,
         cost=Cost(probes, len(oracle.log) - probes, seconds),
         probes=tuple(Probe(e.step, _ranges(e.nodes, labels), e.answer, e.seconds) for e in oracle.log),

@@ -66,6 +66,7 @@ def with_rewrite(diagnosis: Diagnosis, models: TwoModels, partial: PartialResult
         summary = f"Use {_MIXED}: the rewritten model, with these nodes as in the original"
         fix = Workaround(summary, python, "", tuple(range(len(findings))), _MIXED)
         findings = [replace(finding, workarounds=(fix,)) for finding in findings]
+        diagnosis = replace(diagnosis, workarounds=(fix,))
     healed = max(proof.healed.seen.differences.values(), key=lambda each: each.severity, default=None)
     rewrite = replace(rewrite, argument=argument, healed=table.brief(healed))
     return replace(diagnosis, rewrite=rewrite, findings=tuple(findings))

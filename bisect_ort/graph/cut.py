@@ -22,18 +22,33 @@ def cut_out(
     store: Store,
     shapes: Shapes = "known",
 ) -> Graph:
-    """What the nodes read from outside becomes an input that admits its traced values, or a constant if it folds."""
+    """What the nodes read from outside becomes an input that admits its traced values, or a constant if it folds.
+
+    An initializer that is an input too stays both, as runtimes treat it unlike either.
+    """
     names = graph.ordered(nodes)
     inputs, initializers = [], []
     for value in graph.needs(names):
         seen = values_of(value, traces)
         if value in known.folded and len(set(seen)) == 1 and isinstance(seen[0], Tensor):
             initializers.append(initializer(store, seen[0], value))
-        elif seen or value not in graph.constants:
+        elif value not in graph.constants or (seen and not _can_override(graph, value, seen[0])):
             declared = declare(value, known.types.get(value), seen, shapes)
             # An input of the model stays as the user has it, since a missing name may be the very fault.
             inputs.append(declared if value in graph.inputs else with_named_sizes(declared))
     return graph.rebuilt([graph.nodes[name] for name in names], inputs, outputs, initializers)
+
+
+def _can_override(graph: Graph, name: str, value: Value) -> bool:
+    if name not in graph.overridable or not isinstance(value, Tensor):
+        return False
+    return graph.declared[name].type.tensor_type.elem_type == value.type
+
+
+def without_unread(graph: Graph) -> Graph:
+    """Without the inputs and constants that nothing reads. Such an input is a corner with bugs of its own."""
+    inputs = [graph.declared[value] for value in graph.inputs if value in graph.readers or value in graph.outputs]
+    return graph.rebuilt(list(graph.nodes.values()), inputs, list(graph.proto.graph.output))
 
 
 def values_of(name: str, traces: Iterable[Feed]) -> list[Value]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from bisect_ort.graph.protos import reads, writes
+from bisect_ort.tensors.store import Feed
 
 
 class Graph:
@@ -76,6 +77,17 @@ class Graph:
             return source.attribute[0].t if source.attribute[0].name == "value" else None
         return source
 
+    @cached_property
+    def overridable(self) -> list[str]:
+        """The initializers that are inputs too. Before IR 4 all had to be, and none could be overridden."""
+        listed = (value.name for value in self.proto.graph.input)
+        return [name for name in listed if name in self.constants] if self.proto.ir_version >= 4 else []
+
+    def feed_from(self, values: Feed) -> Feed:
+        """A value for each input, and for each initializer that `values` overrides."""
+        overridden = (name for name in self.overridable if name in values)
+        return {name: values.get(name) for name in (*self.inputs, *overridden)}
+
     def ordered(self, nodes: Iterable[str]) -> list[str]:
         return sorted(nodes, key=self._position.__getitem__)
 
@@ -142,7 +154,9 @@ class Graph:
         # An initializer that is also an input is no constant to the runtime. Before IR 4, all had to be inputs.
         listed = {value.name for value in source.graph.input}.intersection(carried)
         for tensor in body.initializer:
-            if tensor.name in listed or source.ir_version < 4:
+            if tensor.name in listed:
+                body.input.append(self.declared[tensor.name])
+            elif source.ir_version < 4:
                 value = body.input.add(name=tensor.name)
                 value.type.tensor_type.elem_type = tensor.data_type
                 value.type.tensor_type.shape.SetInParent()

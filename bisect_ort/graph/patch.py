@@ -8,7 +8,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, 
 from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.prepare import instantiate
-from bisect_ort.graph.protos import bodies, renamed, walk, writes
+from bisect_ort.graph.protos import bodies, renamed, schema_of, walk, writes
 from bisect_ort.graph.shapes import infer_types
 
 # Their result depends on the type itself, not only on the values.
@@ -46,19 +46,31 @@ def patched(graph: Graph, replacements: Mapping[str, Sequence[NodeProto]]) -> Gr
     return Graph(model)
 
 
-def retyped(node: NodeProto, types: Mapping[str, TypeProto], wider: Mapping[int, int]) -> list[NodeProto] | None:
-    """The node between casts to the `wider` types and back."""
-    own = {value: types[value].tensor_type.elem_type for value in (*node.input, *node.output) if value in types}
-    inputs, outputs = (
-        {v: _own_name(node, v) for v in side if own.get(v) in wider} for side in (node.input, node.output)
-    )
-    if not inputs or bodies(node) or node.op_type in _TYPE_BOUND:
+def retyped(
+    node: NodeProto, types: Mapping[str, TypeProto], wider: Mapping[int, int], opset: int
+) -> list[NodeProto] | None:
+    """The node between casts to the `wider` types and back, at each place where its operator takes such a type."""
+    if bodies(node) or node.op_type in _TYPE_BOUND:
         return None
-    return [
-        *(helper.make_node("Cast", [old], [new], new, to=wider[own[old]]) for old, new in inputs.items()),
-        renamed(node, inputs, outputs),
-        *(helper.make_node("Cast", [new], [old], new, to=own[old]) for old, new in outputs.items()),
-    ]
+    own = {value: types[value].tensor_type.elem_type for value in (*node.input, *node.output) if value in types}
+    schema = schema_of(node, opset)
+    new, before, after, kinds = renamed(node, {}, {}), [], [], set[str]()
+    for index, value in enumerate(node.input):
+        formal = schema.inputs[min(index, len(schema.inputs) - 1)] if schema else None
+        if own.get(value) in wider and (formal is None or _takes(formal, wider[own[value]])):
+            name = new.input[index] = _own_name(node, f"{index}_{value}")
+            before.append(helper.make_node("Cast", [value], [name], name, to=wider[own[value]]))
+            kinds.add(formal.type_str if formal else "")
+    for index, value in enumerate(node.output):
+        kind = schema.outputs[min(index, len(schema.outputs) - 1)].type_str if schema else ""
+        if own.get(value) in wider and kind in kinds:
+            name = new.output[index] = _own_name(node, value)
+            after.append(helper.make_node("Cast", [name], [value], name, to=own[value]))
+    return [*before, new, *after] if before else None
+
+
+def _takes(formal: defs.OpSchema.FormalParameter, element_type: int) -> bool:
+    return f"tensor({TensorProto.DataType.Name(element_type).lower()})" in formal.types
 
 
 def in_float32(graph: Graph, nodes: Collection[str], types: Mapping[str, TypeProto]) -> Graph:
@@ -150,6 +162,27 @@ def twin(node: NodeProto) -> list[NodeProto] | None:
     return [new]
 
 
+def as_comparison(node: NodeProto) -> list[NodeProto] | None:
+    """A Min or a Max of two tensors."""
+    comparison = {"Min": "Less", "Max": "Greater"}.get(node.op_type)
+    if node.domain or not comparison or len(node.input) != 2:
+        return None
+    picked = _own_name(node, "picked")
+    return [
+        helper.make_node(comparison, node.input, [picked], picked),
+        helper.make_node("Where", [picked, *node.input], node.output, node.name),
+    ]
+
+
+def with_full_accuracy(graph: Graph, nodes: Collection[str]) -> Graph:
+    """Without the attribute that lets these nodes compute in a narrow type."""
+    replacements = {name: renamed(graph.nodes[name], {}, {}) for name in nodes if name in graph.nodes}
+    for found in (found for node in replacements.values() for found in node.attribute):
+        if found.name == "accuracy_level":
+            found.i = 0
+    return patched(graph, {name: [node] for name, node in replacements.items()})
+
+
 def _own_name(node: NodeProto, value: str) -> str:
     return f"{node.name}_patch_0_{value}"
 
@@ -157,7 +190,11 @@ def _own_name(node: NodeProto, value: str) -> str:
 def widen(graph: Graph, operators: Collection[str]) -> Graph:
     """The nodes of these operators compute bfloat16 and small integers in a wider type."""
     types = infer_types(graph)
-    rewritten = {name: retyped(node, types, _WIDER) for name, node in graph.nodes.items() if node.op_type in operators}
+    rewritten = {
+        name: retyped(node, types, _WIDER, graph.opset)
+        for name, node in graph.nodes.items()
+        if node.op_type in operators
+    }
     return patched(graph, {name: nodes for name, nodes in rewritten.items() if nodes})
 
 

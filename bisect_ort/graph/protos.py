@@ -1,9 +1,10 @@
 """Small operations on nodes that see through their bodies."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from onnx import AttributeProto, GraphProto, NodeProto, helper
+from google.protobuf.message import Message
+from onnx import AttributeProto, GraphProto, NodeProto, defs, helper
 
 
 def bodies(node: NodeProto) -> dict[str, GraphProto]:
@@ -61,3 +62,16 @@ def _redirect(node: NodeProto, names: Mapping[str, str]) -> None:
             _redirect(inner, outer)
         for value in body.output:
             value.name = outer.get(value.name, value.name)
+
+
+def schema_of(node: NodeProto, opset: int) -> defs.OpSchema | None:
+    try:
+        return defs.get_schema(node.op_type, opset, node.domain)
+    except defs.SchemaError:
+        return None
+
+
+def keep_only(field: Any, kept: Sequence[Message]) -> None:
+    """For a repeated field, which can't be assigned to."""
+    del field[:]
+    field.extend(kept)

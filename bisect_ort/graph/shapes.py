@@ -54,7 +54,7 @@ def fold(graph: Graph, fixed_value: Callable[[str], TensorProto | None]) -> Know
         before = len(rest)
         for name, node in list(rest.items()):
             given = all(value in fixed or value in folded for value in graph.reads[name])
-            measured = node.op_type in ("Shape", "Size") and static_shape(types.get(node.input[0])) is not None
+            measured = node.op_type == "Shape" and static_shape(types.get(node.input[0])) is not None
             # Runtimes keep the DequantizeLinear of a weight, to fuse it with its reader.
             if (given or measured) and not (bodies(node) or may_be_random(node) or node.op_type == "DequantizeLinear"):
                 values = {value: tensor for value in graph.writes[name] if (tensor := fixed_value(value)) is not None}

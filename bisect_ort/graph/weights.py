@@ -13,6 +13,9 @@ from bisect_ort.graph.read import read_model
 from bisect_ort.tensors.store import Array, Feed, Store, Tensor
 
 _INLINE_BYTES = 1 << 16
+# Below this size a tensor may hold a shape, which some releases can't read from external data. Where the user's file
+# has one there, we hold it inline with this mark, and put it outside again for the runtimes.
+_TINY_BYTES, _WAS_EXTERNAL = 1024, "bisect_ort_was_external"
 
 
 def move_to_store(model: ModelProto, files: Mapping[str, Path], store: Store) -> ModelProto:
@@ -23,6 +26,8 @@ def move_to_store(model: ModelProto, files: Mapping[str, Path], store: Store) ->
             with files[entries["location"]].open("rb") as file:
                 file.seek(int(entries.get("offset", 0)))
                 _hold(tensor, file.read(int(entries.get("length", -1))), store)
+            if 0 < len(tensor.raw_data) < _TINY_BYTES:
+                tensor.external_data.add(key=_WAS_EXTERNAL)
         elif len(data := tensor.raw_data) > _INLINE_BYTES:
             _hold(tensor, data, store)
     return ModelProto.FromString(model.SerializeToString())
@@ -40,6 +45,32 @@ def array_of(tensor: TensorProto, store: Store) -> Array:
     if tensor.data_location == TensorProto.EXTERNAL:
         return store.get(Tensor(tensor.external_data[0].value, tensor.data_type, tuple(tensor.dims)))
     return numpy_helper.to_array(tensor)
+
+
+def has_tiny_external(graph: Graph) -> bool:
+    return _WAS_EXTERNAL.encode() in graph.serialized
+
+
+def tiny_external(model: ModelProto) -> list[TensorProto]:
+    return [tensor for tensor in Contents(model).tensors if tensor.external_data and tensor.raw_data]
+
+
+def as_the_user_stored_it(graph: Graph, store: Store) -> bytes:
+    if not has_tiny_external(graph):
+        return graph.serialized
+    model = ModelProto.FromString(graph.serialized)
+    for tensor in tiny_external(model):
+        _refer(tensor, store.put_bytes(tensor.raw_data), store)
+    return Graph(model).serialized
+
+
+def with_tiny_inline(graph: Graph) -> Graph:
+    if not has_tiny_external(graph):
+        return graph
+    model = ModelProto.FromString(graph.serialized)
+    for tensor in tiny_external(model):
+        tensor.ClearField("external_data")
+    return Graph(model)
 
 
 def self_contained(model: ModelProto, store: Store) -> ModelProto:
@@ -94,7 +125,7 @@ def stored_model(path: Path, store: Store) -> ModelProto:
     if path.parent == store.folder:
         return ModelProto.FromString(path.read_bytes())
     file = read_model(path)
-    return move_to_store(file.proto, file.weights, store)
+    return ModelProto.FromString(as_the_user_stored_it(Graph(move_to_store(file.proto, file.weights, store)), store))
 
 
 def weight_files(model: ModelProto) -> list[str]:

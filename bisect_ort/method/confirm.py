@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper
+from onnx import ModelProto, TensorProto, checker, helper, shape_inference
 
-from bisect_ort.errors import BisectError, ConnectionLost
+from bisect_ort.errors import BisectError, ConnectionLost, RunsNowhere
+from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.weights import with_tiny_inline
 from bisect_ort.method.partial import Confirmed, PartialResult
 from bisect_ort.notes import Quoted
 from bisect_ort.probe import (
@@ -23,6 +25,9 @@ from bisect_ort.probe import (
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Variant
 from bisect_ort.tensors.inputs import Inputs
+
+# ONNX Runtime's layout optimizers write these, for the processor or the provider that they run on.
+_OF_ONE_PROCESSOR = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
 
 
 def confirm(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResult) -> Confirmed:
@@ -85,6 +90,7 @@ def _missing_operator(outcome: Outcome) -> str | None:
 def _reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:
     problem, failure = found.problem, found.seen.reference.failure
     assert failure
+    _check_domains(problem, failure, "reference")
     _check_trivial_model(oracle, problem.reference, failure, "reference")
     oracle.step("Finding where the reference fails")
     failures = TracedModel(oracle, problem.only([0])).trace.failures
@@ -92,16 +98,46 @@ def _reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:
     place = f" at {node.title} ({node.op_type})" if node else ""
     if failure.missing_operator:
         advice = "It lacks this operator or type: name another --reference, or the model's custom operator library."
-    elif failure.phase == "load":
-        advice = "The model is the likely cause: check it with onnx.checker, or export it again."
-    else:
+    elif failure.phase == "run":
         advice = "The model or the input is the likely cause: check the values and shapes of --input or --shape."
+    else:
+        advice = _checkers_opinion(oracle, problem.graph)
     if found.seen.suspect.failure:
-        return BisectError(f"The reference fails too{place}: {failure.trimmed().message}\n{advice}")
+        return RunsNowhere(f"The reference fails too{place}: {failure.trimmed().message}\n{advice}".strip())
     return BisectError(
         f"The reference fails{place}: {failure.trimmed().message}\n"
-        f"The suspect runs, but there is nothing to compare its outputs with. {advice}"
+        f"The suspect runs, but there is nothing to compare its outputs with. {advice or 'Name another --reference.'}"
     )
+
+
+def _checkers_opinion(oracle: Oracle, graph: Graph) -> str:
+    """Nothing if it has no complaint."""
+    try:
+        checker.check_model(oracle.file_of(with_tiny_inline(Graph(graph.proto))), full_check=True)
+    except (checker.ValidationError, shape_inference.InferenceError) as error:
+        return (
+            f"onnx.checker refuses the model too, so mend it or export it again: {str(error).strip().splitlines()[0]}"
+        )
+    return ""
+
+
+def _check_domains(problem: Problem, failure: Failure, side: str) -> None:
+    """Each node of a domain that a runtime lacks fails by itself, and none is at fault."""
+    graph = (problem.suspect if side == "suspect" else problem.reference).graph
+    own = {"", "ai.onnx", "ai.onnx.ml", "com.microsoft", *(function.domain for function in graph.proto.functions)}
+    domains = sorted({node.domain for node in Contents(graph.proto).nodes()} - own)
+    for domain in domains if failure.phase == "load" else ():
+        if domain in _OF_ONE_PROCESSOR:
+            raise BisectError(
+                f"This file was optimized for one processor: it has operators of the domain {domain}, and does not "
+                f"load on the {side}: {failure.quoted}\n"
+                "Use the model that it was made from, or save that at the optimization level basic."
+            )
+        if failure.missing_operator and domain in failure.message:
+            raise BisectError(
+                f"The {side} lacks the operators of the domain {domain}: {failure.quoted}\n"
+                f"Name their custom operator library with --{side}-config custom_ops_library=PATH."
+            )
 
 
 def _check_suspect(oracle: Oracle, found: Confirmed) -> None:
@@ -113,6 +149,7 @@ def _check_suspect(oracle: Oracle, found: Confirmed) -> None:
             "End the other programs that use the device, or use a smaller input."
         )
     if failure:
+        _check_domains(found.problem, failure, "suspect")
         suspect.runner.check_setup(suspect.settings, failure)
         _check_trivial_model(oracle, suspect, failure, "suspect")
     elif outcome.placement and not outcome.failure and suspect.runtime.provider not in outcome.placement.values():

@@ -14,7 +14,18 @@ _SMALLER = 0.75
 
 def cures(proof: Proof, culprits: Iterable[Culprit], change: Change) -> Observation | None:
     """What was seen, if with these culprits back in and all else healed, the changed model is as good as healed."""
-    oracle, candidates = proof.parts.oracle, candidates_of(proof, culprits)
+    return _cures(proof, candidates_of(proof, culprits), change)
+
+
+def cures_everything(proof: Proof, change: Change) -> bool:
+    """Does the changed model give the reference's outputs in every run? Only random nodes stay healed."""
+    seen = _cures(proof, [candidate for candidate in proof.kept if not candidate.is_random], change)
+    ran = seen is not None and seen.reference.outputs.keys() <= seen.suspect.outputs.keys()
+    return seen is not None and ran and not proof.parts.oracle.compare_at(seen, "whole").symptoms
+
+
+def _cures(proof: Proof, candidates: list[Candidate], change: Change) -> Observation | None:
+    oracle = proof.parts.oracle
     seen = proof.parts.heal(proof.without(candidates), change=change).seen
     if not _is_as_good_as_healed(proof, seen):
         return None

@@ -33,7 +33,8 @@ _MUCH_NEARER = 10
 def explain(proof: Proof, culprit: Culprit, finding: Finding, referee: Referee) -> Finding:
     level = _lowest_level(culprit.cut) if culprit.cut.problem.suspect.runner.capabilities.levels else None
     optimizers = _optimizers(proof, culprit) if level != "disable" else ()
-    return _third_opinion(culprit.cut, replace(finding, level=level, optimizers=optimizers), referee)
+    finding = replace(finding, level=level, optimizers=optimizers)
+    return finding if proof.parts.oracle.alone else _third_opinion(culprit.cut, finding, referee)
 
 
 def _lowest_level(cut: CutResult) -> Level:
@@ -136,7 +137,8 @@ def try_generated_input(oracle: Oracle, partial: PartialResult) -> None:
         if seen.reference.outputs and seen.suspect.outputs:
             partial.warn(
                 "The failure goes away on {generated}, so the input file is the likely cause: check the {part} of "
-                "{file}. If it is as you meant it, report the fault, since the reference runs on it.",
+                "{file}. If it is as you meant it, report the fault{since}.",
+                since="" if oracle.alone else ", since the reference runs on it",
                 generated=inputs.sources[0].replace("generated", "generated input", 1),
                 part="values" if _shapes(inputs.feeds[0]) == _shapes(feed) else "shape or values",
                 file=Quoted(sources[min(symptom.run, len(sources) - 1)]),

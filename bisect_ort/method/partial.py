@@ -8,7 +8,7 @@ from bisect_ort.method.audit import Audit
 from bisect_ort.method.prove import Proof
 from bisect_ort.notes import Note
 from bisect_ort.probe import LoadedModel, Observation, Problem
-from bisect_ort.result import Rate, SideName, Verdict
+from bisect_ort.result import Rate, SideName, Verdict, Workaround
 from bisect_ort.targets.target import Variant
 from bisect_ort.tensors.compare import Difference
 from bisect_ort.tensors.inputs import Inputs
@@ -51,6 +51,8 @@ class PartialResult:
     reason: str = ""
     # How many probes the verdict took.
     probes: int | None = None
+    # Those that cure the whole model.
+    workarounds: tuple[Workaround, ...] = ()
     warnings: list[str] = field(default_factory=list)
 
     def adopt(self, confirmed: Confirmed) -> None:

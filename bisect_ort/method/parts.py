@@ -38,6 +38,7 @@ class Candidate:
     `values` are the suspect's results of the nodes, and `cut` is the run in which they show the symptom by themselves.
     `signature` is that of the model's failure which they should explain. Their cut may word it differently.
     If the nodes enclose a body, `inner` are the culprits there, and `inner_candidates` all else that was healed there.
+    One that `only_encloses` culprits is not blamed itself. It `is_exhaustive` if no more can hide inside it.
     """
 
     nodes: frozenset[str]
@@ -50,6 +51,8 @@ class Candidate:
     inner_candidates: tuple["Candidate", ...] = ()
     notes: tuple[Note, ...] = ()
     signature: str | None = None
+    only_encloses: bool = False
+    is_exhaustive: bool = True
 
     @property
     def is_blamed(self) -> bool:
@@ -75,6 +78,7 @@ class Culprit:
 
     `cut` shows it in the innermost graph that does, and `outer` in the model's top-level graph. `healed` are the
     top-level nodes that were healed for it. `unsteady` are the sides that gave other values in another session.
+    `repeats` have the same fault in the same graph, and those `elsewhere` in other bodies.
     """
 
     role: Role
@@ -87,6 +91,11 @@ class Culprit:
     iterations: tuple[int, ...] = ()
     notes: tuple[Note, ...] = ()
     unsteady: tuple[SideName, ...] = ()
+    elsewhere: tuple["Culprit", ...] = ()
+
+    @property
+    def with_elsewhere(self) -> tuple["Culprit", ...]:
+        return (replace(self, elsewhere=()), *self.elsewhere)
 
     @property
     def traced(self) -> TracedModel:

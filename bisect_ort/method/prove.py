@@ -49,6 +49,13 @@ class Proof:
     def complete(self) -> bool:
         return not self.parts.oracle.compare_at(self.healed.seen, self.settled).symptoms
 
+    @property
+    def is_exhaustive(self) -> bool:
+        """It is `complete` in every run, and no further fault can hide in what was healed."""
+        ran = self.parts.problem.runs.keys() <= self.healed.seen.suspect.outputs.keys()
+        is_examined = all(each.is_exhaustive and each.role != "cut artifact" for each in self.kept)
+        return self.complete and is_examined and (ran or not self.parts.oracle.alone)
+
     def without(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         left_in = set(candidates)
         return [candidate for candidate in self.kept if candidate not in left_in]
@@ -93,7 +100,7 @@ def prove(parts: Parts, candidates: Sequence[Candidate], settled: Strictness) ->
         can_be_controlled = bool(candidate.values) and not sides and candidate.role != "precision"
         if passes_control:
             proof.culprits += _culprits(proof, group, candidate, "substitution", sides)
-        elif not can_be_controlled and _matters(proof, group) == "same":
+        elif not can_be_controlled and (_matters(proof, group) == "same" or _hides_another_failure(proof, group)):
             proof.culprits += _culprits(proof, group, candidate, "separation", sides)
         else:
             proof.refuted += group
@@ -117,7 +124,7 @@ def _drop_those_without_effect(proof: Proof) -> None:
     quiet: list[Group] = []
     for group in reversed(grouped(each for each in proof.kept if each.is_blamed or each.is_rounding)):
         if not group[0].is_wrong_result:
-            if _matters(proof, group) == "gone":
+            if _matters(proof, group) == "gone" and not _hides_another_failure(proof, group):
                 proof.keep(proof.without(group))
         elif effect(oracle, proof.fed(_values_of(group)), proof.healed.seen, "audit") == "gone":
             quiet.append(group)
@@ -184,7 +191,25 @@ def _passes_control(proof: Proof, candidates: list[Candidate]) -> bool:
 def _matters(proof: Proof, candidates: list[Candidate]) -> Answer:
     """Does the model show their symptom with them left in, and all others healed?"""
     strictness: Strictness = "slices" if candidates[0].is_rounding else "audit"
-    return effect(proof.parts.oracle, proof.left_in(candidates), proof.healed.seen, strictness, candidates[0].signature)
+    seen, first = proof.left_in(candidates), candidates[0]
+    signatures = [first.signature]
+    if first.signature and first.cut and first.cut.symptom.signature:
+        # With the others healed, the model may word the failure as the cut of these does.
+        signatures.append(first.cut.symptom.signature)
+    answers = [effect(proof.parts.oracle, seen, proof.healed.seen, strictness, each) for each in signatures]
+    return "same" if "same" in answers else answers[0]
+
+
+def _hides_another_failure(proof: Proof, group: Group) -> bool:
+    """Its failure may need nodes that have one of their own: the model then shows the first, and without it theirs."""
+    if not group[0].signature:
+        return False
+    for other in grouped(each for each in proof.without(group) if each.is_blamed and each.signature):
+        with_both, without_group = proof.left_in([*group, *other]), proof.left_in(other)
+        is_its_failure = effect(proof.parts.oracle, with_both, without_group, "audit", group[0].signature) == "same"
+        if is_its_failure and _matters(proof, other) == "same":
+            return True
+    return False
 
 
 def _culprits(
@@ -194,7 +219,7 @@ def _culprits(
     kind: Literal["substitution", "separation"],
     unsteady: tuple[SideName, ...],
 ) -> list[Culprit]:
-    """The candidate as a culprit, or else the culprits inside its bodies."""
+    """The candidate as a culprit, and the culprits inside its bodies."""
     assert candidate.cut
     still_wrong = symptoms_in(proof.parts.oracle.compare_at(proof.healed.seen, proof.settled))
     heals = proof.complete or bool(symptoms_in(proof.left_in(group)) - still_wrong)
@@ -210,7 +235,8 @@ def _culprits(
         unsteady=unsteady,
     )
     inner = [replace(each, outer=own.outer, healed=own.healed) for each in candidate.inner]
-    return [each if heals else replace(each, heals=False, proof=None) for each in inner] or [own]
+    inner = [each if heals else replace(each, heals=False, proof=None) for each in inner]
+    return inner if candidate.only_encloses else [own, *inner]
 
 
 def _repeat_afresh(oracle: Oracle, candidate: Candidate) -> tuple[SideName, ...]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TypeAlias
 
+from bisect_ort.errors import BisectError
 from bisect_ort.graph.labels import labelled
 from bisect_ort.method.agreement import compare_with_expected, warn_of_idle_parts
 from bisect_ort.method.audit import Audit
@@ -42,6 +43,8 @@ def examine(
     """
     # 1. Run the untouched model on both sides.
     confirmed = confirm(oracle, attempts, partial)
+    if expected and oracle.alone:
+        raise BisectError("With --reference none only failures are looked for. Leave out --expected.")
     if expected:
         compare_with_expected(oracle.store, confirmed, expected, partial)
     # 2. If it shows a symptom, locate the nodes behind it and prove them.
@@ -85,6 +88,7 @@ def _evidence(oracle: Oracle, confirmed: Confirmed, make_parts: MakeParts, parti
         failed=any(symptom.failure for symptom in seen.symptoms),
         beyond_limit=bool(oracle.compare_at(seen, "whole").wrong()),
         runs_not_compared=len(seen.reference.outputs) < len(problem.runs),
+        has_no_reference=oracle.alone,
         misses_expected=bool(partial.misses) and all(partial.misses.values()),
     )
     if not seen.symptoms:
@@ -144,6 +148,8 @@ def _warn_of_nodes_not_examined(proof: Proof, partial: PartialResult) -> None:
 
 def trace_only(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResult) -> None:
     """Stops after the trace and the audit, of the first run that shows a symptom."""
+    if oracle.alone:
+        raise BisectError("A trace compares two sides. Name a --reference, or use `bisect-ort run`.")
     confirmed = confirm(oracle, attempts, partial)
     shown = (symptom.run for symptom in confirmed.seen.symptoms if symptom.run is not None)
     last = next(shown, max(confirmed.seen.reference.outputs))

@@ -14,6 +14,7 @@ Reason: TypeAlias = Literal[
     "went away",
     "differs from itself",
     "not compared",
+    "no reference",
     "expected missed",
     "rounding",
 ]
@@ -25,6 +26,7 @@ _SENTENCES: dict[Reason, str] = {
     "went away": "The first session showed this, and later ones did not. Pass the input several times to catch it.",
     "differs from itself": "A side gives other outputs in another session, and no node was shown to cause that.",
     "not compared": "The outputs agree in the runs that the reference finished, but it fails on others.",
+    "no reference": "With no reference, only failures can be found. Name one to compare the outputs.",
 }
 
 
@@ -36,6 +38,7 @@ class Evidence:
     failed: bool = False
     beyond_limit: bool = False
     runs_not_compared: bool = False
+    has_no_reference: bool = False
     misses_expected: bool = False
     # The search: nodes that passed their proof, and what else was healed.
     culprits: bool = False
@@ -74,6 +77,8 @@ def _doubt(evidence: Evidence) -> Reason | None:
         return "went away"
     if evidence.runs_not_compared:
         return "not compared"
+    if evidence.has_no_reference:
+        return "no reference"
     return None
 
 

@@ -37,7 +37,10 @@ def key_of(deployment: Deployment, session: Session, *more: object) -> str:
     question = msgspec.json.encode(
         [runtime, settings, changed, list(session.feeds.items()), more], order="deterministic"
     )
-    return hashlib.sha256(deployment.as_run.serialized + question).hexdigest()
+    stages = b"".join(
+        stage.graph.serialized + ascii((stage.on_cpu, stage.only_if)).encode() for stage in deployment.stages
+    )
+    return hashlib.sha256(deployment.as_run.serialized + stages + question).hexdigest()
 
 
 class Journal(dict[str, Outcome]):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.lift import Iterations
+from bisect_ort.graph.weights import as_the_user_stored_it
 from bisect_ort.probe.criterion import Criterion, Strictness
 from bisect_ort.probe.events import Probed, Progress, Step
 from bisect_ort.probe.journal import Journal, key_of
@@ -17,7 +18,7 @@ from bisect_ort.search import Answer
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Runner
 from bisect_ort.tensors.compare import Difference
-from bisect_ort.tensors.store import Feed, Store
+from bisect_ort.tensors.store import Feed, Store, Tensor
 
 
 class OutOfTime(Exception):
@@ -50,6 +51,7 @@ class Oracle:
 
     `names` are the model's own, which a signature leaves out. A trace may hold `trace_bytes` at once.
     A session on any runner but `reference` is a probe.
+    If the suspect is `alone`, only its failures count, and the reference is a stand-in that supplies values to cuts.
     """
 
     store: Store
@@ -58,6 +60,7 @@ class Oracle:
     names: Collection[str]
     progress: Progress
     trace_bytes: int
+    alone: bool = False
     policy: Policy = Policy()
     log: list[LogEntry] = field(default_factory=list)
     expired: threading.Event = field(default_factory=threading.Event)
@@ -104,6 +107,8 @@ class Oracle:
 
     def expected(self, problem: Problem) -> Outcome:
         """The reference is trusted to repeat itself, so a single input that runs twice goes through it once."""
+        if self.alone:
+            return Outcome(None, {run: {} for run in problem.runs})
         feeds = list(problem.runs.values())
         if len(feeds) != 2 or feeds[0] != feeds[1]:
             return self.run(problem.reference, problem.session)
@@ -135,11 +140,13 @@ class Oracle:
         return feeds
 
     def file_of(self, graph: Graph) -> Path:
-        return graph.file or self.store.folder / self.store.put_bytes(graph.serialized, ".onnx")
+        return graph.file or self.store.folder / self.store.put_bytes(as_the_user_stored_it(graph, self.store), ".onnx")
 
     def compare(self, reference: Outcome, suspect: Outcome, by: Criterion) -> Observation:
         differences: dict[tuple[int, str], Difference] = {}
         symptoms = []
+        if self.alone:
+            reference = Outcome(None, {run: {} for run in sorted({*reference.results, *suspect.results})})
         if suspect.load_failure and not reference.load_failure:
             symptoms.append(Symptom(None, suspect.load_failure, suspect.load_failure.signature(self.names)))
         expected = reference.outputs
@@ -148,7 +155,7 @@ class Oracle:
                 # Where the reference refuses the run too, an error is right, but a crash never is.
                 if run in expected or result.ends_session:
                     symptoms.append(Symptom(run, result, result.signature(self.names)))
-            elif run in expected:
+            elif run in expected and not self.alone:
                 found = by.compare(self.store, expected[run], result)
                 differences |= {(run, name): difference for name, difference in found.items()}
                 if not all(difference.agrees for difference in found.values()):
@@ -198,19 +205,26 @@ class Oracle:
 
     def _session(self, deployment: Deployment, session: Session) -> Outcome:
         runner, graph = deployment.runner, deployment.as_run
-        load_failure = runner.load(self.file_of(graph), deployment.settings)
+        load_failure = self._load(deployment)
         results: dict[int, Feed | Failure] = {}
         times = []
         # An output that does not come back is a wrong one. A trace asks without a type, and may go without.
         owed = dict.fromkeys(name for name in graph.outputs if graph.declared[name].HasField("type"))
         for run, feed in () if load_failure else session.feeds.items():
             started = time.perf_counter()
-            result = runner.run(feed)
+            result = _through_stages(deployment, feed, self.store) if deployment.stages else runner.run(feed)
             times.append(time.perf_counter() - started)
             results[run] = result if isinstance(result, Failure) else {**owed, **result}
             if isinstance(result, Failure) and result.ends_session:
                 break
         return Outcome(load_failure, results, runner.unload(), min(times, default=0.0))
+
+    def _load(self, deployment: Deployment) -> Failure | None:
+        runner, settings = deployment.runner, deployment.settings
+        if not deployment.stages:
+            return runner.load(self.file_of(deployment.as_run), settings)
+        loaded = (runner.load_stage(self.file_of(stage.graph), settings, stage.on_cpu) for stage in deployment.stages)
+        return next(filter(None, loaded), None)
 
     def _report(self, first: int, answer: Answer | None) -> None:
         for entry in self.log[first:]:
@@ -220,3 +234,16 @@ class Oracle:
     def _check_time(self) -> None:
         if self.expired.is_set():
             raise OutOfTime
+
+
+def _through_stages(deployment: Deployment, feed: Feed, store: Store) -> Feed | Failure:
+    values = dict(feed)
+    for number, stage in enumerate(deployment.stages):
+        condition = values[stage.only_if[0]] if stage.only_if else None
+        if stage.only_if and isinstance(condition, Tensor) and store.get(condition).item() != stage.only_if[1]:
+            continue
+        result = deployment.runner.run_stage(number, stage.graph.feed_from(values))
+        if isinstance(result, Failure):
+            return result
+        values |= result
+    return {name: values.get(name) for name in deployment.graph.outputs}

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Self, TypeAlias
 
+from bisect_ort.graph.branches import Enclosure, enclosed
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import widen
+from bisect_ort.graph.stages import Stage
 from bisect_ort.probe.criterion import Criterion, Tolerance
 from bisect_ort.probe.ports import Ports
 from bisect_ort.search import Answer
@@ -35,19 +37,24 @@ class Deployment(Target):
 
     A model that stands for another has `ports`, which give its inputs and outputs that one's names and types.
     `widened` are the operators that the target has no kernel for, and computes in a wider type.
+    `enclosures` put some nodes back into the Ifs that they came from, the outermost first.
+    If there are `stages`, they run in place of the model.
     """
 
     graph: Graph
     ports: Ports | None = None
     widened: frozenset[str] = frozenset()
+    enclosures: tuple[Enclosure, ...] = ()
+    stages: tuple[Stage, ...] = ()
 
     def of(self, graph: Graph) -> Self:
         """Another model on the same target."""
-        return replace(self, graph=graph, ports=None)
+        return replace(self, graph=graph, ports=None, stages=())
 
     @cached_property
     def as_run(self) -> Graph:
-        return widen(self.graph, self.widened) if self.widened else self.graph
+        graph = widen(self.graph, self.widened) if self.widened else self.graph
+        return reduce(enclosed, reversed(self.enclosures), graph)
 
 
 @dataclass(frozen=True)

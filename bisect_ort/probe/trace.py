@@ -77,7 +77,7 @@ class Tracer:
             declared = [graph.declared[v] if v in graph.outputs else ValueInfoProto(name=v) for v in outputs]
             traces = [trace.values[run] for run in able_runs]
             model = cut_out(graph, able, declared, self.known, traces, self.oracle.store)
-            feeds = {run: {name: trace.values[run][name] for name in model.inputs} for run in able_runs}
+            feeds = {run: model.feed_from(trace.values[run]) for run in able_runs}
             outcome = self.oracle.run(self.deployment.of(model), Session(feeds))
             for run, values in outcome.outputs.items():
                 trace.values[run].update(values)

@@ -107,7 +107,7 @@ class TracedModel:
         model = cut_out(self.graph, spec.nodes, outputs, known, traces.values(), self.store, spec.shapes)
         model = pad(model, spec.padded)
         able = {run: values for run, values in traces.items() if all(name in values for name in model.inputs)}
-        runs = {run: {name: values[name] for name in model.inputs} for run, values in able.items()}
+        runs = {run: model.feed_from(values) for run, values in able.items()}
         return replace(self.problem.of(model, runs), criterion=self.criterion_of(spec.nodes))
 
     def criterion_of(self, nodes: Collection[str]) -> Criterion:
@@ -171,9 +171,7 @@ class TracedModel:
     def replay(self, nodes: Sequence[str], values: Feed) -> Feed:
         """What the reference makes of `values` at each node. A node that refuses them has no results."""
         model, results = apart(self.graph, nodes, self.known, values)
-        outcome = self.oracle.run(
-            self.problem.reference.of(model), Session({0: {name: values[name] for name in model.inputs}})
-        )
+        outcome = self.oracle.run(self.problem.reference.of(model), Session({0: model.feed_from(values)}))
         if not outcome.failure:
             return {value: outcome.outputs[0][name] for value, name in results.items()}
         half = len(nodes) // 2

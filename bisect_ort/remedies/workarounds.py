@@ -1,109 +1,149 @@
 """Ways to ship today: each fix is run on the whole model, and those that work are ranked by their cost."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, islice, product
 from pathlib import Path
-from typing import Literal
 
 from bisect_ort.errors import BisectError, ConnectionLost
-from bisect_ort.graph.weights import save
-from bisect_ort.method.cure import cures
+from bisect_ort.method.cure import cures, cures_everything
 from bisect_ort.method.parts import Culprit
 from bisect_ort.method.prove import Proof
-from bisect_ort.probe import Deployment, Session
-from bisect_ort.remedies.fixes import Blamed, Fix, combined, patches_for, settings_for
+from bisect_ort.method.run_history import MOST_RUNS
+from bisect_ort.probe import LoadedModel, TracedModel
+from bisect_ort.remedies.fixes import Blamed, Fix, combined, settings_for
+from bisect_ort.remedies.last_resorts import by_branches, by_release, for_rounding, staged
+from bisect_ort.remedies.model_patches import ModelPatches
+from bisect_ort.remedies.node_patches import node_patches
 from bisect_ort.remedies.shape_tools import ToolFailed
+from bisect_ort.remedies.written import written
 from bisect_ort.result import Finding, Workaround
 
-_TIMED_RUNS = 3
 # Timings this close are ties, which keep the less intrusive fix first.
 _RANKING_STEP = 0.1
+_MOST_COMBINATIONS = 8
 
 
 def with_workarounds(
-    proof: Proof,
-    culprits: Sequence[Culprit],
-    findings: Sequence[Finding],
-    out: Path | None,
-    name: str,
-) -> list[Finding]:
-    """`name` is that of the user's model file. Patched copies are tried only if they can be written to `out`."""
+    proof: Proof, culprits: Sequence[Culprit], findings: Sequence[Finding], out: Path | None, loaded: LoadedModel
+) -> tuple[list[Finding], tuple[Workaround, ...]]:
+    """The findings with theirs, and those that cure the whole model. Files are tried only if they can go to `out`."""
     proof.parts.oracle.step("Trying workarounds")
-    blamed = list(zip(culprits, findings, strict=True))
-    search = _Search(proof, out, name)
-    working = [search.working([each]) for each in blamed]
-    found: list[tuple[Fix, tuple[int, ...]]] = [
-        (fix, (number,)) for number, fixes in enumerate(working) for fix in fixes
+    search = _Search(proof, list(zip(culprits, findings, strict=True)), out is not None, loaded)
+    everything = tuple(range(len(findings)))
+    found = search.for_findings()
+    for_all = search.for_the_whole_model([fix for fix, cured in found if cured == everything])
+    others = [(fix, cured) for fix, cured in found if fix not in for_all]
+    listed = [
+        (fix, written(proof, fix, cured, fix in for_all, out, number + 1, loaded.name))
+        for number, (fix, cured) in enumerate([*((fix, everything) for fix in for_all), *others])
     ]
-    curable = tuple(number for number, fixes in enumerate(working) if fixes)
-    if len(curable) > 1 and (together := search.together({n: (blamed[n], working[n][0]) for n in curable})):
-        found.insert(0, (together, curable))
-    workarounds = [search.described(fix, cured, len(cured) == len(blamed), n) for n, (fix, cured) in enumerate(found)]
-    workarounds.sort(key=lambda each: (-len(each.cures), round((each.slowdown or 1) / _RANKING_STEP)))
-    return [replace(f, workarounds=tuple(w for w in workarounds if n in w.cures)) for n, f in enumerate(findings)]
+    listed.sort(key=lambda pair: (pair[0] not in for_all, *_rank(*pair)))
+    ranked = [workaround for _, workaround in listed]
+    findings = [
+        replace(finding, workarounds=tuple(each for each in ranked if number in each.cures))
+        for number, finding in enumerate(findings)
+    ]
+    return findings, tuple(ranked[: len(for_all)])
 
 
-@dataclass
+def _rank(fix: Fix, workaround: Workaround) -> tuple[object, ...]:
+    """One that keeps the release and the provider, and holds for any input comes first."""
+    cost = round((workaround.slowdown or 1) / _RANKING_STEP)
+    return -len(workaround.cures), bool(workaround.release), fix.is_mostly_on_cpu, bool(workaround.condition), cost
+
+
 class _Search:
-    proof: Proof
-    out: Path | None
-    name: str
+    def __init__(self, proof: Proof, blamed: list[Blamed], can_write: bool, loaded: LoadedModel) -> None:
+        self._proof, self._blamed, self._can_write, self._loaded = proof, blamed, can_write, loaded
+        self._base = proof.parts.problem.suspect.settings
 
-    def working(self, blamed: Sequence[Blamed]) -> list[Fix]:
+    def for_findings(self) -> list[tuple[Fix, tuple[int, ...]]]:
+        """Each fix that works, with the numbers of the findings that it cures while all else is healed."""
+        found: list[tuple[Fix, tuple[int, ...]]] = []
+        best: dict[tuple[int, ...], Fix] = {}
+        for numbers in self._inseparable():
+            for fix in self._working([self._blamed[number] for number in numbers]):
+                found.append((fix, numbers))
+                best.setdefault(numbers, fix)
+        if len(best) > 1:
+            curable = tuple(sorted(chain(*best)))
+            together = self._together(best)
+            found[:0] = [(fix, curable) for fix in self._that_cure([together], [self._blamed[n] for n in curable])]
+        return found
+
+    def for_the_whole_model(self, for_all_findings: list[Fix]) -> list[Fix]:
+        """Nothing is healed here, so rounding that the search had set aside must be cured as well."""
+        proof = self._proof
+
+        def first_of(fixes: Iterable[Fix]) -> list[Fix]:
+            return list(islice(self._passing(fixes, lambda fix: cures_everything(proof, fix.apply)), 1))
+
+        working = [found for fix in for_all_findings for found in first_of([fix])]
+        if not working and proof.rounding and (for_all_findings or not self._blamed):
+            fixes = for_rounding(proof, self._traced)
+            working = first_of(combined([*for_all_findings[:1], fix], self._base) for fix in fixes)
+        for last_resort in (by_branches, staged):
+            if self._can_write and all(fix.condition for fix in working):
+                working += first_of(last_resort(proof, self._traced))
+        return working + first_of(by_release(proof))
+
+    def _inseparable(self) -> list[tuple[int, ...]]:
+        """Findings inside one If or Loop are healed together, and so can only be cured together."""
+        groups: dict[frozenset[str], list[int]] = {}
+        for number, (culprit, _) in enumerate(self._blamed):
+            groups.setdefault(culprit.healed, []).append(number)
+        return [tuple(numbers) for numbers in groups.values()]
+
+    def _working(self, blamed: list[Blamed]) -> list[Fix]:
         """Every change of settings that works, and the first patch that does."""
-        return [
-            *self._that_work(settings_for(blamed), blamed),
-            *islice(self._that_work(patches_for(blamed), blamed), 1),
-        ]
-
-    def together(self, chosen: dict[int, tuple[Blamed, Fix]]) -> Fix | None:
-        """Fixes of one kind are made again for all their culprits, since two values of one option don't add up."""
-        by_kind: dict[object, list[Blamed]] = {}
-        for each, fix in chosen.values():
-            by_kind.setdefault(fix.kind, []).append(each)
         fixes = [
-            fix
-            for kind, blamed in by_kind.items()
-            for fix in (*settings_for(blamed), *patches_for(blamed))
-            if fix.kind == kind
+            *self._that_cure(settings_for(blamed), blamed),
+            *islice(self._that_cure(self._patches(blamed), blamed), 1),
         ]
-        whole = combined(fixes, self.proof.parts.problem.suspect.settings)
-        return next(self._that_work([whole], [each for each, _ in chosen.values()]), None)
+        if fixes or len(blamed) == 1:
+            return fixes
+        choices = [list(islice(self._promising(each), 2)) for each in blamed]
+        mixed = (combined(some, self._base) for some in islice(product(*choices), _MOST_COMBINATIONS))
+        return list(islice(self._that_cure(mixed, blamed), 1))
 
-    def described(self, fix: Fix, cured: tuple[int, ...], cures_all: bool, number: int) -> Workaround:
-        problem, suspect = self.proof.parts.problem, self.proof.parts.problem.suspect
-        model = None
-        if fix.patches:
-            assert self.out
-            model = f"patched-{number + 1}.onnx"
-            save(fix.patch(problem.graph).proto, self.out / model, self.proof.parts.oracle.store)
-        baseline: Literal["suspect", "reference"] = "suspect"
-        before = after = None
-        if suspect.runner.capabilities.timing:
-            before = None if self.proof.parts.oracle.observe(problem).suspect.failure else self._seconds(suspect)
-            if before is None:
-                baseline, before = "reference", self._seconds(problem.reference)
-            after = self._seconds(fix.apply(problem).suspect) if cures_all or baseline == "suspect" else None
-        # Without code to paste, the summary names the flag.
-        setup = suspect.runner.setup_code(fix.settings)
-        whereabouts = f"# Copy {model} here from the folder of the report.\n" if model else ""
-        return Workaround(
-            fix.summary,
-            whereabouts + setup.script(model or self.name) if setup else "",
-            suspect.runner.cpp_code(suspect.settings, fix.settings, model or self.name),
-            cured,
-            model,
-            after / before if after and before else None,
-            baseline,
-        )
+    def _promising(self, blamed: Blamed) -> Iterator[Fix]:
+        """Those that cure one culprit's cut."""
+        fixes = chain(settings_for([blamed]), self._patches([blamed]))
+        return self._passing(fixes, lambda fix: self._cures_cut(fix, blamed[0]))
 
-    def _that_work(self, fixes: Iterable[Fix], blamed: Sequence[Blamed]) -> Iterator[Fix]:
+    def _together(self, best: dict[tuple[int, ...], Fix]) -> Fix:
+        """Fixes of one kind are made again for all their culprits, since two values of one option don't add up."""
+        by_kind: dict[object, list[tuple[int, ...]]] = {}
+        for numbers, fix in best.items():
+            by_kind.setdefault(fix.kind, []).append(numbers)
+        fixes = []
+        for kind, groups in by_kind.items():
+            blamed = [self._blamed[number] for number in chain(*groups)]
+            again = (fix for fix in chain(settings_for(blamed), self._patches(blamed)) if fix.kind == kind)
+            fixes += (list(islice(again, 1)) if len(groups) > 1 else []) or [best[numbers] for numbers in groups]
+        return combined(fixes, self._base)
+
+    def _patches(self, blamed: list[Blamed]) -> Iterator[Fix]:
+        if self._can_write:
+            yield from self._model_patches.first()
+            yield from node_patches(blamed)
+            yield from self._model_patches.later(blamed)
+
+    def _that_cure(self, fixes: Iterable[Fix], blamed: list[Blamed]) -> Iterator[Fix]:
         culprits = [culprit for culprit, _ in blamed]
+
+        def works(fix: Fix) -> bool:
+            is_promising = not fix.local or all(self._cures_cut(fix, culprit) for culprit in culprits)
+            return is_promising and cures(self._proof, culprits, fix.apply) is not None
+
+        return self._passing(fixes, works)
+
+    def _passing(self, fixes: Iterable[Fix], test: Callable[[Fix], bool]) -> Iterator[Fix]:
         for fix in fixes:
             try:
-                promising = not fix.local or all(self._cures_cut(fix, culprit) for culprit in culprits)
-                if promising and (self.out or not fix.patches) and cures(self.proof, culprits, fix.apply):
+                if (self._can_write or not fix.patches) and test(fix):
                     yield fix
             except ConnectionLost:
                 raise
@@ -112,13 +152,21 @@ class _Search:
                 continue
 
     def _cures_cut(self, fix: Fix, culprit: Culprit) -> bool:
-        cut = culprit.cut
-        if cut.spec.padded and fix.patches:
+        cut, oracle = culprit.cut, self._proof.parts.oracle
+        if cut.spec.padded and fix.patches and fix.local:
             return True
-        seen = self.proof.parts.oracle.observe(fix.apply(cut.problem), cut.symptom, expected=cut.seen.reference)
-        return not self.proof.parts.oracle.compare_at(seen, "slices").symptoms
+        seen = oracle.observe(fix.apply(cut.problem), cut.symptom, expected=cut.seen.reference)
+        return not oracle.compare_at(seen, "slices").symptoms
 
-    def _seconds(self, deployment: Deployment) -> float | None:
-        runs = self.proof.parts.problem.runs
-        outcome = self.proof.parts.oracle.run(deployment, Session(dict.fromkeys(range(_TIMED_RUNS), runs[max(runs)])))
-        return None if outcome.failure else outcome.seconds
+    @cached_property
+    def _traced(self) -> TracedModel:
+        """A search that was verified on many runs has traced only a few tensors of them."""
+        parts = self._proof.parts
+        runs = list(parts.problem.runs)
+        return (
+            parts.traced if len(runs) <= MOST_RUNS else TracedModel(parts.oracle, parts.problem.only(runs[:MOST_RUNS]))
+        )
+
+    @cached_property
+    def _model_patches(self) -> ModelPatches:
+        return ModelPatches(self._traced, self._loaded.labels)

@@ -1,7 +1,9 @@
 """What to do next, in sentences that the terminal and the page share."""
 
+from collections.abc import Sequence
+
 from bisect_ort.report import words
-from bisect_ort.result import Diagnosis, History, Workaround
+from bisect_ort.result import Diagnosis, Finding, History, Workaround
 
 
 def without_workaround(diagnosis: Diagnosis) -> str:
@@ -52,6 +54,12 @@ def _for_noise(diagnosis: Diagnosis) -> str:
     return f"Compute {nodes} in float32 in place of {leeway.name}, or {own_metric}."
 
 
+def for_repros(findings: Sequence[Finding]) -> str:
+    if all(each.repro_facts and each.repro_facts.archive for each in findings):
+        return "Post its issue.md and its zip."
+    return "A repro that has no zip is too large for an issue: share its folder in another way, if you can."
+
+
 def converter_argument(diagnosis: Diagnosis) -> str:
     """What keeps the nodes in float32 when the model is converted again."""
     if diagnosis.rewrite:
@@ -63,6 +71,8 @@ def converter_argument(diagnosis: Diagnosis) -> str:
 
 def best_workarounds(diagnosis: Diagnosis) -> list[Workaround]:
     """One that cures every finding if there is one, else the first of each finding that the others leave uncured."""
+    if diagnosis.workarounds:
+        return [diagnosis.workarounds[0]]
     offered = [workaround for finding in diagnosis.findings for workaround in finding.workarounds]
     chosen: list[Workaround] = []
     for workaround in sorted(offered, key=lambda each: -len(each.cures)):
@@ -76,8 +86,16 @@ def of_workaround(diagnosis: Diagnosis, workaround: Workaround) -> str:
     if (total := len(diagnosis.findings)) > 1:
         cured = words.listed([str(position + 1) for position in workaround.cures], 8)
         facts.insert(0, "cures every fault" if len(workaround.cures) == total else f"cures only fault {cured}")
+    if diagnosis.alone:
+        facts.append("it runs, and its outputs were not compared")
+    elif (
+        (diagnosis.sources or diagnosis.amplifiers)
+        and not diagnosis.rewrite
+        and workaround not in diagnosis.workarounds
+    ):
+        facts.append("the rounding stays")
     remark = "; ".join(filter(None, facts))
-    return workaround.summary.rstrip(".") + (f" ({remark})." if remark else ".")
+    return f"{workaround.summary.rstrip('.')}{f' ({remark})' if remark else ''}. {workaround.condition}".strip()
 
 
 def of_history(history: History) -> str:

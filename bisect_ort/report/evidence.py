@@ -29,6 +29,8 @@ def is_proven(finding: Finding) -> bool:
 
 
 def all_healed(diagnosis: Diagnosis, culprits: str) -> str:
+    if diagnosis.alone:
+        return f"With {culprits} taken out, the model runs."
     return f"With {culprits}{_and_others(diagnosis)} {_healed(diagnosis)}, {_cure(diagnosis)}."
 
 
@@ -85,7 +87,8 @@ def _proof(diagnosis: Diagnosis, finding: Finding) -> str:
         return f"With the values of {these} fixed for both sides, {_cure(diagnosis) if whole else 'this symptom goes'}."
     if finding.proof == "separation" and not diagnosis.rewrite:
         # Here the surgery alone cures it, so the heal says nothing about the reference's values.
-        return f"Cut out of the model, {these} still show{'s' * (total == 1)} it, and the rest of the model does not."
+        rest = "the rest of the model does not" if whole else "it goes once all that was found is taken out"
+        return f"Cut out of the model, {these} still show{'s' * (total == 1)} it, and {rest}."
     if diagnosis.outputs and not diagnosis.failure and all(each.difference.agrees for each in diagnosis.outputs):
         return f"The outputs stay within their limit on these inputs, but {these} move{'s' * (total == 1)} them."
     if whole:
@@ -142,7 +145,9 @@ def _causes(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
 
 def _sides(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
     """Which side is wrong, as far as anything shows it."""
-    if finding.kind == "overflow":
+    if diagnosis.alone:
+        yield "No side runs this model, so the model or its input may be at fault as well as the runtime."
+    elif finding.kind == "overflow":
         yield "The runtime is right by the specification: the model needs float32 here."
     elif finding.referee in _REFEREE:
         yield _REFEREE[finding.referee]

@@ -73,13 +73,17 @@ def _targets(diagnosis: Diagnosis) -> list[tuple[str, str, str, bool]]:
             "Precision": side.precision,
             "Nodes run": _UNKNOWN if side.nodes_run is None else f"{side.nodes_run:,} of {diagnosis.model.nodes:,}",
             "Disabled": ", ".join(settings.disabled_optimizers),
-            "Options": ", ".join(f"{key}={value}" for key, value in {**settings.options, **settings.config}.items()),
+            "Options": ", ".join(
+                f"{key}={value}" for key, value in {**settings.options, **settings.config, **settings.session}.items()
+            ),
             "Processor": runtime.details.get("processor", ""),
             "Command": shlex.join(runtime.command),
             "System": f"{runtime.system} {runtime.machine}" + (f", on {runtime.host}" if runtime.host else ""),
         }
 
     reference, suspect = facts(diagnosis.reference), facts(diagnosis.suspect)
+    if diagnosis.alone:
+        return [(key, "none" * (key == "Provider"), fact, False) for key, fact in suspect.items() if fact]
     if diagnosis.rewrite:
         models = (diagnosis.model, diagnosis.rewrite.model)
         one, other = (f"{model.name}, {words.count(model.nodes, 'node')}" for model in models)

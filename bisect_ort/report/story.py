@@ -44,7 +44,7 @@ def suspect_name(diagnosis: Diagnosis) -> str:
         return "the rewritten model"
     reference, suspect = diagnosis.reference, diagnosis.suspect
     label = suspect.runtime.label
-    if label != reference.runtime.label:
+    if diagnosis.alone or label != reference.runtime.label:
         return label
     if suspect.runtime.release != reference.runtime.release:
         return f"{label} {suspect.runtime.release}"
@@ -174,6 +174,8 @@ def _unsolved(diagnosis: Diagnosis) -> str:
         symptom = f"The rewritten model {deed}" if diagnosis.rewrite else f"The model {deed} on {suspect}"
     elif any(not each.difference.agrees for each in diagnosis.outputs):
         symptom = f"Outputs differ {_on_suspect(diagnosis)}"
+    elif diagnosis.alone and not diagnosis.interrupted:
+        return f"The model runs on {suspect}, and its outputs were not compared."
     elif diagnosis.outputs and not (diagnosis.interrupted or diagnosis.narrowed):
         return f"{suspect} gives the reference's outputs, but the model is not cleared."
     else:

@@ -127,9 +127,11 @@ def _sides(diagnosis: Diagnosis) -> Iterator[Text]:
         )
         for model, (role, side) in zip(models, sides.items(), strict=True)
     ]
+    if diagnosis.alone:
+        del sides["reference"], rows[0]
     indent, total = " " * len("reference  "), diagnosis.model.nodes
     lines = tabulate(rows, tablefmt="plain").splitlines()
-    for line, side, processor in zip(lines, sides.values(), words.processors(diagnosis), strict=True):
+    for line, side, processor in zip(lines, sides.values(), words.processors(diagnosis), strict=False):
         if side.nodes_run is not None and side.nodes_run < total:
             ran = f"ran {side.nodes_run:,} of {words.count(total, 'node')}"
             line += f", {ran}" if len(f"{line}, {ran}") <= _WIDTH else f"\n{indent}{ran}"
@@ -201,7 +203,7 @@ def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]
     steps = advice.best_workarounds(diagnosis)
     for workaround in steps[:most]:
         yield from _wrapped(advice.of_workaround(diagnosis, workaround), "Try     ", " " * 8)
-    if not steps:
+    if not steps or diagnosis.verdict == "noise":
         yield from _wrapped(advice.without_workaround(diagnosis), "Next    ", " " * 8)
     if argument := advice.converter_argument(diagnosis):
         yield _copyable("Convert", argument)
@@ -210,8 +212,11 @@ def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]
         yield from _wrapped(advice.of_history(diagnosis.history), "History ", " " * 8)
     if out is None:
         return
-    for model in filter(None, (workaround.model for workaround in steps[:most])):
-        yield _copyable("Model", out / model)
+    for workaround in steps[:most]:
+        if workaround.model:
+            yield _copyable("Model", out / workaround.model)
+        elif workaround.stages:
+            yield _copyable("Model", out / workaround.stages[0], f"   (the first of {len(workaround.stages)})")
     if room.asides and any(workaround.python for workaround in steps):
         yield Text(" " * 8 + "The report has the lines to paste.", "dim")
     repros = [finding for finding in diagnosis.findings if finding.repro]
@@ -223,8 +228,7 @@ def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]
     holds = list(dict.fromkeys(held for each in repros if each.repro_facts for held in each.repro_facts.holds))
     if holds:
         brief = ["The report says what of yours it holds."]
-        zipped = all(each.repro_facts and each.repro_facts.archive for each in repros)
-        told = [f"Post its issue.md{' and its zip' * zipped}.", *(holds if room.holds else brief)]
+        told = [advice.for_repros(repros), *(holds if room.holds else brief)]
         yield from _wrapped(" ".join(told), " " * 8, " " * 8, "dim")
     yield _copyable("Report", out / "report.html")
 

@@ -75,7 +75,7 @@ class TestCase:
         model = self.model()
         for name, proto in Contents(model).constants():
             if (None, name) in new:
-                proto.CopyFrom(initializer(self.store, new[None, name], proto.name))
+                _set_values(proto, initializer(self.store, new[None, name], proto.name))
         shapes = {name: tensor.shape for (_, name), tensor in new.items()}
         for value in model.graph.input:
             for dim, size in zip(value.type.tensor_type.shape.dim, shapes.get(value.name, ()), strict=False):
@@ -91,6 +91,13 @@ class TestCase:
         if proto.data_location == TensorProto.EXTERNAL:
             return Tensor(proto.external_data[0].value, proto.data_type, tuple(proto.dims))
         return self.store.put(array_of(proto, self.store))
+
+
+def _set_values(proto: TensorProto, new: TensorProto) -> None:
+    """A tiny tensor that the user keeps in external data stays marked as such."""
+    if proto.raw_data and new.raw_data:
+        new.external_data.extend(proto.external_data)
+    proto.CopyFrom(new)
 
 
 def open_sizes(declared: TypeProto) -> None:

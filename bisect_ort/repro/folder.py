@@ -7,13 +7,16 @@ from typing import Any
 
 import onnx
 from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, TypeProto, numpy_helper
+from onnx.external_data_helper import set_external_data
 
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.weights import self_contained
+from bisect_ort.graph.weights import self_contained, tiny_external
 from bisect_ort.probe import Outcome, Problem
 from bisect_ort.tensors.store import Store, Tensor, Value
 
 MODEL, SCRIPT, ISSUE = "model.onnx", "repro.py", "issue.md"
+# Only where the fault may need tiny tensors to be external, as they are in the user's file.
+WEIGHTS = "weights.bin"
 # Where the suspect is a program: the files as it gets them, and those of a tiny model.
 CASE, TRIAL = "case", "trial"
 
@@ -27,16 +30,25 @@ def data_file(number: int, kind: str, index: int) -> str:
 
 def write_model_and_inputs(folder: Path, problem: Problem, store: Store) -> None:
     folder.mkdir(exist_ok=True)
-    (folder / MODEL).write_bytes(self_contained(problem.graph.proto, store).SerializeToString())
+    model, data = self_contained(problem.graph.proto, store), b""
+    for tensor in tiny_external(model):
+        values = tensor.raw_data
+        tensor.ClearField("external_data")
+        set_external_data(tensor, WEIGHTS, len(data), len(values))
+        tensor.ClearField("raw_data")
+        data += values
+    if data:
+        (folder / WEIGHTS).write_bytes(data)
+    (folder / MODEL).write_bytes(model.SerializeToString())
     for number, feed in enumerate(problem.runs.values()):
         (folder / data_file(number, "input", 0)).parent.mkdir(exist_ok=True)
-        for index, name in enumerate(problem.graph.inputs):
-            _write(folder / data_file(number, "input", index), problem.graph, name, feed.get(name), store)
+        for index, (name, value) in enumerate(problem.graph.feed_from(feed).items()):
+            _write(folder / data_file(number, "input", index), problem.graph, name, value, store)
 
 
 def write_outputs(folder: Path, problem: Problem, reference: Outcome, store: Store) -> None:
     for number, run in enumerate(problem.runs):
-        for index, name in enumerate(problem.graph.outputs if run in reference.outputs else ()):
+        for index, name in enumerate(problem.graph.outputs if reference.outputs.get(run) else ()):
             _write(
                 folder / data_file(number, "output", index), problem.graph, name, reference.outputs[run][name], store
             )
@@ -51,7 +63,7 @@ def as_written(folder: Path, problem: Problem, store: Store) -> Problem:
 
     graph = Graph(onnx.load(folder / MODEL), folder / MODEL)
     runs = {
-        run: {name: read(number, index, feed.get(name)) for index, name in enumerate(graph.inputs)}
+        run: {name: read(number, index, value) for index, (name, value) in enumerate(graph.feed_from(feed).items())}
         for number, (run, feed) in enumerate(problem.runs.items())
     }
     return problem.of(graph, runs)
@@ -79,7 +91,7 @@ def _packed(folder: Path, script: str) -> Iterator[str]:
     yield from (SCRIPT, ISSUE)
     yield from (f"{part}/{path.name}" for part in (CASE, TRIAL) for path in sorted(folder.glob(f"{part}/*")))
     if f'"{MODEL}"' in script or (folder / MODEL).stat().st_size <= _LARGEST_SPARE:
-        yield MODEL
+        yield from (name for name in (MODEL, WEIGHTS) if (folder / name).exists())
     yield from (name for name in sorted(data) if f'"{name}"' in script or sum(data.values()) <= _LARGEST_SPARE)
 
 

@@ -2,9 +2,9 @@
 
 from typing import Literal, TypeAlias
 
-from onnx import ModelProto, NodeProto, defs
+from onnx import ModelProto, NodeProto
 
-from bisect_ort.graph.protos import walk
+from bisect_ort.graph.protos import schema_of, walk
 
 # `sizes` list dimensions and `setting` acts like an attribute. `indices` and `boxes` point into another tensor,
 # and so do `targets`, which must not repeat. `points` are data whose last axis holds coordinates.
@@ -41,13 +41,6 @@ def roles_in(model: ModelProto) -> dict[str, InputRole]:
             if role:
                 roles[value] = role
     return roles
-
-
-def schema_of(node: NodeProto, opset: int) -> defs.OpSchema | None:
-    try:
-        return defs.get_schema(node.op_type, opset, node.domain)
-    except defs.SchemaError:
-        return None
 
 
 def formal_inputs(node: NodeProto, opset: int) -> list[str]:

@@ -66,13 +66,15 @@ def issue(
     suspect, reference = case.problem.suspect, case.problem.reference
     runs = len(case.problem.runs)
     when = f" It shows in the last of {runs} runs through one session." if runs > 1 else ""
-    text, _ = graph_text(case)
+    origin = f"What is expected comes from {_side(reference)}."
+    if not any(seen.reference.outputs.values()) and symptom.run in (None, *seen.reference.outputs):
+        origin = "No other runtime was seen to run it."
+    text = graph_text(case)
     is_pasteable = len(script) <= _LONGEST_SCRIPT and "os.path.dirname(__file__)" not in script
     return render(
         "issue.md.jinja",
         title=title,
-        summary=f"This model {_SYMPTOMS[finding.kind]} on {_side(suspect)}.{when} "
-        f"What is expected comes from {_side(reference)}.",
+        summary=f"This model {_SYMPTOMS[finding.kind]} on {_side(suspect)}.{when} {origin}",
         graph=_block(text if len(text) <= _LONGEST_GRAPH else text[:_LONGEST_GRAPH] + "\n..."),
         evidence=[*_inputs(case), *_evidence(case, seen, symptom)],
         facts=[*_facts(finding, suspect), *notes, "Found and reduced with bisect-ort."],
@@ -161,7 +163,12 @@ def _facts(finding: Finding, suspect: Target) -> Iterator[str]:
     if suspect.runtime.api != "Python":
         yield f"It was seen through the {suspect.runtime.api} API of a native library. The script uses Python."
     settings = shareable(suspect.settings)
-    for kind, entries in (("Provider option", settings.options), ("Session config", settings.entries)):
+    given = {
+        "Provider option": settings.options,
+        "Session config": settings.entries,
+        "SessionOptions": settings.session,
+    }
+    for kind, entries in given.items():
         yield from (f"{kind}: {_span(f'{key}={value}')}" for key, value in entries.items())
     yield from (f"It needs the custom operator library {_span(name)}." for name in settings.custom_ops)
 

@@ -43,7 +43,7 @@ class Reducer:
         self._tried.add(_key(candidate))
         self.budget -= 1 + candidate.nbytes / _BYTES_PER_PROBE
         problem = candidate.problem
-        reference = self._oracle.run(problem.reference, problem.session)
+        reference = self._oracle.expected(problem)
         if reference.load_failure or reference.outputs.keys() != self._first.reference.outputs.keys():
             self.budget -= _COSTS["load-error"] - 1
             return "other"

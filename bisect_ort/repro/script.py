@@ -1,11 +1,16 @@
 """repro.py: the model, the data and the check. The runner says how its runtime starts."""
 
+import base64
 import inspect
 import re
+import textwrap
+import zlib
 from collections.abc import Collection, Iterator
 
 import numpy as np
+from onnx import parser
 
+from bisect_ort.graph.weights import has_tiny_external, self_contained
 from bisect_ort.probe import Observation, Symptom
 from bisect_ort.redact import file_name_only
 from bisect_ort.repro import formula
@@ -13,8 +18,8 @@ from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.folder import MODEL, data_file
 from bisect_ort.repro.text import code, dtype_code, graph_text, literal, render, weights_of
 from bisect_ort.repro.wrong_outputs import pairs_of, spread, wrong_outputs
+from bisect_ort.targets.pasted import SetupCode
 from bisect_ort.targets.providers import CPU
-from bisect_ort.targets.target import SetupCode
 from bisect_ort.tensors.pair import Pair
 from bisect_ort.tensors.store import Tensor, Value, tensors_in
 
@@ -22,7 +27,10 @@ from bisect_ort.tensors.store import Tensor, Value, tensors_in
 _READABLE, _LONGEST_LITERAL = 64, 400
 _SAMPLED = 8
 _LONGEST_TEXT = 60_000
-_MODULES = ("contextlib", "json", "os", "subprocess", "sys", "tempfile")
+# A model goes into the script if it is this small, before and after packing.
+_MOST_PACKED_BYTES, _LONGEST_PACKED = 1 << 22, 8000
+_PLAIN = '<ir_version: 7, opset_import: ["": 13]> plain (float[2] x) => (float[2] y) {y = Relu(x)}'
+_MODULES = ("base64", "contextlib", "json", "os", "subprocess", "sys", "tempfile", "zlib")
 PATIENCE = 300
 
 
@@ -50,6 +58,7 @@ def script(
         "refused": len(expected) < len(problem.runs),
         "last_compared": max((number for number, run in enumerate(problem.runs) if run in expected), default=None),
         "patience": PATIENCE,
+        "plain_model": base64.b64encode(parser.parse_model(_PLAIN).SerializeToString()).decode(),
     }
     body = render("repro.py.jinja", modules=(), **values)
     return render("repro.py.jinja", modules=[name for name in _MODULES if re.search(rf"\b{name}\.\w", body)], **values)
@@ -60,16 +69,28 @@ def safe_title(title: str) -> str:
 
 
 def _model(case: TestCase) -> Iterator[str]:
-    text, parses = graph_text(case)
-    weights = {slot.name: _spelt(case, slot.tensor, len(slot.name) + 8) for slot in weights_of(case)}
-    is_quotable = text.isascii() and "\\" not in text and '"""' not in text and len(text) <= _LONGEST_TEXT
-    if not (case.anonymous and parses and is_quotable and all(weights.values())):
-        yield f'model = onnx.load(os.path.join(os.path.dirname(__file__), "{MODEL}"))'
-        return
-    yield f'model = onnx.parser.parse_model("""\n{text}\n""")'
-    if weights:
-        yield from ("weights = {", *(f"    {code(name)}: {values}," for name, values in weights.items()), "}")
-        yield "model.graph.initializer.extend(onnx.numpy_helper.from_array(w, name) for name, w in weights.items())"
+    """The graph is there to be read. What runs is its file, since the runtime's interpreter may have no onnx."""
+    graph, text = case.problem.graph, graph_text(case)
+    lines = text.splitlines() if len(text) <= _LONGEST_TEXT else ["The graph is too long to show here."]
+    for slot in weights_of(case):
+        lines += f"{slot.name} = {_spelt(case, slot.tensor, len(slot.name) + 3) or '...'}".splitlines()
+    yield from (
+        f"# {ascii(line)[1:-1] if not (line.isascii() and line.isprintable()) else line}".rstrip() for line in lines
+    )
+    is_small = sum(
+        slot.tensor.nbytes for slot in case.slots if slot.run is None
+    ) <= _MOST_PACKED_BYTES and not has_tiny_external(graph)
+    packed = _packed(self_contained(graph.proto, case.store).SerializeToString()) if is_small else ""
+    if 0 < len(packed) <= _LONGEST_PACKED:
+        yield "# The same model as the bytes of its file, compressed."
+        yield f"model = {packed}"
+    else:
+        yield f'model = os.path.join(os.path.dirname(__file__), "{MODEL}")'
+
+
+def _packed(data: bytes) -> str:
+    text = "\n".join(textwrap.wrap(base64.b64encode(zlib.compress(data, 9)).decode(), 116))
+    return f'zlib.decompress(base64.b64decode("""\n{text}\n"""))'
 
 
 def _runs(case: TestCase, seen: Observation, symptom: Symptom) -> Iterator[str]:
@@ -79,8 +100,8 @@ def _runs(case: TestCase, seen: Observation, symptom: Symptom) -> Iterator[str]:
     yield "runs = ["
     for number, (run, feed) in enumerate(case.problem.runs.items()):
         yield "    ({"
-        for index, name in enumerate(graph.inputs):
-            if (value := feed.get(name)) is not None:
+        for index, (name, value) in enumerate(graph.feed_from(feed).items()):
+            if value is not None:
                 is_map = graph.declared[name].type.HasField("map_type")
                 spelt = _input(case, value, data_file(number, "input", index), len(name) + 12)
                 yield f"        {code(name)}: {f'dict(zip(*(a.tolist() for a in {spelt})))' if is_map else spelt},"
@@ -88,7 +109,7 @@ def _runs(case: TestCase, seen: Observation, symptom: Symptom) -> Iterator[str]:
             yield "    }, None),"
             continue
         yield "    }, ["
-        for name in graph.outputs:
+        for name in graph.outputs if seen.reference.outputs[run] else ():
             places = telling.get(name, []) if run == symptom.run else []
             for pair in pairs_of(case.store, seen, run, name):
                 yield f"        {_expected(pair, places)},"
@@ -98,7 +119,9 @@ def _runs(case: TestCase, seen: Observation, symptom: Symptom) -> Iterator[str]:
 
 def _input(case: TestCase, value: Value, file: str, indent: int) -> str:
     if isinstance(value, Tensor):
-        return _spelt(case, value, indent) or f'load("{file}")'
+        if value.dtype == object:
+            return literal(case.store.get(value), indent)
+        return _spelt(case, value, indent) or f'load("{file}", {value.shape}, {dtype_code(value.dtype)})'
     return "[" + ", ".join(literal(case.store.get(tensor), indent) for tensor in tensors_in(value)) + "]"
 
 

@@ -1,20 +1,18 @@
 """Passes over the nodes of a case. Each only proposes."""
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator
 
 import numpy as np
-from google.protobuf.message import Message
 from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
 from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.cut import PADDING
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.protos import renamed, walk
+from bisect_ort.graph.protos import keep_only, renamed, schema_of, walk
 from bisect_ort.graph.shapes import declare
 from bisect_ort.probe import Outcome
 from bisect_ort.repro.case import TestCase
-from bisect_ort.repro.input_roles import formal_inputs, schema_of
+from bisect_ort.repro.input_roles import formal_inputs
 
 _NEUTRAL = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
 _LISTED_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
@@ -28,16 +26,16 @@ def tidy(case: TestCase, reference: Outcome) -> TestCase:
     for _ in model.functions:
         bodies = (function.node for function in model.functions if (function.domain, function.name) in called)
         called |= {(node.domain, node.op_type) for body in bodies for node in walk(body)}
-    _keep(model.functions, [function for function in model.functions if (function.domain, function.name) in called])
+    keep_only(model.functions, [function for function in model.functions if (function.domain, function.name) in called])
     domains = {"", "ai.onnx", *(domain for domain, _ in called)}
-    _keep(model.opset_import, [entry for entry in model.opset_import if entry.domain in domains])
+    keep_only(model.opset_import, [entry for entry in model.opset_import if entry.domain in domains])
     for node in (node for node in Contents(model).nodes() if node.op_type == "Constant"):
         if (listed := node.attribute[0]).name in _LISTED_TYPES and not listed.ref_attr_name:
             values = np.array(helper.get_attribute_value(listed), _LISTED_TYPES[listed.name])
             listed.CopyFrom(helper.make_attribute("value", numpy_helper.from_array(values)))
     for value in model.graph.output:
         if not value.type.tensor_type.HasField("shape"):
-            seen = [outputs[value.name] for outputs in reference.outputs.values()]
+            seen = [outputs[value.name] for outputs in reference.outputs.values() if outputs]
             value.CopyFrom(declare(value.name, value.type, seen, "dynamic"))
     return case.with_model(model)
 
@@ -61,7 +59,7 @@ def with_float_edges(case: TestCase) -> TestCase:
     nodes = [cast(name, inner[name], graph.declared[name].type.tensor_type.elem_type) for name in fed]
     nodes += [renamed(node, inner, inner) for node in model.graph.node]
     nodes += [cast(inner[name], name, TensorProto.FLOAT) for name in graph.outputs if name in inner]
-    _keep(model.graph.node, nodes)
+    keep_only(model.graph.node, nodes)
     for value in (*model.graph.input, *model.graph.output):
         if value.name in inner:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
@@ -80,7 +78,7 @@ def without_copies(case: TestCase, copies: Collection[str]) -> TestCase:
     ends = [(graph.nodes[name].input[0], graph.nodes[name].output[0]) for name in copies]
     names = dict((source, target) if target in graph.outputs else (target, source) for source, target in ends)
     model = case.model()
-    _keep(model.graph.node, [renamed(node, names, names) for node in model.graph.node if node.name not in copies])
+    keep_only(model.graph.node, [renamed(node, names, names) for node in model.graph.node if node.name not in copies])
     return case.with_model(model)
 
 
@@ -93,7 +91,7 @@ def plainer_nodes(case: TestCase) -> Iterator[TestCase]:
     opsets = {entry.domain: entry.version for entry in model.opset_import}
     del model.graph.value_info[:]
     for node in walk(model.graph.node):
-        _keep(
+        keep_only(
             node.attribute,
             [found for found in node.attribute if not _is_default(node, found, opsets.get(node.domain, 1))],
         )
@@ -124,8 +122,3 @@ def _is_default(node: NodeProto, found: AttributeProto, opset: int) -> bool:
         return set(found.ints) == {_NEUTRAL[found.name]}
     default = schema.attributes[found.name].default_value
     return bool(default.type and helper.get_attribute_value(default) == helper.get_attribute_value(found))
-
-
-def _keep(field: Any, kept: Sequence[Message]) -> None:
-    del field[:]
-    field.extend(kept)

@@ -5,15 +5,12 @@ import sys
 from typing import Any
 
 import numpy as np
-import onnx.parser
 import onnx.printer
-from google.protobuf.json_format import MessageToDict
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from onnx import ModelProto, helper, numpy_helper
+from onnx import ModelProto, helper
 
-from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.protos import walk
-from bisect_ort.graph.weights import self_contained
+from bisect_ort.graph.weights import self_contained, with_tiny_inline
 from bisect_ort.repro.case import Slot, TestCase
 from bisect_ort.tensors.store import Array
 
@@ -43,9 +40,12 @@ def weights_of(case: TestCase) -> list[Slot]:
     return [slot for slot in stored if slot.tensor.dtype != np.int64 or not 0 < slot.tensor.size <= _LONGEST_INLINE]
 
 
-def graph_text(case: TestCase) -> tuple[str, bool]:
-    """Also whether it parses back to the same model. Node names stay out, since older parsers refuse them."""
-    model, weights = case.model(), {slot.name: slot.tensor for slot in weights_of(case)}
+def graph_text(case: TestCase) -> str:
+    """In ONNX's own syntax, where that can spell it. Node names stay out, since older parsers refuse them."""
+    model, weights = (
+        ModelProto.FromString(with_tiny_inline(case.problem.graph).serialized),
+        {slot.name: slot.tensor for slot in weights_of(case)},
+    )
     inline = [tensor for tensor in model.graph.initializer if tensor.name not in weights]
     del model.graph.initializer[:]
     model.graph.initializer.extend(inline)
@@ -59,10 +59,9 @@ def graph_text(case: TestCase) -> tuple[str, bool]:
         node.ClearField("name")
     model = self_contained(model, case.store)
     try:
-        text = re.sub(r" +\n", "\n", onnx.printer.to_text(model).strip())
-        return text, _content(onnx.parser.parse_model(text)) == _content(model)
-    except (onnx.parser.ParseError, RuntimeError, ValueError, IndexError):
-        return helper.printable_graph(model.graph), False
+        return re.sub(r" +\n", "\n", onnx.printer.to_text(model).strip())
+    except (RuntimeError, ValueError, IndexError):
+        return helper.printable_graph(model.graph)
 
 
 def literal(array: Array, indent: int) -> str:
@@ -89,20 +88,3 @@ def _number(value: Any) -> str:
         return code(value)
     text = str(value)
     return {"nan": "np.nan", "inf": "np.inf", "-inf": "-np.inf", "-0.0": text}.get(text, text.removesuffix(".0"))
-
-
-def _content(model: ModelProto) -> object:
-    """Without the choices that a writer has: how a tensor is stored, and whether an empty field is present."""
-    for _, tensor in Contents(model).constants():
-        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor), tensor.name))
-    for node in walk(model.graph.node):
-        for found in node.attribute:
-            if found.HasField("t"):
-                found.t.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(found.t)))
-    return _filled(MessageToDict(model))
-
-
-def _filled(content: object) -> object:
-    if isinstance(content, dict):
-        return {key: _filled(value) for key, value in content.items() if value != ""}
-    return list(map(_filled, content)) if isinstance(content, list) else content

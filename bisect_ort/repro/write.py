@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,14 +16,16 @@ from bisect_ort.redact import file_name_only
 from bisect_ort.repro import folder as files
 from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.disclosure import holds, shareable, their_values
+from bisect_ort.repro.inside import shrink_inside
 from bisect_ort.repro.issue import issue, title_of
 from bisect_ort.repro.names import anonymous, without_remarks
 from bisect_ort.repro.program_script import HOLDS_COMMAND, write_program_files
 from bisect_ort.repro.reducer import BUDGET, Reducer
-from bisect_ort.repro.script import script
+from bisect_ort.repro.script import PATIENCE, script
 from bisect_ort.repro.shrink import replace_values, shrink
 from bisect_ort.repro.structure import beyond_numpy, tidy, with_float_edges
 from bisect_ort.result import Finding, ReproFacts
+from bisect_ort.targets.target import Target
 from bisect_ort.tensors.store import bytes_in
 
 _PRIVATE = Note("No repro was written: the fault needs values or names of yours, which --private keeps out.")
@@ -43,6 +45,7 @@ def with_repro(culprit: Culprit, finding: Finding, number: int, out: Path, *, qu
             reducer.first([anonymous(start)])
             replace_values(reducer)
         else:
+            shrink_inside(oracle, reducer)
             notes = shrink(reducer)
         cases.insert(0, reducer.best)
         # What a worker has loaded before must have no part in the result. A failure has replaced it already.
@@ -68,12 +71,18 @@ def with_repro(culprit: Culprit, finding: Finding, number: int, out: Path, *, qu
 
 
 def _starting_point(oracle: Oracle, cut: CutResult) -> tuple[TestCase, Observation]:
-    start = without_remarks(tidy(TestCase(cut.problem, oracle.store), cut.seen.reference))
+    problem = cut.problem.with_suspect(enclosures=())
+    seen = oracle.observe(problem, cut.symptom) if cut.problem.suspect.enclosures else cut.seen
+    if seen.answer(cut.symptom) != "same":
+        # The nodes show it only inside an If, so that goes into their model.
+        problem, seen = problem.of(cut.problem.suspect.as_run), cut.seen
+    start = without_remarks(tidy(TestCase(problem, oracle.store), seen.reference))
     if beyond_numpy(start):
         edged = with_float_edges(start)
-        if (seen := oracle.observe(edged.problem, cut.symptom)).answer(cut.symptom) == "same":
-            return edged, seen
-    return start, cut.seen
+        seen_edged = oracle.observe(edged.problem, cut.symptom)
+        if seen_edged.answer(cut.symptom) == "same":
+            return edged, seen_edged
+    return start, seen
 
 
 def _written_and_run(oracle: Oracle, case: TestCase, symptom: Symptom, folder: Path) -> Observation | None:
@@ -110,8 +119,10 @@ def _finish(
     else:
         code, command = write_program_files(case, seen, symptom, title, folder, private)
         held += () if private else (HOLDS_COMMAND,)
-    text = issue(case, seen, symptom, finding, title, code, notes, command)
     (folder / files.SCRIPT).write_bytes(code.encode())
+    if setup and not beyond_numpy(case):
+        notes = [*notes, *_doubts_of_script(suspect, folder, symptom)]
+    text = issue(case, seen, symptom, finding, title, code, notes, command)
     (folder / files.ISSUE).write_bytes(text.encode(errors="replace"))
     if not (archive := files.write_archive(folder)):
         notes = [*notes, "There is no archive to attach: it would pass GitHub's limit of 25 MB."]
@@ -119,6 +130,15 @@ def _finish(
     fed = sum(bytes_in(value) for feed in case.problem.runs.values() for value in feed.values())
     size = (folder / files.MODEL).stat().st_size + fed
     return ReproFacts(nodes, size, held, tuple(notes), archive.name if archive else None, text)
+
+
+def _doubts_of_script(suspect: Target, folder: Path, symptom: Symptom) -> Iterator[str]:
+    """The script is run as a user would run it. Not for a hang, nor without a library that it needs beside it."""
+    if suspect.settings.custom_ops or (symptom.failure and symptom.failure.kind == "hang"):
+        return
+    code = suspect.runner.run_script(folder / files.SCRIPT, PATIENCE)
+    if code not in (1, None):
+        yield f"The model and its inputs showed the fault, but repro.py exited with {code} when it was tried."
 
 
 def _operators(case: TestCase, finding: Finding) -> list[str]:

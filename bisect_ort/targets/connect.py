@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from bisect_ort.errors import BisectError
+from bisect_ort.targets import session_options
 from bisect_ort.targets.installs.environments import python_for, python_with_plugin
 from bisect_ort.targets.installs.releases import as_version
 from bisect_ort.targets.native import RUNTIME_NAME, find_library, is_plugin
@@ -59,6 +60,7 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: 
                 f"With {key}, every run after the first replays a captured graph and returns no outputs to compare. "
                 "Leave it out. If the model then agrees, look at the buffers that your program binds."
             )
+    session_options.attributes(spec.session)
     start = starter(spec, side, workspace)
     worker = start({})
 
@@ -69,7 +71,8 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: 
         plugin = facts["plugins"].get(provider.name)
         runtime = Runtime(provider=provider.name, label=provider.label, plugin=plugin, host=spec.host, **known)
         options = provider.tuning.options(spec.options, facts["variables"], runtime.machine)
-        settings = Settings(spec.level or ("disable" if side == "reference" else "all"), options, spec.config)
+        level = spec.level or ("disable" if side == "reference" else "all")
+        settings = Settings(level, options, spec.config, session=spec.session)
         runner = OrtRunner(runtime, provider, worker, start, workspace.timeout)
         if provider is not CPU or runtime.api == "C" or spec.config:
             runner.try_out(settings)

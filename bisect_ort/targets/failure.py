@@ -27,6 +27,8 @@ _WORD = re.compile(r"[^\s'\"`,;()\[\]{}<>=]+")
 _QUOTED = re.compile(r"(?<!\w)'[^'\n]*'|\"[^\"\n]*\"")
 _NUMBERED = re.compile(r"\w*\d\w*")
 _SIZES = re.compile(r"[\[({][#?,.x\s-]*[\])}]|-?#(?:[,.x\s-]*#)*")
+# A list of like things is shorter in a smaller model.
+_LISTED_AGAIN = re.compile(r"(?<!\S)(\S+)(?:, \1)+(?![^\s,.])")
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ class Failure:
         # A source line tells two checks with the same words apart, so it is spelt in letters to survive.
         text = re.sub(r"(?<=\.cc:)\d+|(?<=\.h:)\d+", lambda line: line[0].translate(_LETTERS), _FOLDERS.sub("", text))
         text = _WORD.sub(lambda word: "#" if word[0].rstrip(".:") in names else word[0], _QUOTED.sub("#", text))
-        return f"{self.kind}: " + " ".join(_SIZES.sub("#", _NUMBERED.sub("#", text)).split())
+        words = " ".join(_SIZES.sub("#", _NUMBERED.sub("#", text)).split())
+        return f"{self.kind}: " + _LISTED_AGAIN.sub(r"\1", words)
 
     def resembles(self, other: "Failure", names: Collection[str]) -> bool:
         """The same failure as another release words it."""

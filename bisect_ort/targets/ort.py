@@ -9,9 +9,10 @@ from typing import Any
 
 from bisect_ort.errors import BisectError
 from bisect_ort.notes import Note
-from bisect_ort.targets import optimizers
+from bisect_ort.targets import optimizers, session_options
 from bisect_ort.targets.failure import Failure, Phase
 from bisect_ort.targets.ort_errors import cure_of, failure_of
+from bisect_ort.targets.pasted import SetupCode
 from bisect_ort.targets.process import (
     START_SECONDS,
     CallError,
@@ -20,6 +21,7 @@ from bisect_ort.targets.process import (
     WorkerHung,
     feed_from_wire,
     out_of_memory,
+    run_script,
 )
 from bisect_ort.targets.providers import CPU, TENSORRT, Provider, in_order
 from bisect_ort.targets.setup_code import DISABLED_KEY, DISABLED_KEY_SINCE, in_cpp, in_python
@@ -29,7 +31,6 @@ from bisect_ort.targets.target import (
     Runner,
     Runtime,
     Settings,
-    SetupCode,
     Variant,
     coarsest,
 )
@@ -42,6 +43,13 @@ _LOGGED_ERROR = re.compile(r"\[[EF]:onnxruntime[^\]]*\] *(.*)")
 _TOKEN = re.compile(r"(_token_\d+)+$")
 _MOST_LOGGED = 5
 _TF32_FROM_CAPABILITY = 8
+_ON_THE_CPU: dict[str, Any] = {
+    "providers": [(CPU.name, {})],
+    "level": "disable",
+    "config": {},
+    "attributes": {},
+    "disabled_optimizers": [],
+}
 
 
 class OrtRunner(Runner):
@@ -63,9 +71,13 @@ class OrtRunner(Runner):
         self._minor = int(runtime.release.split(".")[1])
         self._tensorrt = TensorrtOptions(self._minor, self._folder) if provider is TENSORRT else None
         self._trial = trial_model(self._folder)
-        self._loaded = self._spoiled = self._profile = False
+        self._loaded = self._spoiled = self._profile = self._has_stages = False
+        self._python = None if worker.host or runtime.api != "Python" else worker.python
         self.capabilities = Capabilities(
-            timing=not worker.host, releases=not worker.host, approximated=provider.approximated
+            timing=not worker.host,
+            releases=not worker.host,
+            stages=provider is not CPU,
+            approximated=provider.approximated,
         )
         # What it really computes in, by what its options say.
         self._precisions: dict[Precision, Precision] = {}
@@ -124,8 +136,23 @@ class OrtRunner(Runner):
         return self._load(model, settings, {})
 
     def run(self, feed: Feed) -> Feed | Failure:
-        outputs = self._call("run", feed=dict(feed))
+        outputs = self._call("run", "run", feed=dict(feed))
         return outputs if isinstance(outputs, Failure) else feed_from_wire(outputs)
+
+    def load_stage(self, model: Path, settings: Settings, on_cpu: bool) -> Failure | None:
+        failure = self._load(model, settings, _ON_THE_CPU if on_cpu else {})
+        if failure is None:
+            assert self._worker
+            self._worker.call("keep_as_stage", self._timeout)
+            self._has_stages = True
+        return failure
+
+    def run_stage(self, number: int, feed: Feed) -> Feed | Failure:
+        outputs = self._call("run", "run_stage", number=number, feed=dict(feed))
+        return outputs if isinstance(outputs, Failure) else feed_from_wire(outputs)
+
+    def run_script(self, script: Path, seconds: float) -> int | None:
+        return run_script(self._python, script, seconds) if self._python else None
 
     def unload(self) -> Mapping[str, str] | None:
         placement = None
@@ -136,13 +163,14 @@ class OrtRunner(Runner):
                 self._spoiled = True
         self._loaded = False
         # An error can be sticky, as CUDA's are.
-        if self._spoiled:
+        if self._spoiled or self._has_stages:
             self.restart()
         # A node that was rewritten for another layout has its old name and a token.
         return placement and {_TOKEN.sub("", name): provider for name, provider in placement.items()} | placement
 
     def close(self) -> None:
         worker, self._worker, self._loaded, self._spoiled = self._worker, None, False, False
+        self._has_stages = False
         spare, self._spare = self._spare, None
         for each in filter(None, (worker, spare)):
             each.close()
@@ -171,7 +199,9 @@ class OrtRunner(Runner):
     def optimizers(self, model: Path, settings: Settings) -> tuple[str, ...]:
         if self.runtime.api == "C" and self._minor < DISABLED_KEY_SINCE:
             return ()
-        self._load(model, settings, {"log_severity_level": 1})
+        self._load(
+            model, settings, {"attributes": {**self._arguments(model, settings)["attributes"], "log_severity_level": 1}}
+        )
         log = self._worker.logged() if self._worker else []
         self.unload()
         return optimizers.names(log)
@@ -182,7 +212,7 @@ class OrtRunner(Runner):
     def cpp_code(self, old: Settings, new: Settings, model: str) -> str:
         return in_cpp(self.runtime, old, new, model)
 
-    def _load(self, model: Path, settings: Settings, attributes: Mapping[str, Any]) -> Failure | None:
+    def _load(self, model: Path, settings: Settings, overruled: Mapping[str, Any]) -> Failure | None:
         if settings.environ != self._environ:
             self._environ, self._spoiled = settings.environ, True
             stale, self._spare = self._spare, None
@@ -193,10 +223,9 @@ class OrtRunner(Runner):
         assert self._worker
         if not self._worker.called:
             describe(self._worker, plugins=False)
-        arguments = self._arguments(model, settings)
-        arguments["attributes"].update(attributes)
+        arguments = {**self._arguments(model, settings), **overruled}
         try:
-            failure: Failure | None = self._call("load", **arguments)
+            failure: Failure | None = self._call("load", "load", **arguments)
         except CallError as error:
             raise self._did_not_start(error, settings) from None
         self._loaded = failure is None
@@ -216,16 +245,16 @@ class OrtRunner(Runner):
             "level": settings.level,
             "custom_ops": settings.custom_ops,
             "config": config,
-            "attributes": dict(self._provider.session_attributes),
+            "attributes": {**self._provider.session_attributes, **session_options.attributes(settings.session)},
             "disabled_optimizers": disabled,
             "profile": self._profile,
         }
 
-    def _call(self, phase: Phase, **arguments: Any) -> Any:
+    def _call(self, phase: Phase, call: str, **arguments: Any) -> Any:
         worker, label = self._worker, self._provider.label
         assert worker
         try:
-            return worker.call(phase, self._timeout, **arguments)
+            return worker.call(call, self._timeout, **arguments)
         except CallError as error:
             self._spoiled = True
             if error.type in ("ProviderError", "FellBack"):

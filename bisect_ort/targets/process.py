@@ -77,7 +77,7 @@ class Worker:
     ) -> None:
         """The backend is made with the scratch `folder` and the `arguments`."""
         self.backend, self.folder, self._log = backend, folder, log
-        self.called = False
+        self.python, self.called = python, False
         self._replies: queue.Queue[bytes] = queue.Queue()
         with log.open("ab") as stderr:
             self._log_start = stderr.tell()
@@ -175,6 +175,22 @@ def describe_exit(code: int | str) -> str:
     if code in _WINDOWS_CRASHES:
         return f"the process died of {_WINDOWS_CRASHES[code]} ({code:#010x})"
     return f"the process ended with code {code:#010x}" if code > 255 else f"the process ended with code {code}"
+
+
+def run_script(python: Path, script: Path, seconds: float) -> int | None:
+    """Its exit code, or None if it did not end in time. It starts in its own folder."""
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    process = spawn([python, script.name], cwd=script.parent, env={**os.environ, **WORKER_ENVIRON}, **quiet)
+    try:
+        return process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        with contextlib.suppress(psutil.Error):
+            for each in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else ():
+                each.kill()
+        process.kill()
+        process.wait()
 
 
 def spawn(command: list[Any], **arguments: Any) -> "subprocess.Popen[bytes]":

@@ -4,8 +4,10 @@ import json
 from collections.abc import Callable
 from pathlib import PureWindowsPath
 
+from bisect_ort.targets import session_options
+from bisect_ort.targets.pasted import SetupCode
 from bisect_ort.targets.providers import CUDA, TENSORRT, find_provider, in_order
-from bisect_ort.targets.target import Runtime, Settings, SetupCode
+from bisect_ort.targets.target import Runtime, Settings
 from bisect_ort.targets.worker.ort_backend import OPENVINO
 
 _LEVELS = {"disable": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
@@ -38,7 +40,8 @@ def in_python(runtime: Runtime, settings: Settings, path_of: Callable[[str], str
     once, arguments = [], []
     lines = ["options = onnxruntime.SessionOptions()"]
     lines.append(f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_{_LEVELS[settings.level]}")
-    lines += [f"options.{name} = {value!a}" for name, value in (known.session_attributes if known else {}).items()]
+    attributes = {**(known.session_attributes if known else {}), **session_options.attributes(settings.session)}
+    lines += [session_options.in_python(name, value) for name, value in attributes.items()]
     lines += [f"options.add_session_config_entry({k!a}, {v!a})" for k, v in settings.entries.items()]
     lines += [f"options.register_custom_ops_library(os.path.abspath({path_of(p)!a}))" for p in settings.custom_ops]
     if known in (CUDA, TENSORRT):
@@ -67,6 +70,8 @@ def in_cpp(runtime: Runtime, old: Settings, new: Settings, model: str) -> str:
     lines = [f"// Set {_quoted(f'{key}={value}')} in the process's environment." for key, value in new.environ.items()]
     if new.level != old.level:
         lines.append(f"options.SetGraphOptimizationLevel(ORT_{_LEVELS[new.level]});")
+    attributes = {name: text for name, text in new.session.items() if old.session.get(name) != text}
+    lines += [session_options.in_cpp(name, value) for name, value in session_options.attributes(attributes).items()]
     entries = {key: value for key, value in new.config.items() if old.config.get(key) != value}
     if new.disabled_optimizers:
         entries[DISABLED_KEY] = ";".join(new.disabled_optimizers)

@@ -18,6 +18,7 @@ class TargetSpec:
     config: Mapping[str, str] = field(default_factory=dict)
     host: str | None = None
     precision: Literal["float32", "tf32", "float16", "bfloat16"] | None = None
+    session: Mapping[str, str] = field(default_factory=dict)
 
 
 def overlaid(spec: TargetSpec, *others: TargetSpec) -> TargetSpec:
@@ -27,5 +28,6 @@ def overlaid(spec: TargetSpec, *others: TargetSpec) -> TargetSpec:
             replace(spec, **{key: value for key, value in vars(other).items() if value}),
             options={**spec.options, **other.options},
             config={**spec.config, **other.config},
+            session={**spec.session, **other.session},
         )
     return spec

@@ -11,6 +11,7 @@ from onnx import ModelProto
 
 from bisect_ort.notes import Note
 from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.pasted import SetupCode
 from bisect_ort.tensors.store import Feed
 
 Level: TypeAlias = Literal["disable", "basic", "extended", "all"]
@@ -37,6 +38,8 @@ class Settings:
     disabled_optimizers: tuple[str, ...] = ()
     # Environment variables, for what a provider has no option for. A change costs a new worker.
     environ: Mapping[str, str] = field(default_factory=dict)
+    # Attributes of SessionOptions, as the user types them.
+    session: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def custom_ops(self) -> list[str]:
@@ -96,27 +99,10 @@ class Capabilities:
     timing: bool = True
     # Other releases can be installed beside it.
     releases: bool = True
+    # It can run a model in stages, some of them on the CPU.
+    stages: bool = False
     # Operators that its maker allows to be less exact than float32, whatever the settings.
     approximated: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class SetupCode:
-    """Python that sets a session up, given `os`.
-
-    `once` runs once in a process, `options` defines that name, and `arguments` follow the model.
-    """
-
-    imports: Sequence[str]
-    once: Sequence[str]
-    options: Sequence[str]
-    arguments: str
-
-    def script(self, model: str) -> str:
-        """All that it takes to define `session` in an empty file."""
-        session = f"session = onnxruntime.InferenceSession(\n    {model!r}, {self.arguments}\n)"
-        text = "\n".join([*self.imports, *self.once, "", *self.options, session])
-        return "import os\n" * ("os." in text) + text
 
 
 @dataclass(frozen=True)
@@ -165,6 +151,17 @@ class Runner(ABC):
     @abstractmethod
     def close(self) -> None:
         """End every process. The next load starts afresh."""
+
+    def load_stage(self, model: Path, settings: Settings, on_cpu: bool) -> Failure | None:
+        """Keeps the model loaded beside the stages before it, until `unload`. Only with `Capabilities.stages`."""
+        raise NotImplementedError
+
+    def run_stage(self, number: int, feed: Feed) -> Feed | Failure:
+        raise NotImplementedError
+
+    def run_script(self, script: Path, seconds: float) -> int | None:
+        """The exit code of a Python script where the runtime is. None if none can be run there, or it did not end."""
+        return None
 
     def restart(self) -> None:
         """The next load gets a process in which nothing has run."""

@@ -107,6 +107,7 @@ class Switch:
     options: Mapping[str, str] = field(default_factory=dict)
     config: Mapping[str, str] = field(default_factory=dict)
     environ: Mapping[str, str] = field(default_factory=dict)
+    session: Mapping[str, str] = field(default_factory=dict)
     only_if_set: Mapping[str, str] = field(default_factory=dict)
     since: int = 0
     until: int = 999
@@ -120,7 +121,16 @@ class Switch:
             options={**settings.options, **self.options, **present},
             config={**settings.config, **self.config},
             environ={**settings.environ, **self.environ},
+            session={**settings.session, **self.session},
         )
+
+
+# For any provider. A race or a shared buffer can show in any node, so these are not bound to operators.
+_OF_THE_SESSION = (
+    Switch("one thread", session={"intra_op_num_threads": "1"}),
+    Switch("memory reuse off", session={"enable_mem_reuse": "false"}),
+    Switch("memory patterns off", session={"enable_mem_pattern": "false"}),
+)
 
 
 def _pin_by_session(settings: Settings, nodes: Mapping[str, str]) -> Iterator[Switch]:
@@ -153,7 +163,7 @@ class Tuning:
     options: Callable[[Mapping[str, str], Mapping[str, str], str], Mapping[str, str]] = lambda given, *machine: given
 
     def variants(self, settings: Settings, nodes: Mapping[str, str], minor: int) -> Iterator[Variant]:
-        for switch in (*self.switches, *self.for_nodes(settings, nodes)):
+        for switch in (*self.switches, *self.for_nodes(settings, nodes), *(_OF_THE_SESSION if nodes else ())):
             changed = switch.apply(settings)
             bears = not switch.operators or not set(switch.operators).isdisjoint(nodes.values())
             differs = self.precision(changed) != self.precision(settings) if switch.widens else changed != settings

@@ -1,5 +1,7 @@
 import numpy as np
+import pytest
 
+from bisect_ort.graph.protos import bodies, walk
 from tests.models import X, save
 from tests.planted import Fault, blamed, diagnose_with
 
@@ -87,3 +89,52 @@ def test_another_failure_of_a_lifted_body_is_not_taken_for_the_one_sought(tmp_pa
     refused = Fault(("picked",), "load-error", "the branches must be of equal rank")
     (finding,) = diagnose_with(save(tmp_path, BRANCHES), X, refused, lifted).findings
     assert ([node.name for node in finding.nodes], "could not be searched" in finding.notes[0]) == (["picked"], True)
+
+
+def inner_nodes(model):
+    return {
+        node.name: node for outer in model.graph.node for body in bodies(outer).values() for node in walk(body.node)
+    }
+
+
+LONG_BRANCH = """g (float[N, 3] x) => (float[N, 3] y) <bool yes = {1}> {
+    a = Sin(x)
+    picked = If(yes) <
+        then_branch = t () => (float[N, 3] d) { b = Tanh(a) c = Neg(b) d = Sinh(c) },
+        else_branch = e () => (float[N, 3] f) { e = Cos(a) f = Abs(e) }>
+    y = Neg(picked)
+}"""
+# A body that is lifted out meets this other bug.
+LIFTED = Fault(("b",), "load-error", "an input has no static shape", when=lambda m, _: "b" not in inner_nodes(m))
+
+
+@pytest.mark.parametrize("kind", ["wrong-result", "run-error", "load-error"])
+def test_a_node_is_found_in_place_where_its_body_cannot_be_lifted(tmp_path, kind):
+    diagnosis = diagnose_with(save(tmp_path, LONG_BRANCH), X, Fault(("c",), kind), LIFTED)
+    assert (blamed(diagnosis), path_of(diagnosis.findings[0])) == ([["c"]], [("If", "picked", "then_branch")])
+
+
+def test_no_node_is_blamed_in_place_for_what_its_if_does_with_any_tensor_of_that_rank(tmp_path):
+    def has_rank_3(model, feeds):
+        results = (value for node in model.graph.node for body in bodies(node).values() for value in body.output)
+        return any(len(value.type.tensor_type.shape.dim) == 3 for value in results)
+
+    refused = Fault(("picked",), "load-error", "a result of this rank", when=has_rank_3)
+    model = save(tmp_path, LONG_BRANCH.replace("[N, 3]", "[1, N, 3]"))
+    assert blamed(diagnose_with(model, {"x": X["x"][None]}, refused, LIFTED)) == [["picked"]]
+
+
+def test_every_blocker_inside_is_found_and_the_wrong_values_behind_them(tmp_path):
+    faults = Fault(("b",), "load-error", "no Tanh"), Fault(("f",), "load-error", "no Abs"), Fault(("d",))
+    diagnosis = diagnose_with(save(tmp_path, LONG_BRANCH), X, *faults)
+    assert (sorted(blamed(diagnosis)), diagnosis.complete) == ([["b"], ["d"], ["f"]], True)
+
+
+def test_wrong_values_are_found_behind_a_failure_of_the_if_itself(tmp_path):
+    diagnosis = diagnose_with(save(tmp_path, LONG_BRANCH), X, Fault(("picked",), "load-error"), Fault(("c",)))
+    assert sorted(blamed(diagnosis)) == [["c"], ["picked"]]
+
+
+def test_a_search_is_not_complete_while_a_body_could_not_be_examined(tmp_path):
+    diagnosis = diagnose_with(save(tmp_path, LONG_BRANCH), X, Fault(("picked",), "load-error"), LIFTED)
+    assert (blamed(diagnosis), diagnosis.complete) == ([["picked"]], False)

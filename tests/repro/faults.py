@@ -38,7 +38,7 @@ def repro_of(folder, model, inputs, fault, settings=None, leaves_to_cpu=lambda m
     beside = {
         "Referee": mock.MagicMock(),
         "explain": lambda proof, culprit, finding, referee: finding,
-        "with_workarounds": lambda proof, culprits, findings, *rest: findings,
+        "with_workarounds": lambda proof, culprits, findings, *rest: (findings, ()),
     }
     with mock.patch("bisect_ort.api.context.connect", connect), mock.patch.multiple("bisect_ort.api.run_job", **beside):
         (finding,) = diagnose(save(folder, model), inputs, out=folder / "out", **options).findings

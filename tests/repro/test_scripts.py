@@ -1,15 +1,12 @@
 """Each kind of repro.py, from its archive, on the release that has the bug and on one that does not."""
 
 import functools
-import os
 import subprocess
-import sys
 import zipfile
 
 import numpy as np
 import onnx
 import pytest
-from uv import find_uv_bin
 
 from bisect_ort import diagnose
 from bisect_ort.targets.spec import TargetSpec
@@ -23,26 +20,18 @@ SOUND = "cpu@1.32.0"
 RANDOM = np.random.RandomState(0)
 
 
-@pytest.fixture(scope="module")
-def run_script(tmp_path_factory):
-    """The environments of targets have no onnx, so a copy for their Python goes on the path."""
+def run_script(script, target):
+    """The environment of a target has numpy and the runtime, and no onnx."""
+    done = subprocess.run([interpreter(target), script], capture_output=True, text=True, cwd=script.parents[1])
+    return done.returncode, done.stdout + done.stderr
 
-    @functools.cache
-    def onnx_for(version, numpy):
-        folder = tmp_path_factory.mktemp("onnx")
-        packages = ["onnx", f"numpy=={numpy}", "ml_dtypes!=0.7.0"]
-        options = ["-q", "--python", sys.executable, "--python-version", version, "--target", folder]
-        subprocess.run([find_uv_bin(), "pip", "install", *options, *packages], check=True)
-        return folder
 
-    def run(script, target):
-        python = interpreter(target)
-        asked = [python, "-c", "import numpy, platform; print(platform.python_version(), numpy.__version__)"]
-        environ = dict(os.environ, PYTHONPATH=str(onnx_for(*subprocess.check_output(asked, text=True).split())))
-        done = subprocess.run([python, script], env=environ, capture_output=True, text=True, cwd=script.parents[1])
-        return done.returncode, done.stdout + done.stderr
-
-    return run
+def edit_model(script, edit):
+    """The script then runs an edited copy of the model beside it."""
+    model = onnx.load(script.with_name("model.onnx"))
+    edit(model.graph)
+    line = f"model = {model.SerializeToString()!r}"
+    script.write_text(script.read_text().replace("\nruns = [", f"\n{line}\nruns = ["))
 
 
 def unpacked(folder, model, inputs, suspect, **options):
@@ -53,7 +42,7 @@ def unpacked(folder, model, inputs, suspect, **options):
     return finding, folder / "unpacked" / finding.repro / "repro.py"
 
 
-def gives_both_answers(run_script, script, faulty, told, sound=SOUND):
+def gives_both_answers(script, faulty, told, sound=SOUND):
     code, output = run_script(script, faulty)
     assert code == 1 and told in output, output
     code, output = run_script(script, sound)
@@ -71,12 +60,13 @@ def pooling(folder, size=24):
     ("options", "holds"),
     [({}, "np.array("), ({"quick": True}, 'load("'), ({"quick": True, "private": True}, "pattern((")],
 )
-def test_a_wrong_result_from_literals_files_and_a_formula(tmp_path, run_script, options, holds):
+def test_a_wrong_result_from_literals_files_and_a_formula(tmp_path, options, holds):
     _, script = unpacked(tmp_path, *pooling(tmp_path), "cpu@1.22.1", **options)
-    assert f'"x0": {holds}' in script.read_text()
+    assert f'"x0": {holds}' in script.read_text() and "y0 = AveragePool <" in script.read_text()
+    assert subprocess.run([interpreter("cpu@1.22.1"), "-c", "import onnx"], capture_output=True).returncode
     if "load" not in holds:
         script = script.rename(tmp_path / "unpacked" / "pasted.py")
-    gives_both_answers(run_script, script, "cpu@1.22.1", "WRONG")
+    gives_both_answers(script, "cpu@1.22.1", "WRONG")
 
 
 def test_a_repro_folder_runs_again(tmp_path):
@@ -85,40 +75,40 @@ def test_a_repro_folder_runs_again(tmp_path):
     assert (again(suspect="cpu@1.22.1").verdict, again(suspect=SOUND).verdict) == ("fault", "agree")
 
 
-def test_an_earlier_run(tmp_path, run_script):
+def test_an_earlier_run(tmp_path):
     model, _, targets = sample("run_history", tmp_path)
     finding, script = unpacked(tmp_path, model, [tmp_path / "first.npy", tmp_path / "second.npy"], targets["suspect"])
     assert finding.kind == "stateful" and (script.parent / "test_data_set_1").is_dir()
-    gives_both_answers(run_script, script, targets["suspect"], "WRONG", sound="cpu@1.12.1")
+    gives_both_answers(script, targets["suspect"], "WRONG", sound="cpu@1.12.1")
 
 
-def test_a_run_error(tmp_path, run_script):
+def test_a_run_error(tmp_path):
     model, inputs, targets = sample("failure_in_if", tmp_path)
     finding, script = unpacked(tmp_path, model, inputs, targets["suspect"])
     assert finding.kind == "run-error"
-    gives_both_answers(run_script, script, targets["suspect"], "ReduceMax")
+    gives_both_answers(script, targets["suspect"], "ReduceMax")
 
 
-def test_a_load_error(tmp_path, run_script):
+def test_a_load_error(tmp_path):
     model = save(tmp_path, "g (double[40] x) => (double[40] y) {y = Cos(x)}")
     finding, script = unpacked(tmp_path, model, {"x": RANDOM.rand(40)}, "cpu@1.22.1")
     assert finding.kind == "load-error"
-    gives_both_answers(run_script, script, "cpu@1.22.1", "NOT_IMPLEMENTED")
+    gives_both_answers(script, "cpu@1.22.1", "NOT_IMPLEMENTED")
 
 
 @linux_only
-def test_a_crash(tmp_path, run_script):
+def test_a_crash(tmp_path):
     model = parse("""g (float16[N, 1, 16] x) => (float[1, N, 16] y)
     {t = Transpose <perm = [1, 0, 2]> (x) wide = Cast <to = 1> (t) y = MatMul(wide, w)}""")
     model.graph.initializer.append(onnx.numpy_helper.from_array(RANDOM.rand(16, 16).astype(np.float32), "w"))
     inputs = {"x": RANDOM.rand(5, 1, 16).astype(np.float16)}
     finding, script = unpacked(tmp_path, save(tmp_path, model), inputs, "cpu@1.25.1", quick=True)
     assert finding.kind == "crash"
-    gives_both_answers(run_script, script, "cpu@1.25.1", "CRASH", sound="cpu@1.18.1")
+    gives_both_answers(script, "cpu@1.25.1", "CRASH", sound="cpu@1.18.1")
 
 
 @linux_only
-def test_a_provider_that_is_absent_or_leaves_the_node_never_passes(tmp_path, run_script):
+def test_a_provider_that_is_absent_or_leaves_the_node_never_passes(tmp_path):
     """OpenVINO reads mode=max in another way than the CPU, and takes a RoiAlign only with a neighbour."""
     text = """g (float[1, 4, 16, 16] x) => (float[1, 4, 3, 3] y)
     <float[1, 4] box = {1, 2, 9, 12}, int64[1] batch = {0}> {
@@ -130,12 +120,17 @@ def test_a_provider_that_is_absent_or_leaves_the_node_never_passes(tmp_path, run
     _, script = unpacked(tmp_path, save(tmp_path, text, opset=16), inputs, suspect)
     assert run_script(script, name)[0] == 1
     assert run_script(script, SOUND) == (2, "This build has no OpenVINOExecutionProvider.\n")
-    script.write_text(script.read_text().replace("t0 = Concat <axis: int = 0> (x0)", "").replace("(t0,", "(x0,"))
+
+    def without_neighbour(graph):
+        graph.node[1].input[0] = graph.node[0].input[0]
+        del graph.node[0]
+
+    edit_model(script, without_neighbour)
     code, output = run_script(script, name)
     assert code == 2 and "left ['RoiAlign'] to another provider" in output, output
 
 
-def test_a_sequence(tmp_path, run_script):
+def test_a_sequence(tmp_path):
     """No release has such a bug, so a planted one yields the script, which then runs on the CPU."""
     text = "g (float[4, 3] x) => (seq(float[?, 3]) y) {y = SplitToSequence(x)}"
     inputs = {"x": RANDOM.rand(4, 3).astype(np.float32)}
@@ -144,13 +139,13 @@ def test_a_sequence(tmp_path, run_script):
     script.write_text(script.read_text().replace("Planted", "CPUExecutionProvider"))
     code, output = run_script(script, SOUND)
     assert code == 0 and output.count("expected") > 1, output
-    script.write_text(script.read_text().replace("SplitToSequence (x0)", "SplitToSequence <axis = 1> (x0)"))
+    edit_model(script, lambda graph: graph.node[-1].attribute.append(onnx.helper.make_attribute("axis", 1)))
     assert run_script(script, SOUND)[0] == 1
 
 
-def test_a_type_that_numpy_lacks_crosses_as_float32(tmp_path, run_script):
+def test_a_type_that_numpy_lacks_crosses_as_float32(tmp_path):
     text = """g (float[8] x) => (float[8] y)
     {narrow = Cast <to = 16> (x) missing = IsNaN(narrow) y = Cast <to = 1> (missing)}"""
     finding, script = unpacked(tmp_path, save(tmp_path, text, opset=20), {"x": np.ones(8, np.float32)}, "cpu@1.17.1")
     assert [node.op_type for node in finding.nodes] == ["IsNaN"]
-    gives_both_answers(run_script, script, "cpu@1.17.1", "NOT_IMPLEMENTED")
+    gives_both_answers(script, "cpu@1.17.1", "NOT_IMPLEMENTED")

@@ -76,7 +76,8 @@ def test_webgpu_built_in_and_as_a_plugin(start, store, release, plugin):
     for variant in target.runner.variants(target.settings, {"Relu": "Relu"}):
         placed = placement(type(target)(target.runner, variant.settings), store)
         on_cpu[variant.summary] = [node for node, provider in placed.items() if provider == "CPUExecutionProvider"]
-    assert on_cpu == {"NCHW layout": [], "buffer cache off": [], "Relu on the CPU": ["Relu"]}
+    assert on_cpu.pop("Relu on the CPU") == ["Relu"]
+    assert {"NCHW layout", "buffer cache off"} <= on_cpu.keys() and not any(on_cpu.values())
 
 
 @linux_only

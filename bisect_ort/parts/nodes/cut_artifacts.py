@@ -25,7 +25,7 @@ def is_cut_artifact(
     touching = [node for node in candidate.nodes if not healed.isdisjoint(graph.sources(node) + graph.sinks(node))]
     if candidate.signature and cut.symptom.run in finished:
         # The run once finished. Only nodes that now get other values can have a failure that was hidden then.
-        return bool(touching) or candidate.nodes.isdisjoint(graph.descendants(healed))
+        return cut.symptom.in_loading or bool(touching) or candidate.nodes.isdisjoint(graph.descendants(healed))
     if not touching:
         return False
     cut_edge = {value for node in healed for value in graph.reads[node] + graph.writes[node]}

@@ -1,7 +1,7 @@
 """The whole model on the suspect, with some nodes computed by the reference."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from onnx import ValueInfoProto
@@ -160,9 +160,5 @@ class _StandIn:
         touched = dict.fromkeys(value for node in wanted for value in (*graph.reads[node], *graph.writes[node]))
         outputs = [ValueInfoProto(name=value) for value in touched if graph.producer.get(value) in nodes]
         model = cut_out(graph, nodes, outputs, traced.known, runs.values(), traced.store, "dynamic")
-        feeds = {run: _only(known, model.inputs) for run, known in runs.items()}
+        feeds = {run: model.feed_from(known) for run, known in runs.items()}
         return traced.oracle.run(traced.problem.reference.of(model), Session(feeds)).outputs
-
-
-def _only(values: Mapping[str, Value], names: Iterable[str]) -> Feed:
-    return {name: values.get(name) for name in names}

@@ -53,6 +53,12 @@ class NodeParts(Parts):
         rest = frozenset(traced.graph.nodes) - taken
         if not rest:
             return None
+        if self.only_loading and symptom.failure:
+            # A branch that is not taken was traced on values that were never meant for it.
+            misfed = rest.intersection(symptom.failure.mentioned(traced.trace.failures)).difference(cleared)
+            if misfed and not self.oracle.alone:
+                misfed |= rest.intersection(traced.graph.descendants(misfed))
+                return [Candidate(misfed, "cut artifact", misfed)]
         remaining = self.problem
         if taken:
             remaining = traced.problem_of(CutSpec(rest, traced.runs))

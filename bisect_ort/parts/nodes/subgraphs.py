@@ -1,40 +1,26 @@
-"""Looking inside an If, Loop or Scan at fault: each body becomes a problem whose runs are its iterations."""
+"""Looking inside an If, Loop or Scan at fault: the whole search repeats on each body that shows the symptom."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from typing import TypeAlias
 
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.lift import can_lift, iterations, lift
+from bisect_ort.graph.lift import can_lift
 from bisect_ort.graph.operators import may_be_random
-from bisect_ort.graph.protos import bodies, captured_by
+from bisect_ort.graph.protos import bodies
 from bisect_ort.method.parts import Candidate, Culprit
 from bisect_ort.method.prove import Proof
 from bisect_ort.method.run_history import focus
 from bisect_ort.notes import Note
+from bisect_ort.parts.nodes.in_place import in_place, is_right_inside_an_if, needs_its_nodes
 from bisect_ort.probe import CutResult, CutSpec, Observation, Problem, TracedModel
-from bisect_ort.tensors.store import Feed
+from bisect_ort.probe.bodies import Body, bodies_of
 
 # Runs the whole search on a body as it was seen. If the flag is set, only until the body loads.
 SearchBody: TypeAlias = Callable[[Problem, Observation, bool], Proof]
 
-_MOST_ITERATIONS = 2000
 _NOT_SEARCHED = Note("The cause may lie inside its body, which could not be searched.")
 _NOT_INSIDE = Note("Its body, run as a model of its own, does not show this.")
-
-
-@dataclass(frozen=True)
-class _Body:
-    """`iterations` gives the iteration that each run stands for, and is empty for a branch of an If.
-
-    A body that is not `taken` can fail to load, but nothing that it computes counts. It is `followed` if the reference
-    got through every iteration.
-    """
-
-    problem: Problem
-    iterations: tuple[int, ...]
-    taken: bool
-    followed: bool
 
 
 def descend(candidate: Candidate, search_body: SearchBody) -> Candidate | None:
@@ -42,40 +28,90 @@ def descend(candidate: Candidate, search_body: SearchBody) -> Candidate | None:
     cut = candidate.cut
     assert cut
     graph = cut.traced.graph
-    enclosing = [graph.nodes[node] for node in candidate.nodes if bodies(graph.nodes[node])]
+    enclosing = [name for name in graph.ordered(candidate.nodes) if bodies(graph.nodes[name])]
     if not enclosing:
         return candidate
-    if len(candidate.nodes) > 1 or not can_lift(enclosing[0], graph.opset):
-        return _as_a_whole(graph, candidate, _NOT_SEARCHED)
     cut.traced.oracle.step("Looking inside")
-    searched: list[tuple[_Body, Proof]] = []
-    others_are_right = True
-    for body in _bodies_of(cut):
+    is_liftable = len(candidate.nodes) == 1 and can_lift(graph.nodes[enclosing[0]], graph.opset)
+    lifted = list(_lifted(cut)) if is_liftable else []
+    shown = [
+        (body, search_body(problem, seen, not body.taken))
+        for body, problem, seen in lifted
+        if _shows(cut, seen, body.taken)
+    ]
+    if not shown and len(enclosing) == 1 and not (is_liftable and _are_accounted_for(cut, lifted)):
+        shown = _searched_in_place(cut, enclosing[0], search_body)
+    others = [each for each in lifted if all(each[0].role != body.role for body, _ in shown)]
+    # A failure may hide wrong values in a body that it does not come from.
+    hidden = [
+        (body, search_body(problem, seen, False))
+        for body, problem, seen in others
+        if _has_wrong_values(cut, body, seen)
+    ]
+    searched, others_are_right = shown + hidden, _are_accounted_for(cut, others)
+    culprits = _culprits_in(cut, searched)
+    is_exhaustive = others_are_right and all(proof.is_exhaustive for _, proof in searched)
+    if shown:
+        return _with_results(replace(candidate, is_exhaustive=is_exhaustive), culprits, searched)
+    note = _NOT_INSIDE if is_liftable and others_are_right else _NOT_SEARCHED
+    whole = replace(candidate, inner=culprits, is_exhaustive=is_liftable and is_exhaustive)
+    return _as_a_whole(graph, whole, note)
+
+
+def _lifted(cut: CutResult) -> Iterator[tuple[Body, Problem, Observation]]:
+    for body in bodies_of(cut.traced, replace(cut.spec, padded=frozenset())):
         # A branch that is not taken is still loaded, and so are the bodies of a provider that compiles late.
-        if not body.problem.graph.nodes or not (body.taken or cut.symptom.failure):
-            continue
-        problem, seen = _observed(cut, body.problem)
+        if body.problem.graph.nodes and (body.taken or cut.symptom.failure):
+            yield body, *_observed(cut, body.problem)
+
+
+def _searched_in_place(cut: CutResult, name: str, search_body: SearchBody) -> list[tuple[Body, Proof]]:
+    """Empty if the If is at fault itself, whatever nodes it holds."""
+    searched = []
+    for body, problem, seen in in_place(cut, name):
         if _shows(cut, seen, body.taken):
-            searched.append((body, search_body(problem, seen, not body.taken)))
-        else:
-            others_are_right &= _is_shown_right(body, seen)
-    if not searched:
-        return _as_a_whole(graph, candidate, _NOT_INSIDE if others_are_right else _NOT_SEARCHED)
-    return _with_results(candidate, searched)
+            proof = search_body(problem, seen, not body.taken)
+            if not all(needs_its_nodes(culprit.cut, name) for culprit in proof.culprits):
+                return []
+            searched.append((body, proof))
+    return searched
 
 
-def _with_results(candidate: Candidate, searched: list[tuple[_Body, Proof]]) -> Candidate | None:
-    """A culprit inside comes first. Else the enclosing node is as random, or as much noise, as what is inside."""
-    culprits: list[Culprit] = []
-    innocent: list[Candidate] = []
+def _are_accounted_for(cut: CutResult, lifted: list[tuple[Body, Problem, Observation]]) -> bool:
+    """Is each of these bodies right, or wrong in a way that can be searched?"""
+    return all(_is_shown_right(body, seen) or _has_wrong_values(cut, body, seen) for body, _, seen in lifted)
+
+
+def _has_wrong_values(cut: CutResult, body: Body, seen: Observation) -> bool:
+    return body.taken and not seen.suspect.failure and bool(cut.traced.oracle.compare_at(seen, "whole").wrong())
+
+
+def _culprits_in(outer: CutResult, searched: list[tuple[Body, Proof]]) -> tuple[Culprit, ...]:
+    """Like failures in several bodies are told as one."""
+    by_kind: dict[Hashable, list[Culprit]] = {}
     for body, proof in searched:
-        innocent += [*proof.rounding, *(each for each in proof.kept if each.is_random)]
         for culprit in proof.culprits:
-            run = culprit.outer.symptom.run
+            run, cut = culprit.outer.symptom.run, culprit.cut
+            # The model itself has shown only the first of its symptoms.
+            if not _shows(outer, cut.seen, taken=True) and is_right_inside_an_if(cut):
+                continue
             here = (body.iterations[run],) if body.iterations and run is not None else ()
-            culprits.append(replace(culprit, iterations=here + culprit.iterations))
+            operators = [cut.traced.graph.nodes[node].op_type for node in cut.traced.graph.ordered(cut.spec.nodes)]
+            kind = (cut.symptom.signature or cut.spec.nodes, *operators)
+            by_kind.setdefault(kind, []).append(replace(culprit, iterations=here + culprit.iterations))
+    return tuple(
+        replace(first, elsewhere=(*first.elsewhere, *(each for other in others for each in other.with_elsewhere)))
+        for first, *others in by_kind.values()
+    )
+
+
+def _with_results(
+    candidate: Candidate, culprits: tuple[Culprit, ...], searched: list[tuple[Body, Proof]]
+) -> Candidate | None:
+    """A culprit inside comes first. Else the enclosing node is as random, or as much noise, as what is inside."""
     if culprits:
-        return replace(candidate, inner=tuple(culprits))
+        return replace(candidate, inner=culprits, only_encloses=True)
+    innocent = [each for _, proof in searched for each in (*proof.rounding, *(c for c in proof.kept if c.is_random))]
     has_artifact = any(each.role == "cut artifact" for _, proof in searched for each in proof.kept)
     is_explained = all(proof.complete for _, proof in searched) and not has_artifact
     candidate = replace(candidate, inner_candidates=tuple(innocent))
@@ -89,10 +125,14 @@ def _as_a_whole(graph: Graph, candidate: Candidate, note: Note) -> Candidate:
     """Values that may be random are no evidence against it."""
     if candidate.values and any(may_be_random(graph.nodes[node]) for node in candidate.nodes):
         return replace(candidate, role="unexamined", group_key="random")
+    if candidate.signature and not candidate.inner:
+        # What the bodies hold is not at fault, so it does not tell two such nodes apart.
+        operators = (graph.nodes[node].op_type for node in graph.ordered(candidate.nodes))
+        candidate = replace(candidate, group_key=(candidate.cut and candidate.cut.symptom.signature, *operators))
     return replace(candidate, notes=(note,))
 
 
-def _is_shown_right(body: _Body, seen: Observation) -> bool:
+def _is_shown_right(body: Body, seen: Observation) -> bool:
     """Was the body tried in full, and right?"""
     if body.taken:
         return body.followed and not seen.symptoms and not seen.reference.failure
@@ -122,29 +162,3 @@ def _shows(outer: CutResult, seen: Observation, taken: bool) -> bool:
         return None in failures
     # A runtime may word the failure differently at the top of a model, or meet it earlier.
     return any(failure and replace(failure, kind=wanted.kind).resembles(wanted, names) for failure in failures)
-
-
-def _bodies_of(cut: CutResult) -> Iterator[_Body]:
-    """Each body of the cut's one node, with the feeds that it gets on the reference."""
-    (name,), oracle = cut.spec.nodes, cut.traced.oracle
-    outer = cut.traced.problem_of(replace(cut.spec, padded=frozenset()))
-    node = outer.graph.nodes[name]
-    for role, body in bodies(node).items():
-        feeds: list[Feed] = []
-        numbers: list[int] = []
-        lifted, followed = None, True
-        for feed in outer.runs.values():
-            first = next(iterations(outer.graph, node, role, body, feed, oracle.store), None)
-            if first is None:
-                continue
-            lifted = lifted or lift(outer.graph, body, first)
-            steps = iterations(outer.graph, node, role, body, feed, oracle.store)
-            found = oracle.iterate(outer.reference.of(lifted), steps, _MOST_ITERATIONS)
-            feeds += found
-            numbers += range(len(found))
-            followed &= 0 < len(found) < _MOST_ITERATIONS
-        taken, is_branch = lifted is not None, node.op_type == "If"
-        if is_branch and not taken:
-            feeds = [{each: feed[each] for each in captured_by(body) if each in feed} for feed in outer.runs.values()]
-        problem = outer.of(lifted or lift(outer.graph, body, {}), dict(enumerate(feeds)))
-        yield _Body(problem, () if is_branch else tuple(numbers), taken, followed)

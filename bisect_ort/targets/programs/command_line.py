@@ -23,9 +23,9 @@ def connect_program(
 ) -> Callable[[], Target]:
     name, _, line = (spec.name or "").partition("@")
     dialect = DIALECTS[name.strip().lower()](store)
-    if spec.level not in (None, "all") or spec.config or spec.options.keys() - {PRECISION}:
+    if spec.level not in (None, "all") or spec.config or spec.session or spec.options.keys() - {PRECISION}:
         raise BisectError(
-            f"{dialect.name} takes no level, config entry or provider option. "
+            f"{dialect.name} takes no level, config entry, session option or provider option. "
             f"Write its own flags after it, as in --{side} '{dialect.name}@PROGRAM FLAGS'."
         )
     if spec.options.get(PRECISION, "float32") not in get_args(Precision):

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper
 
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.protos import reads, renamed
+from bisect_ort.graph.protos import keep_only, reads, renamed
 from bisect_ort.graph.shapes import declare, infer_types, static_shape, with_named_sizes
 from bisect_ort.graph.weights import weight_files
 from bisect_ort.targets.worker.files import DTYPES
@@ -62,15 +61,15 @@ def fitted(source: ModelProto, feed: Feed, plain_names: bool, typed_outputs: boo
     graph = model.graph
     used = {value.name for value in graph.output}.union(*map(reads, graph.node))
     fed = {name: _tensor(name, value) for name, value in feed.items() if name in used}
-    _keep(graph.initializer, [tensor for tensor in graph.initializer if tensor.name not in fed])
-    _keep(graph.input, [value for value in graph.input if value.name in used])
+    keep_only(graph.initializer, [tensor for tensor in graph.initializer if tensor.name not in fed])
+    keep_only(graph.input, [value for value in graph.input if value.name in used])
     types = _types(model, fed)
-    _keep(graph.output, list({value.name: value for value in graph.output if _crosses(value, types)}.values()))
+    keep_only(graph.output, list({value.name: value for value in graph.output if _crosses(value, types)}.values()))
     for value in graph.output:
         if typed_outputs and not value.HasField("type") and value.name in types:
             value.type.tensor_type.elem_type = types[value.name].tensor_type.elem_type
     if typed_outputs:
-        _keep(graph.output, [value for value in graph.output if value.type.tensor_type.elem_type])
+        keep_only(graph.output, [value for value in graph.output if value.type.tensor_type.elem_type])
     for value in graph.input:
         with_named_sizes(value)
     edges = dict.fromkeys([*fed, *(value.name for value in graph.output)])
@@ -82,7 +81,7 @@ def fitted(source: ModelProto, feed: Feed, plain_names: bool, typed_outputs: boo
         if value.name in fed
     )
     outputs = {aliases.get(value.name, value.name): types.get(value.name, value.type) for value in graph.output}
-    _keep(graph.node, [renamed(node, aliases, aliases) for node in graph.node])
+    keep_only(graph.node, [renamed(node, aliases, aliases) for node in graph.node])
     for value in (*graph.input, *graph.output, *graph.value_info):
         value.name = aliases.get(value.name, value.name)
     for tensor in graph.initializer:
@@ -96,7 +95,7 @@ def _types(model: ModelProto, fed: Mapping[str, Tensor]) -> dict[str, TypeProto]
     for value in sized.graph.input:
         if value.name in fed:
             value.CopyFrom(declare(value.name, None, [fed[value.name]], "static"))
-    _keep(sized.graph.output, [value for value in sized.graph.output if value.HasField("type")])
+    keep_only(sized.graph.output, [value for value in sized.graph.output if value.HasField("type")])
     return infer_types(Graph(sized))
 
 
@@ -122,8 +121,3 @@ def _cannot_cross(name: str) -> BisectError:
         f"{name} would have to pass to or from the program, which takes only tensors of numpy's number types and bool. "
         "Cut the model so that it has no such value, or use a provider of ONNX Runtime."
     )
-
-
-def _keep(field: Any, items: list[Any]) -> None:
-    del field[:]
-    field.extend(items)

@@ -27,7 +27,8 @@ _SLOTS = {
     "UpdateTensorRTProviderOptions": 172, "ReleaseTensorRTProviderOptions": 174, "HasValue": 192,
     "SessionOptionsAppendExecutionProvider_CUDA_V2": 204, "CreateCUDAProviderOptions": 205,
     "UpdateCUDAProviderOptions": 206, "ReleaseCUDAProviderOptions": 208, "SessionOptionsAppendExecutionProvider": 216,
-    "SessionOptionsAppendExecutionProvider_OpenVINO_V2": 275,
+    "SessionOptionsAppendExecutionProvider_OpenVINO_V2": 275, "SetSessionExecutionMode": 13, "DisableCpuMemArena": 19,
+    "SetIntraOpNumThreads": 24, "SetInterOpNumThreads": 25,
 }  # fmt: skip
 # The minor release that brought each slot beyond those of 1.10. Reading past the table's end would crash.
 _SINCE = {204: 11, 205: 11, 206: 11, 208: 11, 216: 12, 275: 17}

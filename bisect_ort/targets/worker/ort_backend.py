@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import ctypes
 import json
 import os
@@ -32,6 +33,16 @@ class UnsupportedValue(Exception):
 
 
 class OrtBackend:
+    session: Any
+    stages: tuple[Any, ...] = ()
+
+    def keep_as_stage(self) -> None:
+        """The session stays alive beside those that follow, as in a user's program."""
+        self.stages, self.session = (*self.stages, copy.copy(self)), None
+
+    def run_stage(self, number: int, feed: dict[str, Any]) -> Any:
+        return self.stages[number].run(feed)
+
     def devices(self, provider: str, options: dict[str, str]) -> dict[str, Any]:
         """Providers load their libraries late, so this is asked after a first model."""
         hardware = {DIRECTML: directml.details, CUDA: nvidia.details, TENSORRT: nvidia.details}.get(provider)

@@ -14,6 +14,7 @@ from .ort_backend import (
     OPENVINO,
     TENSORRT,
     OrtBackend,
+    ProviderError,
     placement_from_profile,
     platform_facts,
     variables,
@@ -21,6 +22,13 @@ from .ort_backend import (
 
 _LEVELS = {"disable": 0, "basic": 1, "extended": 2, "all": 99}
 _WARNING = 2
+_SETTERS = {
+    "log_severity_level": "SetSessionLogSeverityLevel",
+    "intra_op_num_threads": "SetIntraOpNumThreads",
+    "inter_op_num_threads": "SetInterOpNumThreads",
+    "execution_mode": "SetSessionExecutionMode",
+}
+_DISABLERS = {"enable_mem_pattern": "DisableMemPattern", "enable_cpu_mem_arena": "DisableCpuMemArena"}
 _APPEND = "SessionOptionsAppendExecutionProvider"
 
 
@@ -71,9 +79,13 @@ class Backend(OrtBackend):
         options = api.get("CreateSessionOptions")
         try:
             api.call("SetSessionGraphOptimizationLevel", options, _LEVELS[level])
-            api.call("SetSessionLogSeverityLevel", options, attributes.get("log_severity_level", _WARNING))
-            if not attributes.get("enable_mem_pattern", True):
-                api.call("DisableMemPattern", options)
+            for name, value in attributes.items():
+                if name in _SETTERS:
+                    api.call(_SETTERS[name], options, value)
+                elif not value and name not in _DISABLERS:
+                    raise ProviderError(f"the C API can't set {name}")
+                elif not value:
+                    api.call(_DISABLERS[name], options)
             if disabled_optimizers:
                 config = {**config, "optimization.disable_specified_optimizers": ";".join(disabled_optimizers)}
             for key, entry in config.items():

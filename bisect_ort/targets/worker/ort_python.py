@@ -98,7 +98,7 @@ class Backend(OrtBackend):
         options = ort.SessionOptions()
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, "ORT_" + _LEVELS[level])
         for name, value in attributes.items():
-            setattr(options, name, value)
+            setattr(options, name, type(getattr(options, name))(value))
         for key, entry in config.items():
             options.add_session_config_entry(key, entry)
         for library in custom_ops:

@@ -1,0 +1,98 @@
+"""Fixes for the whole model that need no theory of a culprit: for rounding, in stages, and by release."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.patch import in_float32, with_full_accuracy
+from bisect_ort.graph.protos import walk
+from bisect_ort.graph.stages import Stage, in_stages, with_branches
+from bisect_ort.method.parts import nodes_of
+from bisect_ort.method.prove import Proof
+from bisect_ort.probe import TracedModel
+from bisect_ort.probe.limits import is_coarse
+from bisect_ort.remedies.fixes import Fix, at_level, variants_of
+from bisect_ort.targets.target import LEVELS
+
+
+def for_rounding(proof: Proof, traced: TracedModel) -> Iterator[Fix]:
+    """`traced` has every tensor in its trace."""
+    suspect, graph = traced.problem.suspect, traced.graph
+    variants = variants_of(suspect, {}, set())
+    yield from (fix for fix in variants if suspect.runner.precision(fix.settings) != suspect.precision)
+    coarse = [name for name, node in graph.nodes.items() if is_coarse(node)]
+    if coarse:
+        patch = partial(with_full_accuracy, nodes=coarse)
+        yield Fix("accuracy", "Use a copy of the model with accuracy_level=0", suspect.settings, (patch,))
+    for nodes in dict.fromkeys([nodes_of(proof.rounding), _with_feeders(proof, graph)]):
+        if traced.precision_of(nodes) == "float16":
+            patch = partial(in_float32, nodes=nodes, types=traced.types_at(nodes))
+            summary = f"Use a copy of the model that computes {len(nodes)} of its nodes in float32"
+            yield Fix("float32", summary, suspect.settings, (patch,))
+    if suspect.runner.capabilities.levels:
+        yield from (
+            at_level(suspect.settings, level) for level in reversed(LEVELS[: LEVELS.index(suspect.settings.level)])
+        )
+
+
+def by_branches(proof: Proof, traced: TracedModel) -> Iterator[Fix]:
+    """Where all that was healed is one If, its branches may still run on the provider."""
+    suspect, healed = traced.problem.suspect, _healed(proof)
+    node = traced.graph.nodes[min(healed)] if len(healed) == 1 else None
+    if node is None or node.op_type != "If" or not suspect.runner.capabilities.stages:
+        return
+
+    def split(graph: Graph) -> list[Stage]:
+        return with_branches(_split(traced, healed, graph), node.name)
+
+    if not any(stage.on_cpu for stage in split(traced.graph)):
+        taken = {traced.array_of(node.input[0], values).any() for values in traced.trace.values.values()}
+        condition = "" if len(taken) > 1 else "Your inputs took only one of the branches, so the other is untried."
+        summary = "Run each branch of the If as a model of its own, and pick one in Python"
+        yield Fix("branches", summary, suspect.settings, local=False, split=split, condition=condition)
+
+
+def staged(proof: Proof, traced: TracedModel) -> Iterator[Fix]:
+    """All that was healed runs on the CPU. For nodes that only round, so does what feeds them, if it must."""
+    suspect, healed = traced.problem.suspect, _healed(proof)
+    for nodes in dict.fromkeys([healed, healed | _with_feeders(proof, traced.graph)]):
+        stages = _split(traced, nodes, traced.graph)
+        moved, kept = (sum(_size(stage.graph) for stage in stages if stage.on_cpu == side) for side in (True, False))
+        if suspect.runner.capabilities.stages and kept:
+            summary = f"Run the model in {len(stages)} stages, with {moved} of its nodes on the CPU"
+            split = partial(_split, traced, nodes)
+            yield Fix("stages", summary, suspect.settings, local=False, split=split, is_mostly_on_cpu=moved > kept)
+
+
+def _healed(proof: Proof) -> frozenset[str]:
+    return nodes_of(each for each in proof.kept if each.is_blamed or each.is_rounding)
+
+
+def _split(traced: TracedModel, on_cpu: frozenset[str], graph: Graph) -> list[Stage]:
+    return in_stages(graph, on_cpu, traced.known, traced.trace.values.values(), traced.store)
+
+
+def _size(graph: Graph) -> int:
+    return sum(node.op_type != "Constant" for node in walk(graph.nodes.values()))
+
+
+def by_release(proof: Proof) -> Iterator[Fix]:
+    """The reference's release, with the suspect's settings."""
+    reference, suspect = proof.parts.problem.reference, proof.parts.problem.suspect
+    theirs, ours = reference.runtime, suspect.runtime
+    is_another_release = (theirs.provider, theirs.package) == (
+        ours.provider,
+        ours.package,
+    ) and theirs.release != ours.release
+    if is_another_release and not proof.parts.oracle.alone:
+        for level in dict.fromkeys([suspect.settings.level, reference.settings.level]):
+            at = f" at the optimization level {level}" * (level != suspect.settings.level)
+            settings = replace(suspect.settings, level=level)
+            yield Fix("release", f"Use release {theirs.release}{at}", settings, local=False, runner=reference.runner)
+
+
+def _with_feeders(proof: Proof, graph: Graph) -> frozenset[str]:
+    """The nodes that round, and all that they read from."""
+    results = [value for name in nodes_of(proof.rounding) for value in graph.writes[name]]
+    return frozenset(graph.ancestors(results, graph.nodes))

@@ -1,0 +1,61 @@
+"""Python for a user to paste, which defines `session`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from bisect_ort.graph.stages import Stage
+
+_ON_THE_CPU = (
+    "plain = onnxruntime.SessionOptions()",
+    "plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL",
+)
+_CPU_ARGUMENTS = "plain, providers=['CPUExecutionProvider']"
+_STAGES = """
+
+class Stages:
+    def run(self, names, feed):
+        values = dict(feed)
+        for stage, only_if in stages:
+            if only_if and values[only_if[0]].item() != only_if[1]:
+                continue
+            inputs = [each.name for each in stage.get_inputs() + stage.get_overridable_initializers()]
+            results = stage.run(None, {{name: values[name] for name in inputs if name in values}})
+            values.update(zip([each.name for each in stage.get_outputs()], results))
+        return [values[name] for name in names or {outputs!a}]
+
+
+session = Stages()"""
+
+
+@dataclass(frozen=True)
+class SetupCode:
+    """Python that sets a session up, given `os`.
+
+    `once` runs once in a process, `options` defines that name, and `arguments` follow the model.
+    """
+
+    imports: Sequence[str]
+    once: Sequence[str]
+    options: Sequence[str]
+    arguments: str
+
+    def script(self, model: str) -> str:
+        """All that it takes to define `session` in an empty file."""
+        session = f"session = onnxruntime.InferenceSession(\n    {model!r}, {self.arguments}\n)"
+        return self._with_imports([*self.options, session])
+
+    def in_stages(self, stages: Mapping[str, Stage], outputs: Sequence[str]) -> str:
+        """The same for a model in several files, each of which runs on the CPU or as this says."""
+        libraries = [line for line in self.options if "register_custom_ops_library" in line]
+        cpu = [*_ON_THE_CPU, *(line.replace("options.", "plain.", 1) for line in libraries)]
+        loads = []
+        for file, stage in stages.items():
+            arguments = _CPU_ARGUMENTS if stage.on_cpu else self.arguments
+            loads.append(f"    (onnxruntime.InferenceSession({file!r}, {arguments}), {stage.only_if!a}),")
+        return self._with_imports(
+            [*self.options, *cpu, "stages = [", *loads, "]", _STAGES.format(outputs=list(outputs))]
+        )
+
+    def _with_imports(self, lines: Sequence[str]) -> str:
+        text = "\n".join([*self.imports, *self.once, "", *lines])
+        return "import os\n" * ("os." in text) + text
