@@ -218,3 +218,14 @@ def test_external_weights(tmp_path):
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((3, 9000), np.float32), "w"))
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights")
     assert blamed(diagnose_with(tmp_path / "model.onnx", X, Fault(("b",)))) == [["b"]]
+
+
+def test_an_initializer_that_the_run_overrides_stays_one_in_a_cut(tmp_path):
+    text = """g (float[N, 3] x, float gain) => (float[N, 3] y) <float gain = {2}> {
+        a = Sin(x) b = Mul(a, gain) y = Neg(b) }"""
+
+    def is_overridden(model, feeds):
+        return "gain" in feeds[-1] and any(tensor.name == "gain" for tensor in model.graph.initializer)
+
+    feed, fault = {**X, "gain": np.array(3, np.float32)}, Fault(("b",), "crash", when=is_overridden)
+    assert blamed(diagnose_with(save(tmp_path, text), feed, fault)) == [["b"]]

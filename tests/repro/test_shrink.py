@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from tests.models import parse
+from tests.models import X, parse
 from tests.planted import Fault
 from tests.repro.faults import repro_of, tensors_of
 
@@ -132,3 +132,15 @@ def test_what_does_not_show_from_its_files_is_no_repro(tmp_path, own_scratch):
     assert finding.repro is None
     assert "run from its files" in finding.notes[-1]
     assert not list((tmp_path / "out").glob("repro*"))
+
+
+def test_a_culprit_if_is_shrunk_inside_and_loses_the_weights_there(tmp_path):
+    model = parse("""g (float[N, 3] x, bool flag) => (float[N, 3] y) {
+        y = If(flag) <
+            then_branch = t () => (float[N, 3] d) { a = MatMul(x, up) b = Tanh(a) c = MatMul(b, down) d = Sin(c) },
+            else_branch = e () => (float[N, 3] g) { e = Cos(x) f = Mul(e, x) g = Abs(f) }> }""")
+    for name, shape in (("up", (3, 20_000)), ("down", (20_000, 3))):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(shape, 0.01, np.float32), name))
+    finding, _ = repro_of(tmp_path, model, {**X, "flag": np.array(True)}, Fault(("If",), "load-error"))
+    assert [node.op_type for node in finding.nodes] == ["If"]
+    assert finding.repro_facts.nodes <= 3 and finding.repro_facts.bytes < 2000
