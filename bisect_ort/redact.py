@@ -37,7 +37,7 @@ _KEPT: dict[type, str] = {
 }
 _SENTENCES = {"reason", "warnings", "notes", "note", "changes", "causes", "attributes", "source", "message", "logged"}
 _PATHS = {"library", "plugin", "command", "details", "options", "config", "environ"}
-_CODE = {"python", "cpp"}
+_CODE = {"python", "cpp", "javascript"}
 # These hold nothing but names, sizes, counts and the sizes of errors. A private repro is synthetic throughout.
 _WHOLE = (
     *(result.Model, result.Row, result.Port, result.Rate, result.Float64, result.Deviation, result.Nonfinite),

@@ -125,7 +125,7 @@ class Workaround:
 
     `model` is a patched copy in the output folder, and `stages` are the files of a model that runs in several.
     `slowdown` is its run time over that of `baseline`. `release` is the one to use, if that is the workaround.
-    It holds only on its `condition`, if it has one.
+    It holds only on its `condition`, if it has one. For a browser, `javascript` takes the place of `python` and `cpp`.
     """
 
     summary: str
@@ -138,6 +138,7 @@ class Workaround:
     release: str | None = None
     stages: tuple[str, ...] = ()
     condition: str = ""
+    javascript: str = ""
 
 
 @dataclass(frozen=True)

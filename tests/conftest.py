@@ -1,8 +1,12 @@
+import importlib.util
 import os
 import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.browsers import chromium
+from tests.support import needs
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # A shell starts a background job with Ctrl-C ignored, and the programs that tests interrupt would inherit that.
@@ -33,3 +37,15 @@ def no_workers():
 
     with planted():
         yield
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Chromium, driven as a user would."""
+    program = chromium()
+    for module in ("playwright", "axe_playwright_python"):
+        needs(importlib.util.find_spec(module), f"needs {module}, from the dev extra")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--enable-unsafe-webgpu"])

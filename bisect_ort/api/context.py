@@ -4,7 +4,7 @@ import contextlib
 import errno
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from bisect_ort.probe.journal import Journal
 from bisect_ort.redact import redact
 from bisect_ort.result import Diagnosis, Finding
 from bisect_ort.targets.connect import Workspace, connect
-from bisect_ort.targets.target import Target
+from bisect_ort.targets.target import Starting, Target
 from bisect_ort.tensors.inputs import Inputs, generate_inputs, read_inputs
 from bisect_ort.tensors.store import Feed, Store
 
@@ -73,7 +73,7 @@ def set_up(job: Job) -> Iterator[JobContext]:
             file = read_model(job.model)
             # The workers import their runtimes while the model and the inputs are read.
             waiting = [connect(job.reference, "reference", workspace)]
-            cleanup.callback(_end_unclaimed, waiting)
+            cleanup.callback(_cancel, waiting)
             waiting.append(connect(job.suspect, "suspect", workspace))
             loaded = LoadedModel.of(file, store)
             del file
@@ -118,10 +118,9 @@ def _check_tolerance(tolerance: Tolerance, outputs: Sequence[str]) -> None:
             raise BisectError(f"A tolerance must be 0 or more, and {value} is not.")
 
 
-def _end_unclaimed(waiting: Iterable[Callable[[], Target]]) -> None:
-    for ready in waiting:
-        with contextlib.suppress(BisectError, OSError):
-            ready().runner.close()
+def _cancel(waiting: Iterable[Starting]) -> None:
+    for each in waiting:
+        each.cancel()
 
 
 def _expire(oracle: Oracle, targets: Iterable[Target]) -> None:

@@ -24,9 +24,11 @@ from bisect_ort.repro.folder import write_archive
 from bisect_ort.repro.issue import with_history
 from bisect_ort.result import Diagnosis, Finding, History, Release, Workaround
 from bisect_ort.targets.connect import connect
+from bisect_ort.targets.installs.cache import WEB
 from bisect_ort.targets.installs.releases import as_version, list_releases
 from bisect_ort.targets.providers import find_provider
 from bisect_ort.targets.target import Target
+from bisect_ort.targets.web import npm
 
 
 def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bool) -> History:
@@ -79,12 +81,7 @@ def _report_holding(repro: Path, out: Path) -> Diagnosis | None:
 
 def _releases(suspect: Target, good: str | None, bad: str | None) -> tuple[list[str], list[str]]:
     """The releases to search, which end at `good`; and those that `good` and `bad` name."""
-    provider, host = find_provider(suspect.runtime.provider), suspect.runtime.host
-    if provider is None:
-        raise BisectError(f"No package is known to hold releases of {suspect.runtime.label}. Name another --suspect.")
-    if not suspect.runner.capabilities.releases:
-        raise BisectError(f"Releases can't be installed on {host}. Run `versions` on that machine.")
-    releases, named = list_releases(provider), []
+    releases, named = _published(suspect), []
     for word in filter(None, (good, bad)):
         wanted = as_version(word)
         found = [r for r in releases if wanted and Version(r).release[: len(wanted.release)] == wanted.release]
@@ -97,9 +94,23 @@ def _releases(suspect: Target, good: str | None, bad: str | None) -> tuple[list[
     return releases, named
 
 
+def _published(suspect: Target) -> list[str]:
+    provider, host = find_provider(suspect.runtime.provider), suspect.runtime.host
+    if suspect.runtime.package == npm.PACKAGE:
+        if not suspect.runner.capabilities.releases:
+            raise BisectError("Each release takes a new browser, so `versions` can't go with browser=manual.")
+        return npm.list_releases()
+    if provider is None:
+        raise BisectError(f"No package is known to hold releases of {suspect.runtime.label}. Name another --suspect.")
+    if not suspect.runner.capabilities.releases:
+        raise BisectError(f"Releases can't be installed on {host}. Run `versions` on that machine.")
+    return list_releases(provider)
+
+
 def _start(context: JobContext, release: str) -> Target:
-    suspect = context.partial.problem.suspect
-    spec = replace(context.job.suspect, name=f"{suspect.runtime.provider}@{release}", python=None)
+    runtime = context.partial.problem.suspect.runtime
+    word = WEB if runtime.package == npm.PACKAGE else runtime.provider
+    spec = replace(context.job.suspect, name=f"{word}@{release}", python=None)
     return connect(spec, "suspect", context.workspace)()
 
 
@@ -160,14 +171,16 @@ def _with_history(finding: Finding, history: History, staged: Path) -> Finding:
 
 def _with_release(finding: Finding, history: History, cured: list[str]) -> Finding:
     offered = (
-        Workaround(
-            f"Use release {release}",
-            f"# pip install {history.package}=={release}",
-            f"// Ship the libraries of ONNX Runtime {release}.",
-            (0,),
-            release=release,
-        )
+        _by_release(history.package, release)
         for release in (history.fixed_in, history.last_good)
         if release in cured and all(each.release != release for each in finding.workarounds)
     )
     return replace(finding, workarounds=(*finding.workarounds, *offered))
+
+
+def _by_release(package: str, release: str) -> Workaround:
+    plain = Workaround(f"Use release {release}", "", "", (0,), release=release)
+    if package == npm.PACKAGE:
+        return replace(plain, javascript=f"// npm install {package}@{release}")
+    python, cpp = f"# pip install {package}=={release}", f"// Ship the libraries of ONNX Runtime {release}."
+    return replace(plain, python=python, cpp=cpp)

@@ -71,7 +71,8 @@ def variants_of(suspect: Deployment, nodes: Mapping[str, str], named_by_us: set[
         # A name that we gave to a node is found only in our copy of the model.
         needs_copy = any(name in value for part in changed for value in part.values() for name in named_by_us)
         kind = tuple(key for part in changed for key in part)
-        yield Fix(kind, f"Run with {variant.summary}", variant.settings, (lambda graph: graph,) if needs_copy else ())
+        patches = (lambda graph: graph,) if needs_copy else ()
+        yield Fix(kind, f"Run with {variant.summary}", variant.settings, patches, is_mostly_on_cpu=variant.is_on_cpu)
 
 
 def combined(fixes: Sequence[Fix], base: Settings) -> Fix:

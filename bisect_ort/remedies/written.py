@@ -37,8 +37,17 @@ def written(
     if python and release:
         python = f"# pip install {changed.runtime.package}=={release}\n{python}"
         cpp = f"// Ship the libraries of ONNX Runtime {release}.\n{cpp}"
+    page, javascript = changed.runner.page_setup(fix.settings), ""
+    if page:
+        javascript = f"// Copy {model} here from the folder of the report.\n" * bool(model) + page.javascript(
+            model or name
+        )
+    if page and release:
+        javascript = f"// npm install {changed.runtime.package}@{release}\n{javascript}"
     slowdown, baseline = _slowdown(proof, changed, cures_all)
-    return Workaround(fix.summary, python, cpp, cured, model, slowdown, baseline, release, tuple(stages), fix.condition)
+    return Workaround(
+        fix.summary, python, cpp, cured, model, slowdown, baseline, release, tuple(stages), fix.condition, javascript
+    )
 
 
 def _slowdown(

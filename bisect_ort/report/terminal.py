@@ -217,7 +217,7 @@ def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]
             yield _copyable("Model", out / workaround.model)
         elif workaround.stages:
             yield _copyable("Model", out / workaround.stages[0], f"   (the first of {len(workaround.stages)})")
-    if room.asides and any(workaround.python for workaround in steps):
+    if room.asides and any(workaround.python or workaround.javascript for workaround in steps):
         yield Text(" " * 8 + "The report has the lines to paste.", "dim")
     repros = [finding for finding in diagnosis.findings if finding.repro]
     for finding in repros[:most]:

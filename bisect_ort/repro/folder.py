@@ -17,6 +17,8 @@ from bisect_ort.tensors.store import Store, Tensor, Value
 MODEL, SCRIPT, ISSUE = "model.onnx", "repro.py", "issue.md"
 # Only where the fault may need tiny tensors to be external, as they are in the user's file.
 WEIGHTS = "weights.bin"
+# Where the suspect is a browser.
+PAGE = "repro.html"
 # Where the suspect is a program: the files as it gets them, and those of a tiny model.
 CASE, TRIAL = "case", "trial"
 
@@ -74,7 +76,8 @@ def write_archive(folder: Path) -> Path | None:
 
     Large files that the script does not read stay out.
     """
-    archive, script = folder.with_name(folder.name + ".zip"), (folder / SCRIPT).read_text("utf-8")
+    archive = folder.with_name(folder.name + ".zip")
+    script = (folder / (PAGE if (folder / PAGE).exists() else SCRIPT)).read_text("utf-8")
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as packed:
         for name in _packed(folder, script):
             packed.write(folder / name, f"{folder.name}/{name}")
@@ -88,7 +91,7 @@ def write_archive(folder: Path) -> Path | None:
 
 def _packed(folder: Path, script: str) -> Iterator[str]:
     data = {path.relative_to(folder).as_posix(): path.stat().st_size for path in folder.glob("test_data_set_*/*.pb")}
-    yield from (SCRIPT, ISSUE)
+    yield from (name for name in (SCRIPT, PAGE, ISSUE) if (folder / name).exists())
     yield from (f"{part}/{path.name}" for part in (CASE, TRIAL) for path in sorted(folder.glob(f"{part}/*")))
     if f'"{MODEL}"' in script or (folder / MODEL).stat().st_size <= _LARGEST_SPARE:
         yield from (name for name in (MODEL, WEIGHTS) if (folder / name).exists())

@@ -1,5 +1,6 @@
 """issue.md, in the fields of ONNX Runtime's bug form."""
 
+import json
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from bisect_ort.repro.wrong_outputs import WrongOutput, wrong_outputs
 from bisect_ort.result import Finding, History, Kind
 from bisect_ort.targets.providers import CPU
 from bisect_ort.targets.target import Runtime, Target
+from bisect_ort.targets.web.npm import PACKAGE as WEB_PACKAGE
 from bisect_ort.tensors.store import Tensor, describe
 
 _OPEN, _CLOSE = "<!-- releases -->", "<!-- end of releases -->"
@@ -42,6 +44,7 @@ _REFEREE = {
 }
 # The choices that the form offers.
 _PLATFORMS = {"Darwin": "Mac"}
+_BACKENDS = {"webgpu": "'webgpu' (WebGPU)", "wasm": "'wasm'/'cpu' (WebAssembly CPU)", "webgl": "'webgl' (WebGL)"}
 _ARCHITECTURES = {"x86_64": "X64", "amd64": "X64", "aarch64": "ARM64", "arm64": "ARM64", "x86": "X86", "i686": "X86"}
 
 
@@ -49,7 +52,8 @@ def title_of(kind: Kind, operators: Sequence[str], suspect: Runtime) -> str:
     operators = [re.sub(r"\W", "_", operator) for operator in operators]
     if len(operators) > _MOST_OPERATORS:
         operators = [f"A chain of {len(operators)} nodes from {operators[0]} to {operators[-1]}"]
-    return f"{' + '.join(operators)} {_SYMPTOMS[kind]} on {_escaped(suspect.label)} ({_release(suspect)})"
+    tag = "[Web] " * (suspect.package == WEB_PACKAGE)
+    return f"{tag}{' + '.join(operators)} {_SYMPTOMS[kind]} on {_escaped(suspect.label)} ({_release(suspect)})"
 
 
 def issue(
@@ -70,7 +74,9 @@ def issue(
     if not any(seen.reference.outputs.values()) and symptom.run in (None, *seen.reference.outputs):
         origin = "No other runtime was seen to run it."
     text = graph_text(case)
-    is_pasteable = len(script) <= _LONGEST_SCRIPT and "os.path.dirname(__file__)" not in script
+    is_web = suspect.runtime.package == WEB_PACKAGE
+    form = _environment if command else _web_form if is_web else _form
+    is_pasteable = len(script) <= _LONGEST_SCRIPT and "__file__)" not in script
     return render(
         "issue.md.jinja",
         title=title,
@@ -81,7 +87,8 @@ def issue(
         history=f"{_OPEN}\n{_CLOSE}",
         script=_block(script, "python") if is_pasteable else "",
         command=command and _block(command, "sh"),
-        form=_environment(suspect.runtime) if command else _form(suspect.runtime),
+        is_web=is_web,
+        form=form(suspect.runtime),
     )
 
 
@@ -160,9 +167,13 @@ def _facts(finding: Finding, suspect: Target) -> Iterator[str]:
         yield f"For the original nodes, {_REFEREE[finding.referee]}."
     if not suspect.runner.capabilities.levels:
         return
+    settings = shareable(suspect.settings)
+    if page := suspect.runner.page_setup(settings):
+        yield f"Script: {_span(page.script)}, with the session options {_span(json.dumps(page.options))}"
+        yield from (f"{key.capitalize()}: {_span(value)}" for key, value in suspect.runtime.details.items())
+        return
     if suspect.runtime.api != "Python":
         yield f"It was seen through the {suspect.runtime.api} API of a native library. The script uses Python."
-    settings = shareable(suspect.settings)
     given = {
         "Provider option": settings.options,
         "Session config": settings.entries,
@@ -186,6 +197,15 @@ def _form(runtime: Runtime) -> dict[str, str]:
         "Architecture": _ARCHITECTURES.get(runtime.machine.lower(), "Other / Unknown"),
         "Execution Provider": "Default CPU" if runtime.provider == CPU.name else _escaped(runtime.label),
         "Execution Provider Library Version": details,
+    }
+
+
+def _web_form(runtime: Runtime) -> dict[str, str]:
+    return {
+        "Urgency": "",
+        "ONNX Runtime Installation": "Released Package",
+        "ONNX Runtime Version or Commit ID": _escaped(runtime.release),
+        "Execution Provider": _BACKENDS.get(runtime.provider, "Other / Unknown"),
     }
 
 

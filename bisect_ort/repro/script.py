@@ -65,7 +65,7 @@ def script(
 
 
 def safe_title(title: str) -> str:
-    return re.sub(r"[^\w ,.:+()-]", "_", title, flags=re.ASCII)
+    return re.sub(r"[^\w ,.:+()/\[\]-]", "_", title, flags=re.ASCII)
 
 
 def _model(case: TestCase) -> Iterator[str]:

@@ -19,6 +19,7 @@ from bisect_ort.repro.disclosure import holds, shareable, their_values
 from bisect_ort.repro.inside import shrink_inside
 from bisect_ort.repro.issue import issue, title_of
 from bisect_ort.repro.names import anonymous, without_remarks
+from bisect_ort.repro.page import write_page
 from bisect_ort.repro.program_script import HOLDS_COMMAND, write_program_files
 from bisect_ort.repro.reducer import BUDGET, Reducer
 from bisect_ort.repro.script import PATIENCE, script
@@ -114,13 +115,16 @@ def _finish(
     title = title_of(finding.kind, operators, case.problem.suspect.runtime)
     suspect, held, command = case.problem.suspect, holds(case), ""
     setup = suspect.runner.setup_code(shareable(suspect.settings), file_name_only)
+    page = suspect.runner.page_setup(shareable(suspect.settings))
     if setup:
         code = script(case, setup, seen, symptom, title, operators)
+    elif page:
+        code = write_page(case, page, seen, symptom, title, folder)
     else:
         code, command = write_program_files(case, seen, symptom, title, folder, private)
         held += () if private else (HOLDS_COMMAND,)
     (folder / files.SCRIPT).write_bytes(code.encode())
-    if setup and not beyond_numpy(case):
+    if page or (setup and not beyond_numpy(case)):
         notes = [*notes, *_doubts_of_script(suspect, folder, symptom)]
     text = issue(case, seen, symptom, finding, title, code, notes, command)
     (folder / files.ISSUE).write_bytes(text.encode(errors="replace"))

@@ -3,20 +3,23 @@
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
 from bisect_ort.errors import BisectError
 from bisect_ort.targets import trial
 from bisect_ort.targets.connect import Workspace, connect, overwritten, starter
 from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.installs.cache import WEB
 from bisect_ort.targets.native import find_library, libraries_in
-from bisect_ort.targets.ort import OrtRunner, describe
+from bisect_ort.targets.ort import describe
 from bisect_ort.targets.ort_errors import cure_of
 from bisect_ort.targets.providers import AZURE, CPU, find_provider
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.target import Target
-from bisect_ort.tensors.store import Store, Tensor
+from bisect_ort.targets.web.browsers import find_browser
+from bisect_ort.targets.web.connect import adapter_of
+from bisect_ort.targets.web.npm import at_hand
 
 _SECONDS = 120
 
@@ -47,7 +50,9 @@ def examine(application: Path | None, python: Path | None, notify: Callable[[str
             found = describe(worker, plugins=True)
         quiet = Workspace(workspace.folder, _SECONDS, lambda line: None)
         names = tuple(name for name in dict.fromkeys((*found["providers"], *found["plugins"])) if name != AZURE)
-        checks = tuple(_check(name, TargetSpec(name + where, python=python), quiet) for name in names)
+        providers = filter(None, (find_provider(name, names) for name in names))
+        checks = tuple(_check(each.short, TargetSpec(each.name + where, python=python), quiet) for each in providers)
+        checks += () if application or python else (_check_browser(quiet),)
     warnings = [*found["problems"], *([overwritten(found)] if len(found["owners"]) > 1 else [])]
     if application and library and application.is_dir():
         others = (other for other in libraries_in(application) if not other.samefile(library))
@@ -60,15 +65,29 @@ def examine(application: Path | None, python: Path | None, notify: Callable[[str
     return Checkup(facts, checks, tuple(warnings))
 
 
+def _check_browser(workspace: Workspace) -> Check:
+    """Nothing is downloaded for this: without a release at hand, it only asks the browser for its adapter."""
+    if release := at_hand():
+        check = _check(WEB, TargetSpec(f"{WEB}@{release}"), workspace)
+        return replace(check, detail=f"{WEB}@{release}\n{check.detail}")
+    try:
+        details = adapter_of(find_browser(""), workspace.folder)
+    except BisectError as error:
+        return Check(WEB, False, str(error))
+    lines = [
+        *(f"{key}: {value}" for key, value in details.items()),
+        f"No model was tried. {WEB}@latest gets a release.",
+    ]
+    return Check(WEB, True, "\n".join(lines))
+
+
 def _check(name: str, spec: TargetSpec, workspace: Workspace) -> Check:
-    provider = find_provider(name, (name,))
-    assert provider
     try:
         target = connect(spec, "suspect", workspace)()
         with closing(target.runner):
-            problem = _problem(target, Store(workspace.folder))
+            problem = _problem(target, workspace.folder)
     except BisectError as error:
-        return Check(provider.short, False, str(error))
+        return Check(name, False, str(error))
     runtime = target.runtime
     home = PureWindowsPath(runtime.library).parent
     lines = [
@@ -77,18 +96,16 @@ def _check(name: str, spec: TargetSpec, workspace: Workspace) -> Check:
         *[f"computes float32 in: {target.precision}"] * (target.precision != "float32"),
         *(path for path in runtime.companions if PureWindowsPath(path).parent != home),
     ]
-    return Check(provider.short, problem is None, "\n".join(lines))
+    return Check(name, problem is None, "\n".join(lines))
 
 
-def _problem(target: Target, store: Store) -> str | None:
-    assert isinstance(target.runner, OrtRunner)
-    result, placement = target.runner.trial_result(target.settings)
+def _problem(target: Target, folder: Path) -> str | None:
+    result, placement = trial.trial_result(target.runner, target.settings, folder)
     if isinstance(result, Failure):
         cure = cure_of(result, target.runtime.details)
         return f"It starts, but a tiny model ends in a {result.kind}: {result.quoted}\n{cure}".strip()
     if target.runtime.provider != CPU.name and placement and target.runtime.provider not in placement.values():
         return "It starts, but takes no node of a tiny model."
-    output = result["y"]
-    if not isinstance(output, Tensor) or not trial.is_right(store.get(output)):
+    if result is None or not trial.is_right(result):
         return "It starts, but returns wrong values for a tiny model."
     return None

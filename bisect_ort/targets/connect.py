@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from bisect_ort.errors import BisectError
 from bisect_ort.targets import session_options
+from bisect_ort.targets.installs.cache import WEB
 from bisect_ort.targets.installs.environments import python_for, python_with_plugin
 from bisect_ort.targets.installs.releases import as_version
 from bisect_ort.targets.native import RUNTIME_NAME, find_library, is_plugin
@@ -29,7 +30,8 @@ from bisect_ort.targets.providers import (
 )
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.ssh import Machine
-from bisect_ort.targets.target import Runtime, Settings, Target
+from bisect_ort.targets.target import Runtime, Settings, Starting, Target
+from bisect_ort.targets.web.connect import connect_web
 from bisect_ort.targets.worker.nvidia import missing_driver
 from bisect_ort.tensors.store import Store
 
@@ -45,12 +47,14 @@ class Workspace:
     notify: Callable[[str], None]
 
 
-def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: Workspace) -> Callable[[], Target]:
-    """Starts the worker and returns at once. The function returned waits for it."""
+def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: Workspace) -> Starting:
+    """Starts the worker and returns at once."""
     word = (spec.name or "").partition("@")[0].strip() or ("cpu" if side == "reference" else "")
     if word.lower() in DIALECTS:
         start_there = _workers(spec, "program", [], _named_python(spec) or Path(sys.executable), side, workspace)
         return connect_program(spec, side, Store(workspace.folder), lambda: start_there({}), workspace.timeout)
+    if word.lower() == WEB:
+        return connect_web(spec, side, workspace.folder, workspace.timeout, workspace.notify)
     for library in Settings("all", config=spec.config).custom_ops:
         if not (spec.host or os.path.isfile(library)):
             raise BisectError(f"The custom operator library {library} does not exist.")
@@ -84,14 +88,7 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: 
             workspace.notify(overwritten(facts))
         return Target(runner, settings)
 
-    def ready_or_ended() -> Target:
-        try:
-            return ready()
-        except BaseException:
-            worker.close()
-            raise
-
-    return ready_or_ended
+    return Starting(ready, worker.close)
 
 
 def starter(spec: TargetSpec, side: str, workspace: Workspace) -> Callable[[Mapping[str, str]], Worker]:
@@ -172,7 +169,7 @@ def _choose(word: str, facts: dict[str, Any], side: str, machine: str | None) ->
     problems = " ".join(facts["problems"])
     if provider is None:
         names = dict.fromkeys(found.short for name in listed if (found := find_provider(name, listed)))
-        known = ", ".join([*(provider.short for provider in PROVIDERS), *DIALECTS])
+        known = ", ".join([*(provider.short for provider in PROVIDERS), WEB, *DIALECTS])
         raise BisectError(
             f"Unknown provider {word!r}. {build} has: {', '.join(names)}. Known by name: {known}. {problems}".strip()
         )

@@ -1,7 +1,6 @@
 """ONNX Runtime, in a worker process that is reused until something goes wrong in it."""
 
 import contextlib
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
@@ -11,7 +10,7 @@ from bisect_ort.errors import BisectError
 from bisect_ort.notes import Note
 from bisect_ort.targets import optimizers, session_options
 from bisect_ort.targets.failure import Failure, Phase
-from bisect_ort.targets.ort_errors import cure_of, failure_of
+from bisect_ort.targets.ort_errors import cure_of, failure_of, logged_errors, without_tokens
 from bisect_ort.targets.pasted import SetupCode
 from bisect_ort.targets.process import (
     START_SECONDS,
@@ -35,13 +34,10 @@ from bisect_ort.targets.target import (
     coarsest,
 )
 from bisect_ort.targets.tensorrt import TensorrtOptions
-from bisect_ort.targets.trial import INPUT, NODES, measured_precision, trial_model
+from bisect_ort.targets.trial import NODES, check_on_trial, measured_precision, trial_model
 from bisect_ort.targets.worker.nvidia import missing_driver
 from bisect_ort.tensors.store import Array, Feed, Store, Tensor
 
-_LOGGED_ERROR = re.compile(r"\[[EF]:onnxruntime[^\]]*\] *(.*)")
-_TOKEN = re.compile(r"(_token_\d+)+$")
-_MOST_LOGGED = 5
 _TF32_FROM_CAPABILITY = 8
 _ON_THE_CPU: dict[str, Any] = {
     "providers": [(CPU.name, {})],
@@ -108,19 +104,8 @@ class OrtRunner(Runner):
         self._precisions[self._provider.tuning.precision(settings)], self.notes = precision, ()
 
     def check_setup(self, settings: Settings, failure: Failure) -> None:
-        if self._provider is CPU:
-            return
-        own = self.trial_result(settings)[0]
-        if isinstance(own, Failure) and own.kind != "hang" and own.resembles(failure, ()):
-            raise BisectError(
-                f"{self.runtime.label} fails alike on a tiny model, so no node of yours is at fault: {own.quoted}\n"
-                + (cure_of(own, self.runtime.details) or "Check its set-up with `bisect-ort doctor`.")
-            )
-
-    def trial_result(self, settings: Settings) -> tuple[Feed | Failure, Mapping[str, str] | None]:
-        """What the tiny model gives, and where its nodes ran."""
-        result = self.load(self._trial, settings) or self.run({"x": Store(self._folder).put(INPUT)})
-        return result, self.unload()
+        if self._provider is not CPU:
+            check_on_trial(self, settings, self._folder, failure)
 
     def _run_trial(self, x: Array) -> Array | None:
         assert self._worker
@@ -165,8 +150,7 @@ class OrtRunner(Runner):
         # An error can be sticky, as CUDA's are.
         if self._spoiled or self._has_stages:
             self.restart()
-        # A node that was rewritten for another layout has its old name and a token.
-        return placement and {_TOKEN.sub("", name): provider for name, provider in placement.items()} | placement
+        return placement and without_tokens(placement)
 
     def close(self) -> None:
         worker, self._worker, self._loaded, self._spoiled = self._worker, None, False, False
@@ -263,12 +247,12 @@ class OrtRunner(Runner):
                 raise BisectError(f"bisect-ort can't pass {error} to or from this {label} runtime.") from None
             if error.type == "OutOfMemory":
                 raise out_of_memory(f"The {label} worker ran out of memory") from None
-            return failure_of(phase, str(error), _logged_errors(worker, str(error)), self._provider is not CPU)
+            return failure_of(phase, str(error), logged_errors(worker.logged(), str(error)), self._provider is not CPU)
         except (WorkerDied, WorkerHung) as error:
             if isinstance(error, WorkerDied) and error.exit == "SIGKILL":
                 self.close()
                 raise out_of_memory(f"The {label} worker was killed from outside, most likely for memory") from None
-            logged = _logged_errors(worker)
+            logged = logged_errors(worker.logged())
             self.restart()
             return Failure("crash" if isinstance(error, WorkerDied) else "hang", phase, str(error), logged)
 
@@ -293,7 +277,7 @@ class OrtRunner(Runner):
 
     def _did_not_start(self, error: Exception, settings: Settings) -> BisectError:
         assert self._worker
-        logged = _logged_errors(self._worker, str(error))
+        logged = logged_errors(self._worker.logged(), str(error))
         if isinstance(error, CallError) and error.type == "FellBack":
             logged = logged or tuple(line.partition("] ")[2] or line for line in self._worker.logged()[-1:])
         failure = failure_of("load", str(error), logged[:1], self._provider is not CPU).trimmed()
@@ -333,8 +317,3 @@ def describe(worker: Worker, plugins: bool) -> dict[str, Any]:
         place = f" on {worker.host}" if worker.host else ""
         raise BisectError(f"Can't start onnxruntime{place}: {cause.rstrip('. ')}. {advice}") from None
     return facts
-
-
-def _logged_errors(worker: Worker, message: str = "") -> tuple[str, ...]:
-    errors = (match[1].strip() for line in worker.logged() if (match := _LOGGED_ERROR.search(line)))
-    return tuple(dict.fromkeys(error for error in errors if error not in message))[:_MOST_LOGGED]

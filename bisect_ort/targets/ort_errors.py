@@ -1,7 +1,7 @@
-"""What ONNX Runtime's errors mean. No other code reads their words."""
+"""What ONNX Runtime's errors and names mean. No other code reads their words."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from bisect_ort.targets.failure import Failure, FailureKind, Phase
 
@@ -17,6 +17,9 @@ _FULL = re.compile(
 # No device has this much, so such a request comes from a wrong shape.
 _ABSURD_BYTES = 1 << 40
 _OLDEST_CARD_OF_CUDNN = 7.5
+_LOGGED_ERROR = re.compile(r"\[[EF]:onnxruntime[^\]]*\] *(.*)")
+_MOST_LOGGED = 5
+_TOKEN = re.compile(r"(_token_\d+)+$")
 
 
 def failure_of(phase: Phase, message: str, logged: tuple[str, ...] = (), on_device: bool = False) -> Failure:
@@ -39,3 +42,14 @@ def cure_of(failure: Failure, details: Mapping[str, str]) -> str:
     if float(details.get("compute capability", _OLDEST_CARD_OF_CUDNN)) < _OLDEST_CARD_OF_CUDNN:
         return "From 9.11 on, cuDNN lacks cards below compute capability 7.5. Install an older one beside the runtime."
     return 'It needs cuDNN. Install "onnxruntime-gpu[cuda,cudnn]", or use --suspect cuda@latest, which brings it.'
+
+
+def logged_errors(log: Iterable[str], message: str = "") -> tuple[str, ...]:
+    """Those that the `message` of the exception does not hold."""
+    errors = (match[1].strip() for line in log if (match := _LOGGED_ERROR.search(line)))
+    return tuple(dict.fromkeys(error for error in errors if error not in message))[:_MOST_LOGGED]
+
+
+def without_tokens(placement: Mapping[str, str]) -> dict[str, str]:
+    """A node that was rewritten for another layout has its old name and a token."""
+    return {_TOKEN.sub("", name): provider for name, provider in placement.items()} | dict(placement)

@@ -1,7 +1,9 @@
-"""Python for a user to paste, which defines `session`."""
+"""Code for a user to paste, which defines `session`."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from bisect_ort.graph.stages import Stage
 
@@ -59,3 +61,23 @@ class SetupCode:
     def _with_imports(self, lines: Sequence[str]) -> str:
         text = "\n".join([*self.imports, *self.once, "", *lines])
         return "import os\n" * ("os." in text) + text
+
+
+@dataclass(frozen=True)
+class PageSetup:
+    """A page loads a `script` of the release, and a bundler imports the `module`. `options` are the session's."""
+
+    script: str
+    module: str
+    options: Mapping[str, Any]
+
+    def javascript(self, model: str) -> str:
+        lines = [
+            f'import * as ort from "{self.module}"; // or the script {self.script}',
+            "",
+            f"const session = await ort.InferenceSession.create({json.dumps(model)}, {{",
+            "  // Keep your other options, such as externalData.",
+            *(f"  {key}: {json.dumps(value)}," for key, value in self.options.items()),
+            "});",
+        ]
+        return "\n".join(lines)

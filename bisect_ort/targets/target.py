@@ -11,7 +11,7 @@ from onnx import ModelProto
 
 from bisect_ort.notes import Note
 from bisect_ort.targets.failure import Failure
-from bisect_ort.targets.pasted import SetupCode
+from bisect_ort.targets.pasted import PageSetup, SetupCode
 from bisect_ort.tensors.store import Feed
 
 Level: TypeAlias = Literal["disable", "basic", "extended", "all"]
@@ -65,7 +65,7 @@ class Runtime:
     system_version: str
     machine: str
     details: Mapping[str, str] = field(default_factory=dict)
-    # "C" where `library` is an application's own, and "command line" where it is a program.
+    # "C" where `library` is an application's own, "command line" where it is a program, and "JavaScript".
     api: str = "Python"
     # The package or the library path of a plugin provider.
     plugin: str | None = None
@@ -83,6 +83,8 @@ class Variant:
 
     summary: str
     settings: Settings
+    # It gives the accelerator up.
+    is_on_cpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -189,12 +191,16 @@ class Runner(ABC):
         """For repros and workarounds. `path_of` says how to write a library's path. A program has none."""
         return None
 
+    def page_setup(self, settings: Settings) -> PageSetup | None:
+        """The same for a runtime in a browser."""
+        return None
+
     def cpp_code(self, old: Settings, new: Settings, model: str) -> str:
         """What an application has to change."""
         return ""
 
     def command_line(self, model: ModelProto, feed: Feed, settings: Settings) -> CommandLine:
-        """For the repro of a runner that has no `setup_code`."""
+        """For the repro of a runner that has neither `setup_code` nor `page_setup`."""
         raise NotImplementedError
 
 
@@ -210,3 +216,18 @@ class Target:
     @property
     def precision(self) -> Precision:
         return self.runner.precision(self.settings)
+
+
+@dataclass(frozen=True)
+class Starting:
+    """A target that is on its way. Call it to wait for that, or `cancel` it."""
+
+    wait: Callable[[], Target]
+    cancel: Callable[[], None]
+
+    def __call__(self) -> Target:
+        try:
+            return self.wait()
+        except BaseException:
+            self.cancel()
+            raise

@@ -1,13 +1,16 @@
 """A tiny model that every provider takes. It shows whether one works, and what it computes float32 tensors in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from bisect_ort.targets.target import Precision
-from bisect_ort.tensors.store import Array, Store
+from bisect_ort.errors import BisectError
+from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.ort_errors import cure_of
+from bisect_ort.targets.target import Precision, Runner, Settings
+from bisect_ort.tensors.store import Array, Store, Tensor
 
 NODES = ("Conv", "Relu", "MatMul", "Add")
 _RANDOM = np.random.RandomState(0)
@@ -37,7 +40,7 @@ def trial_model(folder: Path) -> Path:
     constants = {"kernel": _KERNEL[..., None, None], "weights": _WEIGHTS, "one": np.ones(1, np.float32)}
     graph = helper.make_graph(
         [
-            helper.make_node("Conv", ["x", "kernel"], ["features"], "Conv"),
+            helper.make_node("Conv", ["x", "kernel"], ["features"], "Conv", kernel_shape=[1, 1]),
             helper.make_node("Relu", ["features"], ["positive"], "Relu"),
             helper.make_node("MatMul", ["positive", "weights"], ["product"], "MatMul"),
             helper.make_node("Add", ["product", "one"], ["y"], "Add"),
@@ -68,3 +71,33 @@ def measured_precision(run: Callable[[Array], Array | None]) -> Precision | None
     if fine <= _HALF:
         return "tf32" if error(_FINE * _LARGE) <= _HALF else "float16"
     return "bfloat16" if fine <= _BFLOAT16 else None
+
+
+def trial_result(
+    runner: Runner, settings: Settings, folder: Path, x: Array = INPUT
+) -> tuple[Array | Failure | None, Mapping[str, str] | None]:
+    """What the tiny model gives, and where its nodes ran."""
+    store = Store(folder)
+    outputs = runner.load(trial_model(folder), settings) or runner.run({"x": store.put(x)})
+    placement = runner.unload()
+    if isinstance(outputs, Failure):
+        return outputs, placement
+    return store.get(y) if isinstance(y := outputs.get("y"), Tensor) else None, placement
+
+
+def check_on_trial(runner: Runner, settings: Settings, folder: Path, failure: Failure) -> None:
+    """Raises BisectError if the tiny model fails as the user's did."""
+    own = trial_result(runner, settings, folder)[0]
+    if isinstance(own, Failure) and own.kind != "hang" and own.resembles(failure, ()):
+        raise BisectError(
+            f"{runner.runtime.label} fails alike on a tiny model, so no node of yours is at fault: {own.quoted}\n"
+            + (cure_of(own, runner.runtime.details) or "Check its set-up with `bisect-ort doctor`.")
+        )
+
+
+def measured_on(runner: Runner, settings: Settings, folder: Path) -> Precision | None:
+    def run(x: Array) -> Array | None:
+        result = trial_result(runner, settings, folder, x)[0]
+        return None if isinstance(result, Failure) else result
+
+    return measured_precision(run)

@@ -1,28 +1,12 @@
 """Every kind of page in real Chromium."""
 
-import importlib.util
-import shutil
-
 import pytest
 
 from bisect_ort.report.page import render
 from tests.report.examples import CULPRIT, KINDS, MARKUP, huge
-from tests.support import needs
 
 EVERY_KIND = pytest.mark.parametrize("kind", KINDS)
 BOTH_HANDS = pytest.mark.parametrize("hand", ["mouse", "keyboard"])
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    needs(program, "needs Chromium on PATH")
-    for module in ("playwright", "axe_playwright_python"):
-        needs(importlib.util.find_spec(module), f"needs {module}, from the dev extra")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

@@ -12,6 +12,9 @@ from platformdirs import user_cache_path
 
 from bisect_ort.errors import BisectError
 
+# Its releases are scripts for a browser, and need no Python.
+WEB = "web"
+
 
 def cache_folder() -> Path:
     moved = os.environ.get("BISECT_ORT_CACHE")
@@ -38,7 +41,9 @@ class Environment:
 
     @property
     def ready(self) -> bool:
-        """Complete, and the Python that it was made from is still installed."""
+        """Complete, and the Python that it was made from, if any, is still installed."""
+        if self.marker.exists() and not (self.folder / "pyvenv.cfg").exists():
+            return self.name.startswith(f"{WEB}@")
         if not (self.marker.exists() and self.python.exists()):
             return False
         home = re.search(r"^home = (.*)", (self.folder / "pyvenv.cfg").read_text("utf-8"), re.M)

@@ -12,15 +12,13 @@ from bisect_ort.targets.programs.pplnn import Pplnn
 from bisect_ort.targets.programs.runner import PRECISION, ProgramRunner
 from bisect_ort.targets.programs.trtexec import Trtexec
 from bisect_ort.targets.spec import TargetSpec
-from bisect_ort.targets.target import Precision, Settings, Target
+from bisect_ort.targets.target import Precision, Settings, Starting, Target
 from bisect_ort.tensors.store import Store
 
 DIALECTS: dict[str, type[Dialect]] = {dialect.name: dialect for dialect in (Command, Pplnn, Trtexec)}
 
 
-def connect_program(
-    spec: TargetSpec, side: str, store: Store, start: Callable[[], Worker], timeout: float
-) -> Callable[[], Target]:
+def connect_program(spec: TargetSpec, side: str, store: Store, start: Callable[[], Worker], timeout: float) -> Starting:
     name, _, line = (spec.name or "").partition("@")
     dialect = DIALECTS[name.strip().lower()](store)
     if spec.level not in (None, "all") or spec.config or spec.session or spec.options.keys() - {PRECISION}:
@@ -34,14 +32,10 @@ def connect_program(
 
     def ready() -> Target:
         settings = Settings("all", {**spec.options, PRECISION: spec.precision} if spec.precision else spec.options)
-        try:
-            runner.try_out(settings)
-        except BaseException:
-            runner.close()
-            raise
+        runner.try_out(settings)
         return Target(runner, settings)
 
-    return ready
+    return Starting(ready, runner.close)
 
 
 def _command(dialect: Dialect, line: str, side: str) -> list[str]:

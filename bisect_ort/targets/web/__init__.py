@@ -1,0 +1,1 @@
+"""onnxruntime-web in a browser: a page asks a small server for jobs."""

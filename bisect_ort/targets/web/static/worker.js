@@ -1,0 +1,85 @@
+// Holds the runtime and one session, and answers each job to the server.
+"use strict";
+
+// The runtime tells only its log where it placed the nodes. It takes these functions as it loads.
+const log = [];
+for (const level of ["debug", "info", "log", "warn", "error"]) console[level] = (...words) => log.push(words.join(" "));
+importScripts("session.js");
+
+let session = null;
+let compiled = {};
+
+// Compiling the runtime takes longer than most models. Its code has no state, so the page keeps it for the next worker.
+WebAssembly.instantiateStreaming = async (fetching, imports) => {
+  const response = await fetching;
+  if (compiled[response.url]) response.body.cancel();
+  else postMessage({[response.url]: compiled[response.url] = await WebAssembly.compileStreaming(response)});
+  return {module: compiled[response.url], instance: await WebAssembly.instantiate(compiled[response.url], imports)};
+};
+
+// What fails here is no error of the runtime.
+class TransferError extends Error {}
+
+async function transferring(work) {
+  try {
+    return await work();
+  } catch (error) {
+    throw new TransferError(error.message);
+  }
+}
+
+async function received({name, type, dims, file}) {
+  const bytes = await bytesOf(`file/${file}`);
+  return {name, type, dims, data: type === "string" ? JSON.parse(new TextDecoder().decode(bytes)) : bytes};
+}
+
+async function sent({name, type, dims, data}) {
+  if (type === "string") return {name, type, dims, strings: data};
+  // A copy, since a view of shared memory can't be sent.
+  const body = new Blob([new Uint8Array(data.buffer, data.byteOffset, data.byteLength).slice()]);
+  const response = await fetch("tensor", {method: "POST", body});
+  if (!response.ok) throw new Error(await response.text());
+  return {name, type, dims, file: await response.text()};
+}
+
+const calls = {
+  async load({script, model, weights, options}) {
+    const [bytes, ...externalData] = await transferring(() => {
+      if (!self.ort) importScripts(`dist/${script}`);
+      const external = weights.map(async ([path, file]) => ({path, data: await bytesOf(`file/${file}`)}));
+      return Promise.all([bytesOf(`file/${model}`), ...external]);
+    });
+    const verbose = {logSeverityLevel: 0, logVerbosityLevel: 1};
+    session = await Session.create(bytes, {...options, ...verbose, ...(weights.length && {externalData})});
+  },
+
+  async run({inputs}) {
+    const outputs = await session.run(await transferring(() => Promise.all(inputs.map(received))));
+    return {outputs: await transferring(() => Promise.all(outputs.map(sent)))};
+  },
+};
+
+async function replyTo(job) {
+  const lost = new Promise(resolve => gpu.onLost = message => resolve({lost: message}));
+  try {
+    return await Promise.race([calls[job.call](job), lost]);
+  } catch (error) {
+    if (error instanceof TransferError) return {transfer_error: error.message};
+    // The error of a lost device may come before the news of it.
+    const failed = typeof error === "number" ? {threw_number: true} : {error: String(error?.message ?? error)};
+    return Promise.race([lost, new Promise(resolve => setTimeout(resolve, 50, failed))]);
+  }
+}
+
+onmessage = async ({data: [job, modules]}) => {
+  compiled = modules;
+  const reply = await replyTo(job);
+  const errors = gpu.errors.splice(0);
+  await fetch("answer", {method: "POST", body: JSON.stringify({
+    id: job.id,
+    ...reply,
+    log: log.splice(0),
+    gpu_errors: errors.map(error => error.message),
+    is_full: errors.some(error => error instanceof GPUOutOfMemoryError),
+  })});
+};
