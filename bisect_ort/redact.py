@@ -19,7 +19,9 @@ _HIDDEN = "#"
 _KEPT: dict[type, str] = {
     result.Diagnosis: "schema verdict model reference suspect rewrite judge runs failure outputs first_divergence "
     "first_divergence_note first_nonfinite findings sources amplifiers leeway harmless narrowed complete rate history "
-    "quick interrupted cost probes nodes alone workarounds",
+    "quick interrupted cost probes nodes alone workarounds first_wrong_run loop",
+    result.Loop: "state steps builds_up",
+    result.Step: "worst same_token",
     result.Finding: "kind nodes heals proof run earlier_runs iterations repeats failure tensors details optimizers "
     "level referee float64 repro repro_facts workarounds rewritten unsteady followers",
     result.Side: "runtime settings precision nodes_run",

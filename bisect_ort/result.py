@@ -239,6 +239,41 @@ class Leeway:
 
 
 @dataclass(frozen=True)
+class Token:
+    """`text` is empty without a tokenizer."""
+
+    id: int
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One run of a loop. `worst` is that of its outputs, and None if they were not compared.
+
+    Where a model picks tokens, `reference` and `suspect` are each side's. The reference prefers its own by `margin`.
+    """
+
+    worst: Deviation | None
+    same_token: bool | None = None
+    reference: Token | None = None
+    suspect: Token | None = None
+    margin: float | None = None
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Runs in which each side kept its own `state`, which are these outputs.
+
+    The error `builds_up` if no single step is beyond the limit. `text` is the reference's, while both sides pick alike.
+    """
+
+    state: tuple[str, ...]
+    steps: tuple[Step, ...]
+    builds_up: bool = False
+    text: str = ""
+
+
+@dataclass(frozen=True)
 class Probe:
     """One model loaded and run on the suspect. `nodes` are inclusive ranges of node ids."""
 
@@ -283,6 +318,7 @@ class Diagnosis:
     `workarounds` cure the whole model, the best first.
     `judge` names the user's function, if one decided whether outputs agree.
     `failure` is how the untouched model first fails on the suspect, and `outputs` how its outputs compare.
+    `first_wrong_run` is the first, from 0, in which they differ or it fails.
     `first_divergence_note` says why that node is not a culprit, where it is not.
     `harmless` nodes are wrong by themselves without reaching an output. `narrowed` is where an unfinished search stood.
     `complete` is true if every run agrees once the reference computes the findings, sources and amplifiers, and
@@ -303,6 +339,8 @@ class Diagnosis:
     warnings: tuple[str, ...] = ()
     failure: Failure | None = None
     outputs: tuple[Comparison, ...] = ()
+    first_wrong_run: int | None = None
+    loop: Loop | None = None
     first_divergence: Node | None = None
     first_divergence_note: str = ""
     first_nonfinite: Nonfinite | None = None

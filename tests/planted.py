@@ -17,7 +17,7 @@ from bisect_ort.graph.protos import renamed, walk
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.ort_errors import failure_of
 from bisect_ort.targets.setup_code import in_python
-from bisect_ort.targets.target import Runner, Runtime, Settings, Target
+from bisect_ort.targets.target import Runner, Runtime, Settings, Starting, Target
 from bisect_ort.tensors.store import Store
 
 LIBRARY = "planted.so"
@@ -114,7 +114,7 @@ def planted(*faults, **behaviour):
 
     def connect(spec, side, workspace):
         runner = Planted(workspace.folder, faults, **behaviour) if side == "suspect" else Planted(workspace.folder)
-        return lambda: Target(runner, Settings("disable"))
+        return Starting(lambda: Target(runner, Settings("disable")), runner.close)
 
     return mock.patch("bisect_ort.api.context.connect", connect)
 

@@ -10,23 +10,28 @@ from pathlib import Path
 
 import psutil
 
+from bisect_ort.api.given_inputs import given_inputs
 from bisect_ort.api.job import Job, filled_in
 from bisect_ort.api.scratch import Scratch, scratch_for
 from bisect_ort.describe.assemble import assemble, worded
+from bisect_ort.describe.steps import with_steps
 from bisect_ort.describe.two_models import with_rewrite
 from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.graph.read import read_model
+from bisect_ort.method.locate_all import locate_all
 from bisect_ort.method.partial import PartialResult
+from bisect_ort.method.prove import Proof
 from bisect_ort.method.steps import examine
+from bisect_ort.parts.loop_parts import search_loop
 from bisect_ort.parts.nodes.node_parts import NodeParts
 from bisect_ort.parts.regions.region_parts import TwoModels
-from bisect_ort.probe import LoadedModel, Oracle, Problem, Tolerance
+from bisect_ort.probe import LoadedModel, Observation, Oracle, Problem, Tolerance
 from bisect_ort.probe.journal import Journal
 from bisect_ort.redact import redact
 from bisect_ort.result import Diagnosis, Finding
 from bisect_ort.targets.connect import Workspace, connect
 from bisect_ort.targets.target import Starting, Target
-from bisect_ort.tensors.inputs import Inputs, generate_inputs, read_inputs
+from bisect_ort.tensors.inputs import Inputs, generate_inputs
 from bisect_ort.tensors.store import Feed, Store
 
 # A window of a trace is held by the runtime, by its copy in numpy, and on both sides.
@@ -48,11 +53,11 @@ class JobContext:
     started: float
 
     def examine(self, expected: Feed | None = None) -> None:
-        make_parts = self.two_models.make_parts if self.two_models else NodeParts.of
-        examine(self.oracle, self.attempts, make_parts, self.partial, expected)
+        examine(self.oracle, self.attempts, self._search, self.partial, expected)
 
     def diagnosis(self, findings: Iterable[Finding], staged: Path | None) -> Diagnosis:
         diagnosis = assemble(self.oracle, self.partial, findings, time.monotonic() - self.started)
+        diagnosis = with_steps(diagnosis, self.oracle.store, self.partial, self.job.model)
         return with_rewrite(diagnosis, self.two_models, self.partial, staged) if self.two_models else diagnosis
 
     def finished(self, diagnosis: Diagnosis, private: bool) -> Diagnosis:
@@ -60,6 +65,12 @@ class JobContext:
         if private:
             diagnosis = redact(diagnosis, [self.scratch.folder, *(file.absolute().parent for file in self.job.files)])
         return worded(diagnosis)
+
+    def _search(self, oracle: Oracle, problem: Problem, seen: Observation, partial: PartialResult) -> Proof:
+        if problem.session.loop:
+            return search_loop(oracle, problem, seen, partial)
+        make_parts = self.two_models.make_parts if self.two_models else NodeParts.of
+        return locate_all(make_parts(oracle, problem, seen, partial), partial)
 
 
 @contextlib.contextmanager
@@ -80,7 +91,7 @@ def set_up(job: Job) -> Iterator[JobContext]:
             two_models = TwoModels(LoadedModel.of(read_model(job.suspect_model), store)) if job.suspect_model else None
             graph = loaded.source.graph
             _check_tolerance(job.tolerance, loaded.graph.outputs)
-            given = [read_inputs(job.inputs, graph, job.input_options, store)] if job.inputs else None
+            given = given_inputs(job, graph, store)
             targets: list[Target] = []
             while waiting:
                 targets.append(waiting.pop(0)())
@@ -97,7 +108,7 @@ def set_up(job: Job) -> Iterator[JobContext]:
                 timer.start()
             problem = Problem.of_model(loaded.graph, targets[0], targets[1], job.tolerance)
             partial = PartialResult(loaded, two_models.problem(problem) if two_models else problem, warnings=[*notes])
-            attempts = given or generate_inputs(graph, job.input_options, store)
+            attempts = [given] if given else generate_inputs(graph, job.input_options, store)
             yield JobContext(job, oracle, partial, attempts, two_models, scratch, workspace, started)
         except ConnectionLost:
             scratch.keep = True

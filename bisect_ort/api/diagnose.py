@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bisect_ort.api.job import Given, Job
+from bisect_ort.api.pipeline import is_pipeline, run_pipeline
 from bisect_ort.api.run_job import run
 from bisect_ort.errors import BisectError, RunsNowhere
 from bisect_ort.probe import Tolerance
 from bisect_ort.probe.judge import Judge, JudgeFunction
+from bisect_ort.report.pipeline import gravest
 from bisect_ort.result import Diagnosis
 from bisect_ort.targets.spec import TargetSpec
 
@@ -27,12 +29,16 @@ def diagnose(
     judge: JudgeFunction | None = None,
     timeout: float = Job.timeout,
     max_time: float | None = None,
+    feedback: Mapping[str, str] | None = None,
+    generate: int | None = None,
 ) -> Diagnosis:
     """Compare `model` on two targets, or with its rewritten `suspect_model`, and find the nodes at fault.
 
     `inputs` is a mapping of arrays, a file, or a list of either with one run each. Without any, they are generated.
     `rtol` and `atol` may map output names to tolerances. `judge(reference, suspect)` gets the outputs of a run by name.
+    `feedback` maps outputs to the inputs that they are in the next run. `generate` decodes that many steps.
     Reports, repros and patched models are written only if `out` names a folder.
+    Of a recording of several InferenceSessions, it returns the gravest result.
     Raises BisectError for bad input or a target that can't be used.
     """
     job = Job(
@@ -44,9 +50,17 @@ def diagnose(
         tolerance=Tolerance(_by_output(rtol), _by_output(atol), judge and Judge(judge)),
         timeout=timeout,
         max_time=max_time,
+        feedback=[f"{output}={name}" for output, name in (feedback or {}).items()],
+        generate=generate,
     )
+    folder = None if out is None else Path(out)
+    if is_pipeline(job):
+        worst = gravest(run_pipeline(job, folder, quick, private))
+        if worst.diagnosis is None:
+            raise BisectError(f"{worst.name}: {worst.error}")
+        return worst.diagnosis
     try:
-        return run(job, None if out is None else Path(out), quick, private, None)
+        return run(job, folder, quick, private, None)
     except RunsNowhere as error:
         raise BisectError(f'{error}\nreference="none" finds the nodes at fault with no side that works.') from None
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from bisect_ort.errors import BisectError
 from bisect_ort.probe import Tolerance
 from bisect_ort.probe.events import Notice, Progress
-from bisect_ort.recording import is_recording, read_recording
+from bisect_ort.recording import Carried, is_recording, read_recording
 from bisect_ort.targets.programs.command_line import DIALECTS
 from bisect_ort.targets.spec import TargetSpec, overlaid
 from bisect_ort.tensors.inputs import InputOptions
@@ -24,6 +24,8 @@ class Job:
     suspect_model: Path | None = None
     inputs: Sequence[Given] = ()
     input_options: InputOptions = field(default_factory=InputOptions)
+    feedback: Sequence[str] = ()
+    generate: int | None = None
     reference: TargetSpec = field(default_factory=TargetSpec)
     suspect: TargetSpec = field(default_factory=TargetSpec)
     tolerance: Tolerance = field(default_factory=Tolerance)
@@ -35,6 +37,8 @@ class Job:
 
     # There is no reference, and the one named only computes values for the suspect's cuts.
     alone: bool = False
+    # What each run of a recording takes over from earlier ones.
+    carried: Sequence[Carried] = ()
 
     @property
     def files(self) -> list[Path]:
@@ -62,9 +66,9 @@ def _unpacked(job: Job) -> tuple[Job, Sequence[str]]:
         if asked.name is None:
             name = recorded.name.partition("@")[0] if asked.python and recorded.name else recorded.name
             asked = overlaid(replace(recorded, name=name), asked)
-        return replace(
-            job, model=recording.model, inputs=job.inputs or recording.inputs, suspect=asked
-        ), recording.notes
+        if not job.inputs:
+            job = replace(job, inputs=recording.inputs, carried=recording.carried)
+        return replace(job, model=recording.model, suspect=asked), recording.notes
     if (job.model / "model.onnx").is_file():
         runs = sorted(job.model.glob("test_data_set_*"), key=lambda path: (len(path.name), path.name))
         return replace(job, model=job.model / "model.onnx", inputs=job.inputs or runs), ()

@@ -29,8 +29,8 @@ from bisect_ort.tensors.inputs import read_expected
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, after the reports were written with what was known."""
 
-    def __init__(self, diagnosis: Diagnosis) -> None:
-        self.diagnosis = diagnosis
+    def __init__(self, diagnosis: Diagnosis, out: Path | None) -> None:
+        self.diagnosis, self.out = diagnosis, out
 
 
 def run(job: Job, out: Path | None, quick: bool, private: bool, expected: Path | None) -> Diagnosis:
@@ -59,7 +59,7 @@ def run(job: Job, out: Path | None, quick: bool, private: bool, expected: Path |
                     shutil.copyfile(log, staged / "logs" / log.name)
             publish(staged, out, job.notify)
     if isinstance(stop, KeyboardInterrupt):
-        raise Interrupted(diagnosis)
+        raise Interrupted(diagnosis, out)
     return diagnosis
 
 
@@ -132,7 +132,7 @@ def follow_up(partial: PartialResult, findings: list[Finding], staged: Path | No
         if staged and culprit.role != "overflow":
             with _optional("Writing a repro", partial, oracle):
                 findings[number] = with_repro(culprit, findings[number], number, staged, quick=quick, private=private)
-    if partial.verdict in ("fault", "noise") and not quick:
+    if partial.verdict in ("fault", "noise") and not (quick or partial.is_near_tie):
         with _optional("Trying workarounds", partial, oracle):
             findings[:], partial.workarounds = with_workarounds(proof, culprits, findings, staged, partial.loaded)
 

@@ -18,6 +18,11 @@ Input = Annotated[
         "Repeat it for more inputs or more runs. Without it, inputs are generated.",
     ),
 ]
+Feedback = Annotated[
+    list[str] | None,
+    _option("--feedback", "OUTPUT=INPUT", "Each side feeds its own OUTPUT to its next run. Repeat it, or use one *."),
+]
+Generate = Annotated[int | None, _option("--generate", "N", "Decode N steps after the prompt that --input holds.")]
 Seed = Annotated[int, _option("--seed", "N", "The seed of generated inputs (default: 0).")]
 Shape = Annotated[
     list[str] | None, _option("--shape", "NAME=1x3x224x224", "The shape of a generated input, a raw file or an image.")

@@ -43,6 +43,8 @@ _limit = functools.partial(option, "Limits")
 def _job(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX model, a repro folder or a recording.")],
     input: inputs.Input = None,
+    feedback: inputs.Feedback = None,
+    generate: inputs.Generate = None,
     seed: inputs.Seed = 0,
     shape: inputs.Shape = None,
     range: inputs.Range = None,
@@ -97,6 +99,8 @@ def _job(
     return Job(
         model=model,
         inputs=input or (),
+        feedback=feedback or (),
+        generate=generate,
         input_options=InputOptions(seed, shape or (), range or (), image_scale, image_mean, image_std, image_bgr),
         reference=spec(
             reference,

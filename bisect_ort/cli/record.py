@@ -13,7 +13,12 @@ import typer
 def record(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="As in: -- python infer.py cat.jpg")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path("bisect-recording"),
-    max_runs: Annotated[int, typer.Option(metavar="N", min=1, help="Runs to keep of each InferenceSession.")] = 20,
+    max_runs: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help="Runs to keep of each InferenceSession (default: 20, or 256 steps of a loop)."
+        ),
+    ] = None,
 ) -> None:
     """Run your own Python script unchanged, and save the model, settings and inputs that it gives the runtime."""
     from bisect_ort.cli.progress import say
@@ -31,9 +36,11 @@ def record(
         session = read_recording(folder)
         runs = f"{len(session.inputs)} run{'s' * (len(session.inputs) != 1)}"
         say(f"Recorded {session.model.name} on {session.suspect.name}: {runs}.")
+        if state := {name for each in session.carried for name in each.state}:
+            say(f"  It runs in a loop, which feeds {len(state)} of its inputs from earlier outputs.")
         for note in session.notes:
             say(f"  {note}")
-        say(f"  Next: {command_line(['bisect-ort', 'run', str(folder if len(folders) > 1 else out)])}")
+    say(f"Next: {command_line(['bisect-ort', 'run', str(out)])}")
     if len(folders) == MOST_SESSIONS:
         say(f"Only the first {MOST_SESSIONS} InferenceSessions are recorded.")
 

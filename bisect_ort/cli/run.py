@@ -17,7 +17,7 @@ from bisect_ort.errors import BisectError, RunsNowhere
 if TYPE_CHECKING:
     from bisect_ort.api.job import Job
 
-_EXIT_CODES = {"agree": 0, "fault": 1, "noise": 3, "inconclusive": 4}
+_EXIT_CODES = {"agree": 0, "fault": 1, "error": 2, "noise": 3, "inconclusive": 4}
 INTERRUPTED = 130
 
 Out = Annotated[Path | None, option("Results", "DIR", "Where the results go (default: bisect-out).")]
@@ -48,24 +48,38 @@ def run(
     """
     from bisect_ort.api import run_job as api
     from bisect_ort.api.output import holds_any
-    from bisect_ort.cli.progress import show, watch
+    from bisect_ort.api.pipeline import is_pipeline, run_pipeline
+    from bisect_ort.cli.progress import say, show, watch
     from bisect_ort.cli.report import open_in_browser
+    from bisect_ort.report.pipeline import gravest
+    from bisect_ort.report.terminal import pipeline_summary
 
     job = replace(job, suspect_model=suspect_model)
     # A repro that is tried again must not be replaced by its own result.
     defaults = (Path(f"bisect-out-{number}" if number > 1 else "bisect-out") for number in itertools.count(1))
     out = out or next(folder for folder in defaults if not holds_any(folder, job.files))
+    results = []
     try:
         with watch(quiet, verbose) as progress:
-            diagnosis = api.run(replace(job, progress=progress), out, quick, private, expected)
-        code = _EXIT_CODES[diagnosis.verdict]
+            job = replace(job, progress=progress)
+            if is_pipeline(job) and not expected:
+                results = run_pipeline(job, out, quick, private)
+                diagnosis = gravest(results).diagnosis
+            else:
+                diagnosis = api.run(job, out, quick, private, expected)
+        code = _EXIT_CODES[diagnosis.verdict if diagnosis else "error"]
     except RunsNowhere as error:
         words = ["bisect-ort", *sys.argv[1:], "--reference", "none"]
         command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
         raise BisectError(f"{error}\nTo find the nodes at fault with no side that works:\n{command}") from None
     except api.Interrupted as interrupted:
         diagnosis, code = interrupted.diagnosis, INTERRUPTED
-    show(diagnosis, out, as_json)
+        # Of a pipeline, it is one session's.
+        out = interrupted.out or out
+    if results and not (as_json and diagnosis):
+        say(pipeline_summary(results, out))
+    elif diagnosis:
+        show(diagnosis, out, as_json)
     if open_page:
         open_in_browser(out / "report.html")
     raise typer.Exit(code)

@@ -18,7 +18,7 @@ _SLICE_LEEWAY = 30
 
 def warn_of_idle_parts(oracle: Oracle, confirmed: Confirmed, partial: PartialResult) -> None:
     for name in confirmed.problem.graph.outputs:
-        values = [outputs[name] for outputs in confirmed.seen.reference.outputs.values()]
+        values = [outputs[name] for outputs in confirmed.seen.reference.outputs.values() if name in outputs]
         if all(map(_is_empty, values)):
             sentence = "Output {name} is empty, so its agreement shows little. Try an input that gives results."
             partial.warn(sentence, name=name)
@@ -32,8 +32,9 @@ def warn_of_idle_parts(oracle: Oracle, confirmed: Confirmed, partial: PartialRes
 
 def _idle_nodes(oracle: Oracle, problem: Problem) -> int:
     """How many nodes made only empty tensors, or stand in a branch that no run took."""
-    graph, store = problem.graph, oracle.store
-    empty_input = any(_is_empty(value) for feed in problem.runs.values() for value in feed.values())
+    graph, store, loop = problem.graph, oracle.store, problem.session.loop
+    # A cache starts empty.
+    empty_input = not loop and any(_is_empty(value) for feed in problem.runs.values() for value in feed.values())
     if not empty_input and SELECTING.isdisjoint(node.op_type for node in graph.nodes.values()):
         return 0
     types = infer_types(graph)
@@ -48,7 +49,10 @@ def _idle_nodes(oracle: Oracle, problem: Problem) -> int:
     }
     added = [*watchers.values(), *conditions.values()]
     inputs = [graph.declared[value] for value in dict.fromkeys(n for feed in problem.runs.values() for n in feed)]
-    watched = graph.rebuilt([*graph.nodes.values(), *added], inputs, [ValueInfoProto(name=n.output[0]) for n in added])
+    outputs = [
+        ValueInfoProto(name=name) for name in (*(node.output[0] for node in added), *(loop.state if loop else ()))
+    ]
+    watched = graph.rebuilt([*graph.nodes.values(), *added], inputs, outputs)
     runs = oracle.run(problem.reference.of(watched), problem.session).outputs.values()
 
     def seen(name: str) -> set[bool]:

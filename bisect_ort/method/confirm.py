@@ -10,6 +10,7 @@ from bisect_ort.errors import BisectError, ConnectionLost, RunsNowhere
 from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.weights import with_tiny_inline
+from bisect_ort.method.loops import as_plain_runs, session_of, with_first_wrong_step
 from bisect_ort.method.partial import Confirmed, PartialResult
 from bisect_ort.notes import Quoted
 from bisect_ort.probe import (
@@ -36,9 +37,11 @@ def confirm(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResult) 
     tried: list[Confirmed] = []
     refused = None
     for inputs in attempts:
-        # A single input runs twice, since some faults show only from the second run on.
-        problem = partial.problem.fed(dict(enumerate(inputs.feeds * 2 if len(inputs.feeds) == 1 else inputs.feeds)))
-        found = Confirmed(partial.loaded, inputs, *_observe(oracle, problem))
+        if inputs.links and (oracle.alone or partial.problem.has_two_models):
+            inputs = as_plain_runs(
+                oracle, partial.problem.suspect if oracle.alone else partial.problem.reference, inputs
+            )
+        found = Confirmed(partial.loaded, inputs, *_observe(oracle, partial, inputs))
         if not found.seen.reference.outputs:
             refused = refused or found
             if found.seen.reference.load_failure:
@@ -71,16 +74,31 @@ def confirm(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResult) 
     return confirmed
 
 
-def _observe(oracle: Oracle, problem: Problem) -> tuple[Problem, Observation]:
+def _observe(oracle: Oracle, partial: PartialResult, inputs: Inputs) -> tuple[Problem, Observation]:
     """The reference computes in a wider type what it has no kernel for."""
+    problem = _with_runs(oracle, partial, partial.problem, inputs)
     wider, seen = problem, oracle.observe(problem)
     while (missing := _missing_operator(seen.reference)) and missing not in wider.reference.widened:
         wider = replace(wider, reference=replace(wider.reference, widened=wider.reference.widened | {missing}))
+        wider = _with_runs(oracle, partial, wider, inputs)
         seen = oracle.observe(wider)
     # What both sides lack is no fault of the suspect.
     if _missing_operator(seen.suspect) in wider.reference.widened:
         return problem, oracle.observe(problem)
-    return wider, seen
+    return with_first_wrong_step(oracle, wider, seen) if inputs.links else (wider, seen)
+
+
+def _with_runs(oracle: Oracle, partial: PartialResult, problem: Problem, inputs: Inputs) -> Problem:
+    if not inputs.links:
+        # A single input runs twice, since some faults show only from the second run on.
+        return problem.fed(dict(enumerate(inputs.feeds * 2 if len(inputs.feeds) == 1 else inputs.feeds)))
+    problem = replace(problem, session=session_of(oracle, problem.reference, inputs))
+    outcome = oracle.run(problem.reference, problem.session)
+    if inputs.follow and outcome.failure and outcome.outputs:
+        sentence = "The text ends after step {step}, since the reference then fails: {message}"
+        partial.warn(sentence, step=len(outcome.outputs), message=outcome.failure.quoted)
+        return problem.only(outcome.outputs)
+    return problem
 
 
 def _missing_operator(outcome: Outcome) -> str | None:
@@ -189,7 +207,7 @@ def _check_trivial_model(oracle: Oracle, target: Deployment, failure: Failure, s
 def _without_idle_repeat(oracle: Oracle, found: Confirmed) -> Confirmed:
     """The second run of a single input is dropped once it has shown nothing new."""
     results = found.seen.suspect.results
-    if len(found.inputs.feeds) > 1 or 1 not in results:
+    if len(found.inputs.sources) > 1 or 1 not in results:
         return found
     first, second = ([s.signature for s in found.seen.symptoms if s.run == run] for run in (0, 1))
     whole = oracle.compare_at(found.seen, "whole")

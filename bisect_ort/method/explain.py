@@ -116,7 +116,7 @@ def _as(store: Store, value: Value, dtype: type[np.floating]) -> Value:
 def try_generated_input(oracle: Oracle, partial: PartialResult) -> None:
     """Warns if the suspect always fails on a run by itself, and both sides run on generated input."""
     confirmed = partial.confirmed
-    if confirmed is None or partial.rate:
+    if confirmed is None or partial.rate or confirmed.problem.session.loop:
         return
     problem = confirmed.problem
     # A load fails before it sees an input, and a hang would cost its whole time limit again.

@@ -49,6 +49,8 @@ class PartialResult:
     shared: Observation | None = None
     verdict: Verdict = "inconclusive"
     reason: str = ""
+    # The outputs are within their limit, and pick another token all the same.
+    is_near_tie: bool = False
     # How many probes the verdict took.
     probes: int | None = None
     # Those that cure the whole model.

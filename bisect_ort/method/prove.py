@@ -44,6 +44,8 @@ class Proof:
     rounding: list[Candidate] = field(default_factory=list)
     harmless: list[str] = field(default_factory=list)
     refuted: list[Candidate] = field(default_factory=list)
+    # In a loop: no single step is beyond the limit.
+    builds_up: bool = False
 
     @property
     def complete(self) -> bool:

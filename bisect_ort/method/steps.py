@@ -15,17 +15,17 @@ from bisect_ort.method.agreement import compare_with_expected, warn_of_idle_part
 from bisect_ort.method.audit import Audit
 from bisect_ort.method.confirm import at_full_precision, confirm
 from bisect_ort.method.flakiness import both_sides_repeat, measure_rate, repeats_itself, with_shared_randomness
-from bisect_ort.method.locate_all import locate_all
+from bisect_ort.method.loops import choices_in, unrolled
 from bisect_ort.method.partial import Confirmed, PartialResult
-from bisect_ort.method.parts import Parts, Role, nodes_in_role, nodes_of
+from bisect_ort.method.parts import Role, nodes_in_role, nodes_of
 from bisect_ort.method.prove import NotRepeated, Proof
 from bisect_ort.method.verdict import Evidence, decide, in_words
 from bisect_ort.probe import Observation, Oracle, Policy, Problem, TracedModel
 from bisect_ort.tensors.inputs import Inputs
 from bisect_ort.tensors.store import Feed
 
-# Makes the parts to search, from the untouched model as it was seen: its nodes, or the regions of two models.
-MakeParts: TypeAlias = Callable[[Oracle, Problem, Observation, PartialResult], Parts]
+# Locates and proves, from the untouched model as it was seen: among its nodes, or the regions of two models.
+Search: TypeAlias = Callable[[Oracle, Problem, Observation, PartialResult], Proof]
 
 _NOT_EXAMINED: dict[Role, str] = {
     "random": "are random by design",
@@ -35,7 +35,7 @@ _NOT_EXAMINED: dict[Role, str] = {
 
 
 def examine(
-    oracle: Oracle, attempts: Iterable[Inputs], make_parts: MakeParts, partial: PartialResult, expected: Feed | None
+    oracle: Oracle, attempts: Iterable[Inputs], search: Search, partial: PartialResult, expected: Feed | None
 ) -> None:
     """Fills `partial` in, from the first run to the verdict.
 
@@ -48,9 +48,10 @@ def examine(
     if expected:
         compare_with_expected(oracle.store, confirmed, expected, partial)
     # 2. If it shows a symptom, locate the nodes behind it and prove them.
-    evidence = _evidence_in_float32_first(oracle, confirmed, make_parts, partial)
+    evidence = _evidence_in_float32_first(oracle, confirmed, search, partial)
     # 3. Decide, from the evidence alone.
     partial.verdict, reason = decide(evidence)
+    partial.is_near_tie = reason == "near tie"
     if reason and not partial.reason:
         partial.reason = in_words(reason, partial.misses)
     partial.probes = len(oracle.log)
@@ -61,14 +62,14 @@ def examine(
 
 
 def _evidence_in_float32_first(
-    oracle: Oracle, confirmed: Confirmed, make_parts: MakeParts, partial: PartialResult
+    oracle: Oracle, confirmed: Confirmed, search: Search, partial: PartialResult
 ) -> Evidence:
     """An option such as TF32 hides small faults, so it stays on only if it is all that differs."""
     found = at_full_precision(oracle, confirmed)
     if found:
         variant, precise = found
         partial.adopt(precise)
-        evidence = _evidence(oracle, precise, make_parts, partial)
+        evidence = _evidence(oracle, precise, search, partial)
         if decide(evidence)[0] in ("fault", "inconclusive"):
             if precise.seen.symptoms:
                 partial.warn("The outputs differ with {setting} too, so the search used that.", setting=variant.summary)
@@ -79,10 +80,10 @@ def _evidence_in_float32_first(
             partial.precise = variant
             sentence = "With {setting}, every output agrees: {narrow} is the whole difference."
             partial.warn(sentence, setting=variant.summary, narrow=confirmed.problem.suspect.precision)
-    return _evidence(oracle, confirmed, make_parts, partial)
+    return _evidence(oracle, confirmed, search, partial)
 
 
-def _evidence(oracle: Oracle, confirmed: Confirmed, make_parts: MakeParts, partial: PartialResult) -> Evidence:
+def _evidence(oracle: Oracle, confirmed: Confirmed, search: Search, partial: PartialResult) -> Evidence:
     problem, seen = confirmed.problem, confirmed.seen
     evidence = Evidence(
         failed=any(symptom.failure for symptom in seen.symptoms),
@@ -90,6 +91,7 @@ def _evidence(oracle: Oracle, confirmed: Confirmed, make_parts: MakeParts, parti
         runs_not_compared=len(seen.reference.outputs) < len(problem.runs),
         has_no_reference=oracle.alone,
         misses_expected=bool(partial.misses) and all(partial.misses.values()),
+        picks_another_token=any(each.reference != each.suspect for _, each in choices_in(oracle.store, problem, seen)),
     )
     if not seen.symptoms:
         return evidence
@@ -98,7 +100,7 @@ def _evidence(oracle: Oracle, confirmed: Confirmed, make_parts: MakeParts, parti
         problem.suspect.runner.stand_by()
         if not repeats_itself(oracle, problem, seen):
             partial.rate = measure_rate(oracle, problem, seen)
-    proof = partial.proof = _locate_and_prove(oracle, confirmed, make_parts, partial)
+    proof = partial.proof = _locate_and_prove(oracle, confirmed, search, partial)
     if proof is None:
         return replace(evidence, did_not_repeat=True)
     _warn_of_nodes_not_examined(proof, partial)
@@ -110,18 +112,19 @@ def _evidence(oracle: Oracle, confirmed: Confirmed, make_parts: MakeParts, parti
         complete=proof.complete,
     )
     random = [candidate for candidate in proof.kept if candidate.is_random]
+    if random and problem.session.loop:
+        partial.warn("The two sides can't share random values while each keeps its own state.")
+        return replace(evidence, unexamined=True)
     if random:
         shared = proof.parts.heal(random).seen
         partial.shared = with_shared_randomness(oracle, problem.graph, nodes_of(random), seen, shared)
         return replace(evidence, beyond_limit=bool(oracle.compare_at(partial.shared, "whole").wrong()))
-    if decide(evidence)[0] == "noise":
+    if decide(evidence)[1] == "rounding":
         return replace(evidence, repeats_itself=not partial.rate and both_sides_repeat(oracle, problem, seen))
     return evidence
 
 
-def _locate_and_prove(
-    oracle: Oracle, confirmed: Confirmed, make_parts: MakeParts, partial: PartialResult
-) -> Proof | None:
+def _locate_and_prove(oracle: Oracle, confirmed: Confirmed, search: Search, partial: PartialResult) -> Proof | None:
     """None if the nodes that were found never show the symptom again in a fresh process."""
     problem, seen = confirmed.problem, confirmed.seen
     for fresh_workers in (False, True):
@@ -132,7 +135,7 @@ def _locate_and_prove(
         policy = Policy(partial.rate.repeats if partial.rate else 1, fresh_workers)
         partial.unproven.clear()
         with contextlib.suppress(NotRepeated):
-            proof = locate_all(make_parts(oracle.with_policy(policy), problem, seen, partial), partial)
+            proof = search(oracle.with_policy(policy), problem, seen, partial)
             partial.unproven.clear()
             return proof
     return None
@@ -154,7 +157,10 @@ def trace_only(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResul
     shown = (symptom.run for symptom in confirmed.seen.symptoms if symptom.run is not None)
     last = next(shown, max(confirmed.seen.reference.outputs))
     oracle.step("Tracing")
-    traced = TracedModel(oracle, confirmed.problem.only(range(last + 1)))
+    problem = confirmed.problem
+    traced = TracedModel(
+        oracle, unrolled(oracle, problem, [last]) if problem.session.loop else problem.only(range(last + 1))
+    )
     audit = Audit(traced, traced.graph.nodes, traced.runs)
     partial.audits.append(audit)
     oracle.step("Auditing")

@@ -17,9 +17,11 @@ Reason: TypeAlias = Literal[
     "no reference",
     "expected missed",
     "rounding",
+    "near tie",
 ]
 _SENTENCES: dict[Reason, str] = {
     "rounding": "No node is wrong beyond rounding. With those named computed by the reference, every output agrees.",
+    "near tie": "Every output is within its limit. Two tokens score so nearly alike that rounding picks one.",
     "unsteady": "The nodes that showed the symptom did not show it again in a fresh process.",
     "unexplained": "No set of nodes that shows the symptom by itself could be shown to cause it in the model.",
     "unexamined": "The model agrees only with some nodes set aside that could not be examined.",
@@ -40,6 +42,7 @@ class Evidence:
     runs_not_compared: bool = False
     has_no_reference: bool = False
     misses_expected: bool = False
+    picks_another_token: bool = False
     # The search: nodes that passed their proof, and what else was healed.
     culprits: bool = False
     rounding: bool = False
@@ -62,7 +65,7 @@ def decide(evidence: Evidence) -> tuple[Verdict, Reason | None]:
         return ("noise", "rounding") if evidence.repeats_itself else ("inconclusive", "differs from itself")
     if evidence.misses_expected:
         return "inconclusive", "expected missed"
-    return "agree", None
+    return ("noise", "near tie") if evidence.picks_another_token else ("agree", None)
 
 
 def _doubt(evidence: Evidence) -> Reason | None:

@@ -35,7 +35,8 @@ def key_of(deployment: Deployment, session: Session, *more: object) -> str:
     named = (runtime.library, *runtime.companions, *settings.options.values(), *settings.config.values())
     changed = [os.stat(path).st_mtime_ns for path in named if os.path.isfile(path)]
     question = msgspec.json.encode(
-        [runtime, settings, changed, list(session.feeds.items()), more], order="deterministic"
+        [runtime, settings, changed, list(session.feeds.items()), session.loop, bool(deployment.stand_in), more],
+        order="deterministic",
     )
     stages = b"".join(
         stage.graph.serialized + ascii((stage.on_cpu, stage.only_if)).encode() for stage in deployment.stages

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,12 +13,15 @@ from bisect_ort.graph.weights import as_the_user_stored_it
 from bisect_ort.probe.criterion import Criterion, Strictness
 from bisect_ort.probe.events import Probed, Progress, Step
 from bisect_ort.probe.journal import Journal, key_of
+from bisect_ort.probe.loaded import Loaded
+from bisect_ort.probe.loop import Carrier
 from bisect_ort.probe.problem import Deployment, Observation, Outcome, Problem, Session, Symptom
 from bisect_ort.search import Answer
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Runner
 from bisect_ort.tensors.compare import Difference
-from bisect_ort.tensors.store import Feed, Store, Tensor
+from bisect_ort.tensors.inputs.gather import Follow
+from bisect_ort.tensors.store import Feed, Store
 
 
 class OutOfTime(Exception):
@@ -94,6 +97,9 @@ class Oracle:
 
         Another `attempt` is another session, and `expected` stands in for the reference.
         """
+        if problem.session.loop:
+            # A side removes files of its state, which the other may share.
+            expected = expected or self.expected(problem)
         beside = expected or self._beside.submit(self.expected, problem)
         for repeat in range(self.policy.repeats):
             probes = len(self.log)
@@ -110,7 +116,7 @@ class Oracle:
         if self.alone:
             return Outcome(None, {run: {} for run in problem.runs})
         feeds = list(problem.runs.values())
-        if len(feeds) != 2 or feeds[0] != feeds[1]:
+        if len(feeds) != 2 or feeds[0] != feeds[1] or problem.session.loop:
             return self.run(problem.reference, problem.session)
         outcome = self.run(problem.reference, problem.session.only([min(problem.runs)]))
         return replace(outcome, results={run: result for result in outcome.results.values() for run in problem.runs})
@@ -139,6 +145,43 @@ class Oracle:
         deployment.runner.unload()
         return feeds
 
+    def generate(self, deployment: Deployment, first: Session, follow: Follow) -> Session:
+        """The loop with a feed for each step, which follows from the step before. It ends where that fails."""
+        assert first.loop
+        feeds, steps = dict(first.feeds), len(first.loop.links)
+
+        def go_on(step: int, outputs: Feed) -> None:
+            if step + 1 < steps:
+                feeds[step + 1] = follow(feeds[step], outputs)
+
+        session = replace(first, feeds=feeds)
+        try:
+            outcome = self._session(deployment, session, go_on)
+        finally:
+            self._check_time()
+        self.journal.add(key_of(deployment, session, 0, deployment.runner is not self.reference, False), outcome)
+        return session
+
+    def in_lockstep(self, problem: Problem) -> Iterator[tuple[int, Observation]]:
+        """Every output in each step of a loop, with the reference's state on both sides. Its tensors last one step."""
+        started, sides = time.monotonic(), (problem.reference, problem.suspect)
+        reference, suspect = (Loaded(side, self.store, self.file_of) for side in sides)
+        carrier = self._carrier(problem.session, *sides)
+        assert carrier
+        for step, given in () if reference.failure or suspect.failure else problem.runs.items():
+            feed = carrier.feed(step, given)
+            want, got = reference.run(feed), suspect.run(feed)
+            self._check_time()
+            yield step, self.compare(Outcome(None, {step: want}), Outcome(None, {step: got}), problem.criterion)
+            if isinstance(want, Failure) or isinstance(got, Failure):
+                break
+            carrier.hold(step, want)
+            carrier.sweep([*reference.made, *suspect.made])
+        reference.unload()
+        suspect.unload()
+        self.log.append(LogEntry(self._steps[-1], tuple(problem.graph.nodes), time.monotonic() - started))
+        self._report(len(self.log) - 1, None)
+
     def file_of(self, graph: Graph) -> Path:
         return graph.file or self.store.folder / self.store.put_bytes(as_the_user_stored_it(graph, self.store), ".onnx")
 
@@ -156,7 +199,8 @@ class Oracle:
                 if run in expected or result.ends_session:
                     symptoms.append(Symptom(run, result, result.signature(self.names)))
             elif run in expected and not self.alone:
-                found = by.compare(self.store, expected[run], result)
+                # Whether a step of a loop keeps its state depends on its size.
+                found = by.compare(self.store, expected[run], {k: v for k, v in result.items() if k in expected[run]})
                 differences |= {(run, name): difference for name, difference in found.items()}
                 if not all(difference.agrees for difference in found.values()):
                     symptoms.append(Symptom(run))
@@ -193,7 +237,7 @@ class Oracle:
             self._check_time()
         self.journal.add(key, outcome)
         # The first run of a session is what that run alone would have given.
-        if len(session.feeds) > 1:
+        if len(session.feeds) > 1 and not session.loop:
             first = next(iter(session.feeds))
             alone = replace(outcome, results={run: got for run, got in outcome.results.items() if run == first})
             self.journal.setdefault(key_of(deployment, session.only([first]), attempt, is_probe, is_fresh), alone)
@@ -203,28 +247,33 @@ class Oracle:
             deployment.runner.restart()
         return outcome
 
-    def _session(self, deployment: Deployment, session: Session) -> Outcome:
-        runner, graph = deployment.runner, deployment.as_run
-        load_failure = self._load(deployment)
+    def _session(
+        self, deployment: Deployment, session: Session, on_outputs: Callable[[int, Feed], None] = lambda *_: None
+    ) -> Outcome:
+        """`on_outputs` may add the feed of the next run."""
+        loaded = Loaded(deployment, self.store, self.file_of)
+        carrier = self._carrier(session, deployment)
         results: dict[int, Feed | Failure] = {}
         times = []
-        # An output that does not come back is a wrong one. A trace asks without a type, and may go without.
-        owed = dict.fromkeys(name for name in graph.outputs if graph.declared[name].HasField("type"))
-        for run, feed in () if load_failure else session.feeds.items():
+        while not loaded.failure and len(results) < len(session.feeds):
+            run, feed = list(session.feeds.items())[len(results)]
             started = time.perf_counter()
-            result = _through_stages(deployment, feed, self.store) if deployment.stages else runner.run(feed)
+            result = results[run] = loaded.run(carrier.feed(run, feed) if carrier else feed)
             times.append(time.perf_counter() - started)
-            results[run] = result if isinstance(result, Failure) else {**owed, **result}
-            if isinstance(result, Failure) and result.ends_session:
-                break
-        return Outcome(load_failure, results, runner.unload(), min(times, default=0.0))
+            if isinstance(result, Failure):
+                if result.ends_session or carrier:
+                    break
+            elif carrier:
+                carrier.hold(run, result)
+                results[run] = carrier.kept(run, result)
+                on_outputs(run, result)
+                carrier.sweep(loaded.made)
+        return Outcome(loaded.failure, results, loaded.unload(), min(times, default=0.0))
 
-    def _load(self, deployment: Deployment) -> Failure | None:
-        runner, settings = deployment.runner, deployment.settings
-        if not deployment.stages:
-            return runner.load(self.file_of(deployment.as_run), settings)
-        loaded = (runner.load_stage(self.file_of(stage.graph), settings, stage.on_cpu) for stage in deployment.stages)
-        return next(filter(None, loaded), None)
+    def _carrier(self, session: Session, *sides: Deployment) -> Carrier | None:
+        # Another machine sends each file only once.
+        is_local = not any(side.runtime.host for side in sides)
+        return Carrier(session.loop, self.store, removes=is_local) if session.loop else None
 
     def _report(self, first: int, answer: Answer | None) -> None:
         for entry in self.log[first:]:
@@ -234,16 +283,3 @@ class Oracle:
     def _check_time(self) -> None:
         if self.expired.is_set():
             raise OutOfTime
-
-
-def _through_stages(deployment: Deployment, feed: Feed, store: Store) -> Feed | Failure:
-    values = dict(feed)
-    for number, stage in enumerate(deployment.stages):
-        condition = values[stage.only_if[0]] if stage.only_if else None
-        if stage.only_if and isinstance(condition, Tensor) and store.get(condition).item() != stage.only_if[1]:
-            continue
-        result = deployment.runner.run_stage(number, stage.graph.feed_from(values))
-        if isinstance(result, Failure):
-            return result
-        values |= result
-    return {name: values.get(name) for name in deployment.graph.outputs}

@@ -10,6 +10,7 @@ from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import widen
 from bisect_ort.graph.stages import Stage
 from bisect_ort.probe.criterion import Criterion, Tolerance
+from bisect_ort.probe.loop import Loop
 from bisect_ort.probe.ports import Ports
 from bisect_ort.search import Answer
 from bisect_ort.targets.failure import Failure
@@ -23,11 +24,18 @@ RunValues: TypeAlias = Mapping[int, Feed]
 
 @dataclass(frozen=True)
 class Session:
-    """Runs that share state: their `feeds` go through one loaded model, in order."""
+    """Runs that share state: their `feeds` go through one loaded model, in order. In a `loop` they feed one another."""
 
     feeds: RunValues
+    loop: Loop | None = None
 
     def only(self, runs: Iterable[int]) -> "Session":
+        """A step of a loop takes all those before it."""
+        if self.loop:
+            last = max(runs)
+            return Session(
+                {run: feed for run, feed in self.feeds.items() if run <= last}, self.loop.also_in_full([last])
+            )
         return Session({run: self.feeds[run] for run in sorted(runs) if run in self.feeds})
 
 
@@ -38,7 +46,7 @@ class Deployment(Target):
     A model that stands for another has `ports`, which give its inputs and outputs that one's names and types.
     `widened` are the operators that the target has no kernel for, and computes in a wider type.
     `enclosures` put some nodes back into the Ifs that they came from, the outermost first.
-    If there are `stages`, they run in place of the model.
+    If there are `stages`, they run in place of the model: those for the CPU on the `stand_in`, if there is one.
     """
 
     graph: Graph
@@ -46,10 +54,11 @@ class Deployment(Target):
     widened: frozenset[str] = frozenset()
     enclosures: tuple[Enclosure, ...] = ()
     stages: tuple[Stage, ...] = ()
+    stand_in: Target | None = None
 
     def of(self, graph: Graph) -> Self:
         """Another model on the same target."""
-        return replace(self, graph=graph, ports=None, stages=())
+        return replace(self, graph=graph, ports=None, stages=(), stand_in=None)
 
     @cached_property
     def as_run(self) -> Graph:

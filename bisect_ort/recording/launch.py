@@ -12,7 +12,7 @@ from bisect_ort.recording.hook.bisect_ort_files import FOLDER_VARIABLE, RUNS_VAR
 from bisect_ort.recording.sessions import sessions_in
 
 
-def record_command(command: Sequence[str], folder: Path, max_runs: int) -> int:
+def record_command(command: Sequence[str], folder: Path, max_runs: int | None) -> int:
     """Returns the command's exit code. `folder` gets a subfolder for each InferenceSession."""
     program = shutil.which(command[0])
     if program is None:
@@ -29,7 +29,7 @@ def record_command(command: Sequence[str], folder: Path, max_runs: int) -> int:
     variables = {
         "PYTHONPATH": os.pathsep.join(search_path),
         FOLDER_VARIABLE: str(folder.resolve()),
-        RUNS_VARIABLE: str(max_runs),
+        RUNS_VARIABLE: str(max_runs or 0),
     }
     try:
         script = subprocess.Popen([program, *command[1:]], env={**os.environ, **variables})

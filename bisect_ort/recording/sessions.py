@@ -2,15 +2,17 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 
 from bisect_ort.errors import BisectError
-from bisect_ort.recording.hook.bisect_ort_files import FORMAT, MANIFEST, fingerprint
-from bisect_ort.targets.providers import AZURE, CAPTURES_A_GRAPH, CPU
+from bisect_ort.recording.hook.bisect_ort_files import CARRIED, FORMAT, MANIFEST, fingerprint
+from bisect_ort.targets.binding import CAPTURES_A_GRAPH
+from bisect_ort.targets.providers import AZURE, CPU
+from bisect_ort.targets.session_options import IO_BINDING
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.target import BEHIND
 
@@ -18,14 +20,27 @@ from bisect_ort.targets.target import BEHIND
 _TIED_TO_THE_SCRIPT = re.compile(
     r"cache|dump|(?<!pro)file|folder|_dir$|(?<!backend)_path|compute_stream|gpu_external|^context$|^ep\.context"
 )
+_Content = TypeVar("_Content")
+
+
+@dataclass(frozen=True)
+class Carried:
+    """What a run's file leaves out: the `state`, each from a run and an output, and what is as in the run before."""
+
+    state: dict[str, tuple[int, str]] = field(default_factory=dict)
+    unchanged: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Recording:
+    """It `is_idle` if the script loaded the model, and never ran it."""
+
     model: Path
     inputs: tuple[Path, ...]
     suspect: TargetSpec
     notes: tuple[str, ...]
+    carried: tuple[Carried, ...]
+    is_idle: bool
 
 
 class _Version(msgspec.Struct):
@@ -45,6 +60,7 @@ class _Manifest(msgspec.Struct):
     fingerprint: str
     notes: list[str]
     started: list[str] | None = None  # the providers of the InferenceSession, if it loaded
+    session: dict[str, str] = {}
 
 
 def sessions_in(folder: Path) -> list[Path]:
@@ -58,14 +74,18 @@ def is_recording(path: Path) -> bool:
     return path.is_dir() and bool(sessions_in(path))
 
 
+def used_sessions(folder: Path) -> dict[Path, Recording]:
+    sessions = {path: _read_session(path) for path in sessions_in(folder)}
+    return {path: session for path, session in sessions.items() if not session.is_idle} or sessions
+
+
 def read_recording(folder: Path) -> Recording:
     """`folder` is one InferenceSession's, or a whole recording in which only one was used."""
-    sessions = {path: _read_session(path) for path in sessions_in(folder)}
-    used = {path: session for path, session in sessions.items() if session.inputs} or sessions
+    used = used_sessions(folder)
     if not used:
         raise BisectError(f"{folder} is not a recording. Make one with `bisect-ort record`.")
     if len(used) > 1:
-        choices = ", ".join(f"{path} ({session.model.name})" for path, session in sessions.items())
+        choices = ", ".join(f"{path} ({session.model.name})" for path, session in used.items())
         raise BisectError(f"{folder} holds several InferenceSessions. Name one of them: {choices}.")
     return next(iter(used.values()))
 
@@ -81,30 +101,42 @@ def _read_session(folder: Path) -> Recording:
         notes.append(f"The script asked for {failed}, which did not start: it ran on {provider}, as the replay does.")
 
     settings = [manifest.config, *(manifest.providers.get(name, {}) for name in (provider, *others))]
+    # A captured graph can be replayed only on the buffers of a binding.
+    is_bound = IO_BINDING in manifest.session
+    keys = (key for given in settings for key in given)
     dropped = [
-        key for given in settings for key in given if _TIED_TO_THE_SCRIPT.search(key) or CAPTURES_A_GRAPH.search(key)
+        key for key in keys if _TIED_TO_THE_SCRIPT.search(key) or (CAPTURES_A_GRAPH.search(key) and not is_bound)
     ]
     config, options, *later = ({key: value for key, value in given.items() if key not in dropped} for given in settings)
     if dropped:
         notes.append(f"Options that concern the script's own files or memory are not replayed: {', '.join(dropped)}.")
+    if is_bound and not any(CAPTURES_A_GRAPH.search(key) for key in (*options, *config)) and provider != CPU.name:
+        notes.append("The script uses an IOBinding. So does the replay, but with its buffers in the CPU's memory.")
     if others:
         config[BEHIND] = msgspec.json.encode(dict(zip(others, later, strict=True))).decode()
 
-    if _still_installed(manifest):
-        suspect = TargetSpec(provider, level=manifest.level, python=manifest.python, options=options, config=config)
-    else:
-        suspect = TargetSpec(f"{provider}@{manifest.release}", level=manifest.level, options=options, config=config)
+    name, python = (
+        (provider, manifest.python) if _still_installed(manifest) else (f"{provider}@{manifest.release}", None)
+    )
+    suspect = TargetSpec(
+        name, level=manifest.level, python=python, options=options, config=config, session=manifest.session
+    )
     runs = tuple(_inside(folder, name) for name in manifest.runs)
-    return Recording(_inside(folder, manifest.model), runs, suspect, tuple(notes))
+    files = (folder / CARRIED.format(number + 1) for number in range(len(runs)))
+    carried = tuple(_decoded(file, Carried) if file.exists() else Carried() for file in files)
+    is_idle = not runs and manifest.started is not None
+    return Recording(_inside(folder, manifest.model), runs, suspect, tuple(notes), carried, is_idle)
 
 
 def _read_manifest(path: Path) -> _Manifest:
+    if not 1 <= (version := _decoded(path, _Version).format) <= FORMAT:
+        raise BisectError(f"{path} is in format {version}, and this release reads up to {FORMAT}. Upgrade bisect-ort.")
+    return _decoded(path, _Manifest)
+
+
+def _decoded(path: Path, kind: type[_Content]) -> _Content:
     try:
-        data = path.read_bytes()
-        version = msgspec.json.decode(data, type=_Version).format
-        if version != FORMAT:
-            raise BisectError(f"{path} is in format {version}, and this release reads {FORMAT}. Upgrade bisect-ort.")
-        return msgspec.json.decode(data, type=_Manifest)
+        return msgspec.json.decode(path.read_bytes(), type=kind)
     except (OSError, UnicodeError, RecursionError, msgspec.DecodeError) as error:
         raise BisectError(f"{path} is damaged ({error}). Copy or record it again.") from error
 

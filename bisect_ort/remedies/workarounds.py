@@ -162,7 +162,7 @@ class _Search:
     def _traced(self) -> TracedModel:
         """A search that was verified on many runs has traced only a few tensors of them."""
         parts = self._proof.parts
-        runs = list(parts.problem.runs)
+        runs = list(parts.traced.runs)
         return (
             parts.traced if len(runs) <= MOST_RUNS else TracedModel(parts.oracle, parts.problem.only(runs[:MOST_RUNS]))
         )

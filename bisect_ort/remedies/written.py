@@ -56,8 +56,10 @@ def _slowdown(
     """The reference is the baseline where the suspect fails."""
     oracle, problem = proof.parts.oracle, proof.parts.problem
 
+    runs = proof.parts.traced.problem.runs
+
     def seconds(deployment: Deployment) -> float | None:
-        outcome = oracle.run(deployment, Session(dict.fromkeys(range(_TIMED_RUNS), problem.runs[max(problem.runs)])))
+        outcome = oracle.run(deployment, Session(dict.fromkeys(range(_TIMED_RUNS), runs[max(runs)])))
         return None if outcome.failure else outcome.seconds
 
     # The tensors between stages go through files here, which takes longer than in the user's program.

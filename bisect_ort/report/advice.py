@@ -10,7 +10,7 @@ def without_workaround(diagnosis: Diagnosis) -> str:
     """What to do next, where no workaround says it. Commands stand in backticks."""
     if diagnosis.verdict == "agree":
         again = "If the model still misbehaves, run again with the inputs that show it (`--input`)."
-        if diagnosis.rewrite or diagnosis.suspect.runtime.command:
+        if diagnosis.rewrite or diagnosis.suspect.runtime.command or diagnosis.loop:
             return again
         return f"{again} If it takes earlier runs, repeat the flag for each, in order."
     if diagnosis.verdict == "noise":
@@ -41,6 +41,8 @@ def without_workaround(diagnosis: Diagnosis) -> str:
 
 
 def _for_noise(diagnosis: Diagnosis) -> str:
+    if diagnosis.loop and diagnosis.first_wrong_run is None:
+        return "Nothing needs mending. Expect the two texts to part there, and judge each by its quality."
     leeway, own_metric = diagnosis.leeway, "judge the model by your task's own metric (`--judge`)"
     if leeway is None or leeway.name == "float32":
         return f"Compare the tensors before the nodes named, or {own_metric}."

@@ -1,11 +1,11 @@
-"""The geometry of the chart of error along the graph. Places are percentages, so that it fits any width."""
+"""The geometry of the charts of error along the graph and by step. Places are percentages, to fit any width."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from bisect_ort.report import roles, strips
-from bisect_ort.result import Deviation, Diagnosis, Row
+from bisect_ort.result import Deviation, Diagnosis, Loop, Row
 from bisect_ort.tensors.compare import worst_of
 
 _COLUMNS = 700
@@ -18,10 +18,14 @@ _LANES = {(True, False): "unequal", (False, True): "fails", (True, True): "≠ o
 
 
 @dataclass(frozen=True)
-class Point:
-    row: Row
+class Place:
     x: float
     y: float
+
+
+@dataclass(frozen=True)
+class Point(Place):
+    row: Row
     role: str = ""
 
 
@@ -61,7 +65,7 @@ def of(diagnosis: Diagnosis, marks: Mapping[int, str]) -> Chart | None:
     def series(measure: Callable[[Row], Deviation | None]) -> list[tuple[Point, Deviation]]:
         measured = ([(row, found) for row in column if (found := measure(row))] for column in columns)
         worst = (min(each, key=lambda pair: (pair[1].agrees, scale.y(pair[1]))) for each in measured if each)
-        return [(Point(row, xs[row.node.id], scale.y(found)), found) for row, found in worst]
+        return [(Point(xs[row.node.id], scale.y(found), row), found) for row, found in worst]
 
     own, accumulated = series(lambda row: row.own), series(lambda row: row.accumulated)
 
@@ -70,7 +74,7 @@ def of(diagnosis: Diagnosis, marks: Mapping[int, str]) -> Chart | None:
         return _MISMATCH if row.node.id in failing else min(map(scale.y, known), default=_ZERO)
 
     marked = [
-        Point(row, xs[row.node.id], height(row), role)
+        Point(xs[row.node.id], height(row), row, role)
         for role in roles.TITLES
         for row in rows
         if marks.get(row.node.id) == role
@@ -92,6 +96,27 @@ def of(diagnosis: Diagnosis, marks: Mapping[int, str]) -> Chart | None:
         nodes_a_column=step,
         hides=any(row.node.id in proven and all(each.agrees for each in _known(row)) for row in rows),
     )
+
+
+@dataclass(frozen=True)
+class StepChart:
+    """`other_tokens` are dots at the steps in which the sides pick differently."""
+
+    errors: str
+    limit: str
+    other_tokens: str
+    ticks: list[tuple[float, str]]
+
+
+def of_steps(loop: Loop) -> StepChart | None:
+    measured = [(at, step.worst, step.same_token) for at, step in enumerate(loop.steps) if step.worst]
+    if not measured:
+        return None
+    scale = _Scale([worst for _, worst, _ in measured], failures=False)
+    points = [Place(round((at + 0.5) / len(loop.steps) * 100, 3), scale.y(worst)) for at, worst, _ in measured]
+    limit = scale.limits([(point, worst) for point, (_, worst, _) in zip(points, measured, strict=True)])
+    others = (point for point, (*_, same) in zip(points, measured, strict=True) if same is False)
+    return StepChart(_line(points), limit, _dots(others), scale.ticks())
 
 
 def _proven_errors(diagnosis: Diagnosis) -> dict[int, Deviation]:
@@ -129,7 +154,7 @@ class _Scale:
             ticks[0] = ticks[0][0], f"≥{ticks[0][1]}"
         return [*([(_MISMATCH, self._lane)] if self._lane else []), *ticks, (_ZERO, "0")]
 
-    def limits(self, series: Sequence[tuple[Point, Deviation]]) -> str:
+    def limits(self, series: Sequence[tuple[Place, Deviation]]) -> str:
         """A line that steps wherever the limit changes with the precision."""
         path, last = "", None
         for point, found in series:
@@ -144,7 +169,7 @@ class _Scale:
         return round(_BOTTOM - height * (_BOTTOM - self._top), 2)
 
 
-def _dots(points: Iterable[Point]) -> str:
+def _dots(points: Iterable[Place]) -> str:
     return "".join(f"M{point.x} {point.y}h.001" for point in points)
 
 
@@ -158,5 +183,5 @@ def _stretches(points: Sequence[Point], gap: float) -> list[list[Point]]:
     return stretches
 
 
-def _line(points: Sequence[Point]) -> str:
+def _line(points: Sequence[Place]) -> str:
     return _dots(points[:1]) + "".join(f"L{point.x} {point.y}" for point in points[1:])

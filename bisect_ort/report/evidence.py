@@ -47,6 +47,8 @@ def _circumstances(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
 
 
 def _run(diagnosis: Diagnosis, run: int) -> str:
+    if diagnosis.loop:
+        return f"step {run + 1}"
     return f"run {run + 1}" + (f" ({diagnosis.runs[run].source})" if run < len(diagnosis.runs) else "")
 
 
@@ -111,7 +113,8 @@ def _and_others(diagnosis: Diagnosis) -> str:
 
 
 def _cure(diagnosis: Diagnosis) -> str:
-    return "the model runs and every output agrees" if diagnosis.failure else "every output agrees"
+    cure = "the model runs and every output agrees" if diagnosis.failure else "every output agrees"
+    return f"{cure} in every step" if diagnosis.loop else cure
 
 
 def _patterns(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:

@@ -11,7 +11,8 @@ from importlib.resources import files
 from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from bisect_ort.report import advice, chart, drawing, evidence, heatmaps, roles, story, strips, words
+from bisect_ort.report import advice, chart, drawing, evidence, heatmaps, roles, steps, story, strips, words
+from bisect_ort.report.pipeline import Examined, gravest
 from bisect_ort.result import Comparison, Diagnosis, Side
 
 _STYLES = ("base.css", "answer.css", "figures.css")
@@ -44,6 +45,13 @@ def render(diagnosis: Diagnosis) -> str:
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
     )
+
+
+def render_pipeline(results: Sequence[Examined], private: bool) -> str:
+    """An error's text may hold paths and values, so a `private` page goes without."""
+    template = _environment().get_template("pipeline.html")
+    style = Markup("".join(map(_static, _STYLES)))
+    return template.render(results=results, gravest=gravest(results), private=private, style=style)
 
 
 def _pictured(diagnosis: Diagnosis) -> Sequence[Comparison]:
@@ -118,6 +126,7 @@ def _environment() -> Environment:
         heatmaps=heatmaps,
         roles=roles,
         evidence=evidence,
+        steps=steps,
         story=story,
         strips=strips,
         words=words,

@@ -1,9 +1,9 @@
 """The verdict in sentences, for the terminal and the page alike. Each follows from stored facts."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from bisect_ort.report import evidence, words
+from bisect_ort.report import evidence, steps, words
 from bisect_ort.result import Diagnosis, Finding
 from bisect_ort.targets.failure import Failure
 
@@ -55,6 +55,11 @@ def suspect_name(diagnosis: Diagnosis) -> str:
 
 def of_verdict(diagnosis: Diagnosis) -> Story:
     """The whole diagnosis in one story. That of a lone finding is the finding's."""
+    story = _of_verdict(diagnosis)
+    return replace(story, evidence=(*steps.sentences(diagnosis), *story.evidence))
+
+
+def _of_verdict(diagnosis: Diagnosis) -> Story:
     suspect, findings = suspect_name(diagnosis), diagnosis.findings
     on_suspect = _on_suspect(diagnosis)
     reason = (diagnosis.reason,) if diagnosis.reason else ()
@@ -74,7 +79,8 @@ def of_verdict(diagnosis: Diagnosis) -> Story:
     if diagnosis.verdict == "noise" and (diagnosis.sources or diagnosis.amplifiers):
         return _of_noise(diagnosis)
     if diagnosis.verdict == "noise":
-        return Story("", f"Outputs differ {on_suspect} through rounding. No fault was found.", reason)
+        what = "Tokens" if diagnosis.loop and diagnosis.first_wrong_run is None else "Outputs"
+        return Story("", f"{what} differ {on_suspect} through rounding. No fault was found.", reason)
     return Story("", _unsolved(diagnosis), (*reason, *_narrowed(diagnosis)), failure=diagnosis.failure)
 
 
@@ -156,7 +162,7 @@ def warnings(diagnosis: Diagnosis) -> list[str]:
 def _agreement(diagnosis: Diagnosis) -> Iterator[str]:
     if diagnosis.outputs:
         worst = max((each.difference for each in diagnosis.outputs), key=lambda difference: difference.error)
-        runs = words.count(len({each.run for each in diagnosis.outputs}), "run")
+        runs = words.count(len({each.run for each in diagnosis.outputs}), "step" if diagnosis.loop else "run")
         limit = "" if diagnosis.judge else f"; the limit is {words.number(worst.limit)}"
         yield f"Every output agrees in {runs}. The largest error is {words.number(worst.error)}{limit}."
         if worst.error > worst.limit and worst.limit and not diagnosis.judge:

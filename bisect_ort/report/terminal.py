@@ -9,7 +9,8 @@ from typing import Any
 from rich.text import Text
 from tabulate import tabulate
 
-from bisect_ort.report import advice, evidence, story, words
+from bisect_ort.report import advice, evidence, steps, story, words
+from bisect_ort.report.pipeline import Examined, gravest
 from bisect_ort.result import Diagnosis, History, Row
 
 _WIDTH, _HEIGHT = 80, 24
@@ -67,6 +68,19 @@ def summary(diagnosis: Diagnosis, out: Path | None) -> Text:
         if text.plain.count("\n") < _HEIGHT - 1:
             break
     return text
+
+
+def pipeline_summary(results: Sequence[Examined], out: Path) -> Text:
+    """A row a session, and then the gravest in full."""
+    rows = [[each.name, words.shortened(words.printable(each.model), 40), each.verdict] for each in results]
+    blocks = [Text(tabulate(rows, ["session", "model", "verdict"], "plain", disable_numparse=True))]
+    worst = gravest(results)
+    for each in results:
+        if each.verdict != "agree" and (each is not worst or not each.diagnosis):
+            blocks.append(Text("\n").join(_wrapped(each.headline, f"{each.name}: ")))
+    if worst.diagnosis and worst.verdict != "agree":
+        blocks.append(Text.assemble((f"{worst.name}:\n", "bold"), summary(worst.diagnosis, out / worst.name)))
+    return Text("\n\n").join([*blocks, _copyable("All", out / "report.html")])
 
 
 def trace_table(diagnosis: Diagnosis) -> str:
@@ -145,21 +159,29 @@ def _sides(diagnosis: Diagnosis) -> Iterator[Text]:
 def _outputs(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
     if not diagnosis.outputs or not most:
         return
+    if diagnosis.loop:
+        rows = [(row.name, row.told, not row.wrong) for row in steps.output_rows(diagnosis)]
+    else:
+        several = len({each.run for each in diagnosis.outputs}) > 1
+        rows = [
+            (
+                each.name + (f" (run {each.run + 1})" if several else ""),
+                "yes" if each.difference.agrees else f"no: {words.gap(each.difference)}",
+                each.difference.agrees,
+            )
+            for each in diagnosis.outputs
+        ]
     # One more output takes no more room than the line that would count it.
-    most += len(diagnosis.outputs) == most + 1
-    several = len({each.run for each in diagnosis.outputs}) > 1
-    outputs = list(diagnosis.outputs)
-    if len(outputs) > most:
-        outputs.sort(key=lambda each: each.difference.agrees)
-    labels = [words.printable(each.name) + (f" (run {each.run + 1})" if several else "") for each in outputs[:most]]
-    labels = [words.shortened(label, 28) for label in labels]
+    most += len(rows) == most + 1
+    if len(rows) > most:
+        rows.sort(key=lambda row: row[2])
+    labels = [words.shortened(words.printable(label), 28) for label, _, _ in rows[:most]]
     width = max(map(len, ["output", *labels])) + 2
     yield Text("output".ljust(width) + "agrees", "dim")
-    for label, each in zip(labels, outputs, strict=False):
-        answer = "yes" if each.difference.agrees else f"no: {words.gap(each.difference)}"
-        yield from _wrapped(answer, label.ljust(width), " " * width, "" if each.difference.agrees else "red")
-    if rest := outputs[most:]:
-        wrong = sum(not each.difference.agrees for each in rest)
+    for label, (_, answer, agrees) in zip(labels, rows, strict=False):
+        yield from _wrapped(answer, label.ljust(width), " " * width, "" if agrees else "red")
+    if rest := rows[most:]:
+        wrong = sum(not agrees for _, _, agrees in rest)
         yield Text(f"and {len(rest)} more, " + (f"{wrong} of them wrong" if wrong else "which agree"), "dim")
 
 
@@ -200,10 +222,10 @@ def _body(told: story.Story, room: _Room, indent: str) -> Iterator[Text]:
 
 def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]:
     most = room.steps
-    steps = advice.best_workarounds(diagnosis)
-    for workaround in steps[:most]:
+    best = advice.best_workarounds(diagnosis)
+    for workaround in best[:most]:
         yield from _wrapped(advice.of_workaround(diagnosis, workaround), "Try     ", " " * 8)
-    if not steps or diagnosis.verdict == "noise":
+    if not best or diagnosis.verdict == "noise":
         yield from _wrapped(advice.without_workaround(diagnosis), "Next    ", " " * 8)
     if argument := advice.converter_argument(diagnosis):
         yield _copyable("Convert", argument)
@@ -212,12 +234,12 @@ def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]
         yield from _wrapped(advice.of_history(diagnosis.history), "History ", " " * 8)
     if out is None:
         return
-    for workaround in steps[:most]:
+    for workaround in best[:most]:
         if workaround.model:
             yield _copyable("Model", out / workaround.model)
         elif workaround.stages:
             yield _copyable("Model", out / workaround.stages[0], f"   (the first of {len(workaround.stages)})")
-    if room.asides and any(workaround.python or workaround.javascript for workaround in steps):
+    if room.asides and any(workaround.python or workaround.javascript for workaround in best):
         yield Text(" " * 8 + "The report has the lines to paste.", "dim")
     repros = [finding for finding in diagnosis.findings if finding.repro]
     for finding in repros[:most]:

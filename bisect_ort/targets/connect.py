@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from bisect_ort.errors import BisectError
-from bisect_ort.targets import session_options
+from bisect_ort.targets.binding import check_capture
 from bisect_ort.targets.installs.cache import WEB
 from bisect_ort.targets.installs.environments import python_for, python_with_plugin
 from bisect_ort.targets.installs.releases import as_version
@@ -20,7 +20,6 @@ from bisect_ort.targets.ort import OrtRunner, describe
 from bisect_ort.targets.process import Worker
 from bisect_ort.targets.programs.command_line import DIALECTS, connect_program
 from bisect_ort.targets.providers import (
-    CAPTURES_A_GRAPH,
     CPU,
     CUDA,
     PROVIDERS,
@@ -58,13 +57,7 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: 
     for library in Settings("all", config=spec.config).custom_ops:
         if not (spec.host or os.path.isfile(library)):
             raise BisectError(f"The custom operator library {library} does not exist.")
-    for key, value in (*spec.options.items(), *spec.config.items()):
-        if CAPTURES_A_GRAPH.search(key) and value.lower() in ("1", "true"):
-            raise BisectError(
-                f"With {key}, every run after the first replays a captured graph and returns no outputs to compare. "
-                "Leave it out. If the model then agrees, look at the buffers that your program binds."
-            )
-    session_options.attributes(spec.session)
+    check_capture(Settings("all", spec.options, spec.config, session=spec.session), side)
     start = starter(spec, side, workspace)
     worker = start({})
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from bisect_ort.errors import BisectError
 from bisect_ort.notes import Note
-from bisect_ort.targets import optimizers, session_options
+from bisect_ort.targets import binding, optimizers, session_options
 from bisect_ort.targets.failure import Failure, Phase
 from bisect_ort.targets.ort_errors import cure_of, failure_of, logged_errors, without_tokens
 from bisect_ort.targets.pasted import SetupCode
@@ -39,11 +39,14 @@ from bisect_ort.targets.worker.nvidia import missing_driver
 from bisect_ort.tensors.store import Array, Feed, Store, Tensor
 
 _TF32_FROM_CAPABILITY = 8
+# Each session has a thread for every core, and they spin while they wait.
+_MOST_THREAD_POOLS = 8
 _ON_THE_CPU: dict[str, Any] = {
     "providers": [(CPU.name, {})],
     "level": "disable",
     "config": {},
     "attributes": {},
+    "binding": None,
     "disabled_optimizers": [],
 }
 
@@ -67,11 +70,13 @@ class OrtRunner(Runner):
         self._minor = int(runtime.release.split(".")[1])
         self._tensorrt = TensorrtOptions(self._minor, self._folder) if provider is TENSORRT else None
         self._trial = trial_model(self._folder)
-        self._loaded = self._spoiled = self._profile = self._has_stages = False
+        self._loaded = self._spoiled = self._profile = False
+        self._stages = 0
         self._python = None if worker.host or runtime.api != "Python" else worker.python
         self.capabilities = Capabilities(
             timing=not worker.host,
             releases=not worker.host,
+            several_models=True,
             stages=provider is not CPU,
             approximated=provider.approximated,
         )
@@ -125,11 +130,13 @@ class OrtRunner(Runner):
         return outputs if isinstance(outputs, Failure) else feed_from_wire(outputs)
 
     def load_stage(self, model: Path, settings: Settings, on_cpu: bool) -> Failure | None:
+        if self._stages >= _MOST_THREAD_POOLS:
+            settings = replace(settings, session={"intra_op_num_threads": "1", **settings.session})
         failure = self._load(model, settings, _ON_THE_CPU if on_cpu else {})
         if failure is None:
             assert self._worker
             self._worker.call("keep_as_stage", self._timeout)
-            self._has_stages = True
+            self._stages += 1
         return failure
 
     def run_stage(self, number: int, feed: Feed) -> Feed | Failure:
@@ -148,13 +155,13 @@ class OrtRunner(Runner):
                 self._spoiled = True
         self._loaded = False
         # An error can be sticky, as CUDA's are.
-        if self._spoiled or self._has_stages:
+        if self._spoiled or self._stages:
             self.restart()
         return placement and without_tokens(placement)
 
     def close(self) -> None:
         worker, self._worker, self._loaded, self._spoiled = self._worker, None, False, False
-        self._has_stages = False
+        self._stages = 0
         spare, self._spare = self._spare, None
         for each in filter(None, (worker, spare)):
             each.close()
@@ -178,7 +185,7 @@ class OrtRunner(Runner):
         return "float32" if precision == "tf32" and capability < _TF32_FROM_CAPABILITY else precision
 
     def variants(self, settings: Settings, nodes: Mapping[str, str]) -> tuple[Variant, ...]:
-        return tuple(self._provider.tuning.variants(settings, nodes, self._minor))
+        return (*binding.variants(settings), *self._provider.tuning.variants(settings, nodes, self._minor))
 
     def optimizers(self, model: Path, settings: Settings) -> tuple[str, ...]:
         if self.runtime.api == "C" and self._minor < DISABLED_KEY_SINCE:
@@ -229,7 +236,10 @@ class OrtRunner(Runner):
             "level": settings.level,
             "custom_ops": settings.custom_ops,
             "config": config,
-            "attributes": {**self._provider.session_attributes, **session_options.attributes(settings.session)},
+            "attributes": {**self._provider.session_attributes, **session_options.of_the_runtime(settings.session)},
+            "binding": {"device": binding.device_of(self._provider.name, settings)}
+            if binding.is_bound(settings)
+            else None,
             "disabled_optimizers": disabled,
             "profile": self._profile,
         }

@@ -34,17 +34,21 @@ class SetupCode:
     """Python that sets a session up, given `os`.
 
     `once` runs once in a process, `options` defines that name, and `arguments` follow the model.
+    `wrapped` is what runs in place of `session`, and `wrapper` defines what that needs.
     """
 
     imports: Sequence[str]
     once: Sequence[str]
     options: Sequence[str]
     arguments: str
+    wrapper: str = ""
+    wrapped: str = "session"
 
     def script(self, model: str) -> str:
         """All that it takes to define `session` in an empty file."""
         session = f"session = onnxruntime.InferenceSession(\n    {model!r}, {self.arguments}\n)"
-        return self._with_imports([*self.options, session])
+        wrapping = [self.wrapper, "", f"session = {self.wrapped}"] if self.wrapper else []
+        return self._with_imports([*self.options, session, *wrapping])
 
     def in_stages(self, stages: Mapping[str, Stage], outputs: Sequence[str]) -> str:
         """The same for a model in several files, each of which runs on the CPU or as this says."""

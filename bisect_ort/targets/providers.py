@@ -1,6 +1,5 @@
 """What we know of each execution provider, as data. One that is not listed works with the defaults."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,9 +10,6 @@ from bisect_ort.errors import BisectError
 from bisect_ort.targets import tuning
 from bisect_ort.targets.target import BEHIND, Settings
 from bisect_ort.targets.tuning import Tuning
-
-# The options and config entries with which a provider replays its first run on fixed buffers.
-CAPTURES_A_GRAPH = re.compile(r"cuda_graph|graph_?capture", re.I)
 
 
 @dataclass(frozen=True)

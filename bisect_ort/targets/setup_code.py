@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import PureWindowsPath
 
-from bisect_ort.targets import session_options
+from bisect_ort.targets import binding, session_options
 from bisect_ort.targets.pasted import SetupCode
 from bisect_ort.targets.providers import CUDA, TENSORRT, find_provider, in_order
 from bisect_ort.targets.target import Runtime, Settings
@@ -40,7 +41,7 @@ def in_python(runtime: Runtime, settings: Settings, path_of: Callable[[str], str
     once, arguments = [], []
     lines = ["options = onnxruntime.SessionOptions()"]
     lines.append(f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_{_LEVELS[settings.level]}")
-    attributes = {**(known.session_attributes if known else {}), **session_options.attributes(settings.session)}
+    attributes = {**(known.session_attributes if known else {}), **session_options.of_the_runtime(settings.session)}
     lines += [session_options.in_python(name, value) for name, value in attributes.items()]
     lines += [f"options.add_session_config_entry({k!a}, {v!a})" for k, v in settings.entries.items()]
     lines += [f"options.register_custom_ops_library(os.path.abspath({path_of(p)!a}))" for p in settings.custom_ops]
@@ -62,7 +63,12 @@ def in_python(runtime: Runtime, settings: Settings, path_of: Callable[[str], str
         arguments.append(f"providers={providers!a}")
     if settings.disabled_optimizers:
         arguments.append(f"disabled_optimizers={{{', '.join(map(ascii, settings.disabled_optimizers))}}}")
-    return SetupCode(imports, once, lines, ", ".join(["options", *arguments]))
+    setup = SetupCode(imports, once, lines, ", ".join(["options", *arguments]))
+    if binding.is_bound(settings):
+        return replace(
+            setup, wrapper=binding.source(), wrapped=f"Bound(session, {binding.device_of(runtime.provider, settings)})"
+        )
+    return setup
 
 
 def in_cpp(runtime: Runtime, old: Settings, new: Settings, model: str) -> str:
@@ -71,7 +77,7 @@ def in_cpp(runtime: Runtime, old: Settings, new: Settings, model: str) -> str:
     if new.level != old.level:
         lines.append(f"options.SetGraphOptimizationLevel(ORT_{_LEVELS[new.level]});")
     attributes = {name: text for name, text in new.session.items() if old.session.get(name) != text}
-    lines += [session_options.in_cpp(name, value) for name, value in session_options.attributes(attributes).items()]
+    lines += [session_options.in_cpp(name, value) for name, value in session_options.of_the_runtime(attributes).items()]
     entries = {key: value for key, value in new.config.items() if old.config.get(key) != value}
     if new.disabled_optimizers:
         entries[DISABLED_KEY] = ";".join(new.disabled_optimizers)

@@ -101,7 +101,9 @@ class Capabilities:
     timing: bool = True
     # Other releases can be installed beside it.
     releases: bool = True
-    # It can run a model in stages, some of them on the CPU.
+    # It can keep several models loaded, as stages.
+    several_models: bool = False
+    # It can run some of those on the CPU, and others on its provider.
     stages: bool = False
     # Operators that its maker allows to be less exact than float32, whatever the settings.
     approximated: tuple[str, ...] = ()
@@ -155,7 +157,7 @@ class Runner(ABC):
         """End every process. The next load starts afresh."""
 
     def load_stage(self, model: Path, settings: Settings, on_cpu: bool) -> Failure | None:
-        """Keeps the model loaded beside the stages before it, until `unload`. Only with `Capabilities.stages`."""
+        """Keeps the model loaded beside the stages before it, until `unload`. Only with `several_models`."""
         raise NotImplementedError
 
     def run_stage(self, number: int, feed: Feed) -> Feed | Failure:

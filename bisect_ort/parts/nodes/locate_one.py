@@ -93,15 +93,15 @@ class Locator:
 
     def _for_wrong_result(self, wrong: Collection[str]) -> list[Candidate]:
         """A node that is wrong by itself comes first, then rounding, and last a fault that the trace hides."""
-        audit = self._audit()
-        return self._wrong_nodes(audit, wrong) or self._rounding(audit, wrong) or self._bisected(wrong)
+        audit = self.audit()
+        return self.wrong_nodes(audit, wrong) or self._rounding(audit, wrong) or self._bisected(wrong)
 
     def _for_small_difference(
         self, wrong: Collection[str], seen: Observation, is_untouched: bool
     ) -> list[Candidate] | None:
         """For outputs that pass as whole tensors. Empty if they pass in each slice too, or rounding explains them."""
-        run, audit = self.spec.runs[-1], self._audit()
-        found = self._wrong_nodes(audit, wrong)
+        run, audit = self.spec.runs[-1], self.audit()
+        found = self.wrong_nodes(audit, wrong)
         passes_in_each_slice = seen.criterion.strictness == "audit"
         if found or passes_in_each_slice:
             return found
@@ -123,14 +123,14 @@ class Locator:
                 found.append(value)
         return found
 
-    def _audit(self) -> Audit:
+    def audit(self) -> Audit:
         self.traced.oracle.step("Tracing", 1)
         audit = Audit(self.traced, self.spec.nodes, self.spec.runs)
         self.partial.audits.append(audit)
         self.traced.oracle.step("Auditing")
         return audit
 
-    def _wrong_nodes(self, audit: Audit, wrong: Collection[str]) -> list[Candidate]:
+    def wrong_nodes(self, audit: Audit, wrong: Collection[str]) -> list[Candidate]:
         """The audit only nominates: the cut of the nodes must show the symptom."""
         found = list(self._overflows(audit, wrong))
         tried = set(nodes_of(found))

@@ -71,7 +71,7 @@ class NodeParts(Parts):
                 return [Candidate(random, "random" if is_sound else "unexamined", "random")]
             remaining = replace(remaining, criterion=seen.criterion)
         spec = CutSpec(rest, runs_needed(self.oracle, remaining, symptom))
-        found = Locator(traced, spec, symptom, self.partial, cleared, self._search_body).locate_one(seen, healed)
+        found = Locator(traced, spec, symptom, self.partial, cleared, self.search_body).locate_one(seen, healed)
         if not found:
             return found
         candidates = []
@@ -148,7 +148,7 @@ class NodeParts(Parts):
                 sentence = "{node} was not shown to be needed: without it, the other nodes go wrong in another way."
                 yield Note(sentence, node=node)
 
-    def _search_body(self, body: Problem, seen: Observation, only_loading: bool) -> Proof:
+    def search_body(self, body: Problem, seen: Observation, only_loading: bool) -> Proof:
         only_loading |= self.only_loading
         parts = NodeParts(body, TracedModel(self.oracle, body), seen, self.partial, only_loading)
         return locate_all(parts, self.partial, only_loading)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import base64
+import copy
 import hashlib
+import importlib
 import io
 import json
 import mmap
@@ -15,11 +17,17 @@ import sys
 import threading
 import zipfile
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, Callable
 
-FORMAT = 1
+# By name: in the user's script this folder is no package.
+_state: Any = importlib.import_module("bisect_ort_state" if not __package__ else f"{__package__}.bisect_ort_state")
+
+FORMAT = 2
 MANIFEST = "recording.json"
+CARRIED = "carried-{}.json"
 MOST_SESSIONS = 16
+# Unless the user says otherwise. A step of a loop takes little room, since its state is not stored.
+MOST_RUNS, MOST_STEPS = 20, 256
 FOLDER_VARIABLE = "BISECT_ORT_RECORD_FOLDER"
 RUNS_VARIABLE = "BISECT_ORT_RECORD_RUNS"
 
@@ -30,7 +38,7 @@ def fingerprint(python: str, runtime_file: str) -> str:
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
-def start(model: Any, level: str, config: dict[str, str], notes: list[str], providers: dict[str, Any]) -> Writer | None:
+def start(model: Any, settings: dict[str, Any], providers: dict[str, Any]) -> Writer | None:
     for number in range(1, MOST_SESSIONS + 1):
         folder = Path(os.environ[FOLDER_VARIABLE], f"session-{number}")
         try:
@@ -42,14 +50,12 @@ def start(model: Any, level: str, config: dict[str, str], notes: list[str], prov
             "format": FORMAT,
             "model": _copy_model(model, folder / "model"),
             "providers": {name: {str(k): str(v) for k, v in options.items()} for name, options in providers.items()},
-            "level": level,
-            "config": config,
+            **copy.deepcopy(settings),
             "release": runtime.__version__,
             "python": sys.executable,
             "runtime_file": runtime.__file__,
             "fingerprint": fingerprint(sys.executable, runtime.__file__),
             "runs": [],
-            "notes": list(notes),
         }
         return Writer(folder, manifest)
     return None
@@ -61,29 +67,50 @@ class Writer:
         self.process = os.getpid()
         self.lock = threading.Lock()
         self.closed = False
+        self.state, self.whole_runs = _state.Tracker(), 0
+        self.runs_of_threads: dict[int, int] = {}
         self._save()
 
     def started(self, providers: list[str]) -> None:
         self.manifest["started"] = list(providers)
         self._save()
 
-    def add_run(self, feed: Any) -> None:
+    def add_run(self, feed: Any, session: dict[str, str]) -> None:
+        """`session` tells how the script runs it."""
         if os.getpid() != self.process:
             # A forked copy of the InferenceSession has a history of its own.
             raise ValueError("runs in a forked process are recorded only if it creates its own InferenceSession")
         with self.lock:
             if self.closed:
                 return
-            runs = self.manifest["runs"]
+            self.manifest["session"].update(session)
             try:
-                if len(runs) >= int(os.environ[RUNS_VARIABLE]):
-                    raise ValueError("--max-runs was reached")
-                runs.append(_write_run({name: _plain(feed[name]) for name in feed}, self.folder, len(runs) + 1))
+                self._write({name: _plain(feed[name]) for name in feed}, len(self.manifest["runs"]) + 1)
             except Exception as error:
                 # Later runs without this one would be a history that never happened.
                 self.closed = True
-                self.manifest["notes"].append(f"The recording stops before run {len(runs) + 1}: {error}.")
+                self.manifest["notes"].append(
+                    f"The recording stops before run {len(self.manifest['runs']) + 1}: {error}."
+                )
             self._save()
+            self.runs_of_threads[threading.get_ident()] = len(self.manifest["runs"]) - 1
+
+    def add_outputs(self, read: Callable[[], dict[str, Any]]) -> None:
+        """Of the last run of this thread. They are not stored, but may come back as the state of a later run."""
+        with self.lock:
+            if not self.closed and os.getpid() == self.process:
+                self.state.note_outputs(self.runs_of_threads[threading.get_ident()], read())
+
+    def _write(self, feed: dict[str, Any], number: int) -> None:
+        state, unchanged = self.state.carried_into(feed)
+        self.whole_runs += not state
+        most = int(os.environ[RUNS_VARIABLE])
+        if number > (most or MOST_STEPS) or self.whole_runs > (most or MOST_RUNS):
+            raise ValueError("--max-runs was reached")
+        if state:
+            (self.folder / CARRIED.format(number)).write_text(json.dumps({"state": state, "unchanged": unchanged}))
+        own = {name: value for name, value in feed.items() if name not in state and name not in unchanged}
+        self.manifest["runs"].append(_write_run(own, self.folder, number))
 
     def _save(self) -> None:
         partial = self.folder / f"{MANIFEST}.part"
@@ -99,14 +126,17 @@ def _copy_model(model: Any, folder: Path) -> str:
         return "model/model.onnx"
     path = Path(model)
     shutil.copyfile(path, folder / path.name)
+    for name in ("tokenizer.json", "genai_config.json"):
+        if path.with_name(name).is_file():
+            shutil.copyfile(path.with_name(name), folder / name)
     homes = {path.parent.resolve(), path.resolve().parent}
     for location in _locations(path):
         written = PureWindowsPath(location)
-        source, copy = path.parent.joinpath(*written.parts), folder.joinpath(*written.parts)
+        source, target = path.parent.joinpath(*written.parts), folder.joinpath(*written.parts)
         inside = not written.anchor and ".." not in written.parts and os.path.isfile(source)
         if inside and homes & set(source.resolve().parents):
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, copy)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
     return f"model/{path.name}"
 
 

@@ -20,9 +20,17 @@ _NOT_REPLAYED = (
     "register_custom_ops_library",
     "add_initializer",
     "add_external_initializers",
-    "add_free_dimension_override_by_name",
-    "add_free_dimension_override_by_denotation",
     "set_provider_selection_policy",
+)
+_ATTRIBUTES = (
+    "intra_op_num_threads",
+    "inter_op_num_threads",
+    "enable_mem_pattern",
+    "enable_mem_reuse",
+    "enable_cpu_mem_arena",
+    "use_deterministic_compute",
+    "execution_mode",
+    "execution_order",
 )
 
 
@@ -32,23 +40,29 @@ def patch(runtime: Any) -> None:
     _watch(options, "add_session_config_entry", lambda self, key, value: _facts(self, "config").update({key: value}))
     _watch(options, "add_provider_for_devices", lambda self, devices, given: _plugin(self, devices[0].ep_name, given))
     _watch(options, "add_provider", _plugin)
+    _watch(options, "add_free_dimension_override_by_name", functools.partial(_fixed, "dimension"))
+    _watch(options, "add_free_dimension_override_by_denotation", functools.partial(_fixed, "denotation"))
     for name in _NOT_REPLAYED:
         _watch(options, name, functools.partial(_unsupported, name))
 
     _watch(session, "__init__", _created, after=_started)
     _watch(session, "set_providers", _providers_set, after=_started)
-    for name in ("run", "run_async", "run_with_ort_values"):
-        _watch(session, name, lambda self, outputs, feed, *rest: _ran(self, feed))
-    _watch(session, "run_with_iobinding", lambda self, bound, *rest: _ran(self, _facts(bound, "inputs")))
+    for name in ("run", "run_with_ort_values"):
+        _watch(session, name, _asked, after=_returned)
+    _watch(session, "run_async", _asked)
+    _watch(session, "run_with_iobinding", _asked_through_binding, after=_returned_through_binding)
 
     for name in ("bind_cpu_input", "bind_ortvalue_input"):
         _watch(binding, name, lambda self, name, value: _facts(self, "inputs").update({name: value}))
+    for name in ("bind_output", "bind_ortvalue_output"):
+        _watch(binding, name, lambda self, name, *rest: _facts(self, "outputs").update({name: True}))
+    _watch(binding, "clear_binding_outputs", lambda self: _facts(self, "outputs").clear())
     _watch(binding, "bind_input", _bound_by_address)
     _watch(binding, "clear_binding_inputs", lambda self: _facts(self, "inputs").clear())
 
 
-def _watch(owner: Any, name: str, before: Callable[..., None], after: Callable[[Any], None] | None = None) -> None:
-    """`before` gets the call's arguments, by position however the script passed them."""
+def _watch(owner: Any, name: str, before: Callable[..., None], after: Callable[..., None] | None = None) -> None:
+    """`before` gets the call's arguments, by position however the script passed them. `after` gets its result first."""
     original = getattr(owner, name, None)
     if original is None:
         return
@@ -56,17 +70,17 @@ def _watch(owner: Any, name: str, before: Callable[..., None], after: Callable[[
 
     @functools.wraps(original)
     def watched(*args: Any, **kwargs: Any) -> Any:
+        in_order, more = (*args, *kwargs.values()), {}
         with _harmless():
-            if signature is None:
-                before(*args, *kwargs.values())
-            else:
+            if signature:
                 bound = signature.bind(*args, **kwargs)
                 bound.apply_defaults()
-                before(*bound.args, **bound.kwargs)
+                in_order, more = bound.args, bound.kwargs
+            before(*in_order, **more)
         result = original(*args, **kwargs)
         if after:
             with _harmless():
-                after(args[0])
+                after(result, *in_order)
         return result
 
     setattr(owner, name, watched)
@@ -90,6 +104,17 @@ def _plugin(options: Any, provider: str, given: Any) -> None:
     _facts(options, "plugins")[provider] = dict(given)
 
 
+def _fixed(kind: str, options: Any, name: str, size: int) -> None:
+    _facts(options, "sizes")[f"{kind}:{name}"] = str(size)
+
+
+def _changed_attributes(options: Any) -> dict[str, str]:
+    """As `--suspect-session` takes them."""
+    usual = sys.modules["onnxruntime"].SessionOptions()
+    changed = (name for name in _ATTRIBUTES if getattr(options, name, None) != getattr(usual, name, None))
+    return {name: str(getattr(options, name)).rpartition(".")[2] for name in changed}
+
+
 def _unsupported(name: str, options: Any, *args: Any) -> None:
     _facts(options, "unsupported")[name] = True
 
@@ -107,7 +132,8 @@ def _created(
         int(options.graph_optimization_level) if options else 99, "all"
     )
     notes = [f"The script called SessionOptions.{name}, which is not replayed." for name in unsupported]
-    _known[session] = {"origin": (model, level, config, notes)}
+    attributes = {**_changed_attributes(options), **_facts(options, "sizes")} if options else {}
+    _known[session] = {"origin": (model, {"level": level, "config": config, "session": attributes, "notes": notes})}
     _open(session, _providers(providers, given) or dict(plugins))
 
 
@@ -129,16 +155,42 @@ def _open(session: Any, providers: dict[str, Any]) -> None:
     _known[session]["writer"] = _files.start(*_known[session]["origin"], providers)
 
 
-def _started(session: Any) -> None:
+def _started(result: None, session: Any, *rest: Any) -> None:
     writer = _known.get(session, {}).get("writer")
     if writer:
         writer.started(session.get_providers())
 
 
-def _ran(session: Any, feed: Any) -> None:
+def _asked(session: Any, outputs: Any, feed: Any, *rest: Any, **how: str) -> None:
     writer = _known.get(session, {}).get("writer")
     if writer:
-        writer.add_run(feed)
+        writer.add_run(feed, how)
+
+
+def _asked_through_binding(session: Any, binding: Any, *rest: Any) -> None:
+    _asked(session, None, _facts(binding, "inputs"), io_binding="true")
+
+
+def _returned(values: Any, session: Any, names: Any, *rest: Any) -> None:
+    def read() -> dict[str, Any]:
+        found = zip(names or [each.name for each in session.get_outputs()], values() if callable(values) else values)
+        return {name: value.numpy() if _is_float_value(value) else value for name, value in found}
+
+    writer = _known.get(session, {}).get("writer")
+    if writer:
+        writer.add_outputs(read)
+
+
+def _returned_through_binding(result: None, session: Any, binding: Any, *rest: Any) -> None:
+    _returned(binding.copy_outputs_to_cpu, session, list(_facts(binding, "outputs")))
+
+
+def _is_float_value(value: Any) -> bool:
+    return type(value).__name__ == "OrtValue" and value.data_type() in (
+        "tensor(float)",
+        "tensor(float16)",
+        "tensor(double)",
+    )
 
 
 def _bound_by_address(binding: Any, name: str, device: str, index: int, dtype: Any, shape: Any, address: int) -> None:

@@ -52,11 +52,16 @@ class WebRunner(Runner):
         self._precision: Precision = "float32"
         self._placement: Mapping[str, str] | None = None
         self._lines: list[str] = []
-        # With graph capture, what the first run was fed.
-        self._captured: dict[str, str] | None = None
+        # With graph capture, what the first run of each stage was fed.
+        self._captured: dict[int, dict[str, str]] = {}
         self._captures = False
+        # What is loaded, and whether the runtime has thrown since, after which it may hang or fail at anything.
+        self._loaded: list[tuple[Path, Settings]] = []
+        self._is_broken = False
         # The WebGPU shading language allows Sin and Cos an error of 5e-4.
-        self.capabilities = Capabilities(timing=False, releases=self._browser is not None, approximated=("Sin", "Cos"))
+        self.capabilities = Capabilities(
+            timing=False, several_models=True, releases=self._browser is not None, approximated=("Sin", "Cos")
+        )
 
     def computes_in(self, precision: Precision) -> None:
         self._precision = precision
@@ -73,10 +78,11 @@ class WebRunner(Runner):
         numbered = {str(number): path for number, path in enumerate(files.values())}
         weights = list(zip(files, numbered, strict=True))[1:]
         arguments = {"script": setup.script, "options": setup.options, "model": "0", "weights": weights}
-        self._captures, self._captured, self._placement = options.captures_graph(settings), None, None
+        self._captures, self._captured, self._placement = options.captures_graph(settings), {}, None
         reply = self._call("load", numbered, nodes=len(nodes), **arguments)
         if isinstance(reply, Failure):
             return reply
+        self._loaded.append((model, settings))
         self._lines = plain(reply.log)
         ours = self.runtime.provider
         placed = placement_in(reply.log, nodes) or {}
@@ -85,15 +91,26 @@ class WebRunner(Runner):
         } or None
         return None
 
+    def load_stage(self, model: Path, settings: Settings, on_cpu: bool) -> Failure | None:
+        return self.load(model, settings)
+
     def run(self, feed: Feed) -> Feed | Failure:
+        return self.run_stage(0, feed)
+
+    def run_stage(self, number: int, feed: Feed) -> Feed | Failure:
+        if self._is_broken:
+            loaded = self._loaded
+            self.restart()
+            if failure := next(filter(None, (self.load(*each) for each in loaded)), None):
+                return failure
         tensors = {name: _tensor(name, value) for name, value in feed.items() if value is not None}
-        self._check_shapes(tensors)
+        self._check_shapes(number, tensors)
         inputs = [
             {"name": name, "type": type_name(tensor.type), "dims": tensor.shape, "file": tensor.file}
             for name, tensor in tensors.items()
         ]
         files = {tensor.file: self._store.folder / tensor.file for tensor in tensors.values()}
-        reply = self._call("run", files, inputs=inputs)
+        reply = self._call("run", files, number=number, inputs=inputs)
         return reply if isinstance(reply, Failure) else {each.name: self._stored(each) for each in reply.outputs}
 
     def unload(self) -> Mapping[str, str] | None:
@@ -102,6 +119,7 @@ class WebRunner(Runner):
         return self._placement
 
     def restart(self) -> None:
+        self._loaded, self._is_broken = [], False
         if self._tab:
             self._exchange("run", "reset", _PAGE_SECONDS)
 
@@ -159,10 +177,9 @@ class WebRunner(Runner):
         file = read_model(model)
         return file.proto, {"": model, **file.weights}
 
-    def _check_shapes(self, tensors: Mapping[str, Tensor]) -> None:
+    def _check_shapes(self, stage: int, tensors: Mapping[str, Tensor]) -> None:
         shapes = {name: describe(tensor) for name, tensor in tensors.items()}
-        self._captured = self._captured or shapes
-        if self._captures and shapes != self._captured:
+        if self._captures and shapes != self._captured.setdefault(stage, shapes):
             raise BisectError(
                 f"With {options.CAPTURE}, all runs must have inputs of the same shapes. Give such inputs."
             )
@@ -178,6 +195,7 @@ class WebRunner(Runner):
             return reply
         failure = failure_in(reply, phase, self._facts)
         if failure:
+            self._is_broken = reply.error is not None or reply.threw_number
             with self._place.log.open("a", encoding="utf-8", errors="replace") as log:
                 print(reply.error or failure.message, *reply.gpu_errors, sep="\n", file=log)
         if failure and failure.kind == "crash" and self._browser:

@@ -73,7 +73,10 @@ class Backend(OrtBackend):
         disabled_optimizers: list[str],
         custom_ops: list[str],
         profile: bool,
+        binding: dict[str, Any] | None,
     ) -> None:
+        if binding:
+            raise ProviderError("io_binding needs the Python package")
         self._release_session()
         api, self.provider = self.api, providers[0][0]
         options = api.get("CreateSessionOptions")
@@ -82,7 +85,7 @@ class Backend(OrtBackend):
             for name, value in attributes.items():
                 if name in _SETTERS:
                     api.call(_SETTERS[name], options, value)
-                elif not value and name not in _DISABLERS:
+                elif name not in _DISABLERS and not (name == "enable_mem_reuse" and value):
                     raise ProviderError(f"the C API can't set {name}")
                 elif not value:
                     api.call(_DISABLERS[name], options)

@@ -21,6 +21,7 @@ from .ort_backend import (
     FellBack,
     OrtBackend,
     ProviderError,
+    UnsupportedValue,
     placement_from_profile,
     platform_facts,
     variables,
@@ -31,8 +32,13 @@ nvidia.preload_for_old_wheel()
 import onnxruntime as ort  # noqa: E402
 
 from . import ort_values  # noqa: E402
+from .binding import Bound  # noqa: E402
 
 _LEVELS = {"disable": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
+_OVERRIDES = {
+    "dimension": "add_free_dimension_override_by_name",
+    "denotation": "add_free_dimension_override_by_denotation",
+}
 
 
 class _Session(ort.InferenceSession):  # type: ignore[misc]
@@ -91,6 +97,7 @@ class Backend(OrtBackend):
         disabled_optimizers: list[str],
         custom_ops: list[str],
         profile: bool,
+        binding: dict[str, Any] | None,
     ) -> None:
         self.session = None
         provider, provider_options = providers[0]
@@ -98,7 +105,11 @@ class Backend(OrtBackend):
         options = ort.SessionOptions()
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, "ORT_" + _LEVELS[level])
         for name, value in attributes.items():
-            setattr(options, name, type(getattr(options, name))(value))
+            kind, _, dimension = name.partition(":")
+            if dimension:
+                getattr(options, _OVERRIDES[kind])(dimension, value)
+            else:
+                setattr(options, name, type(getattr(options, name))(value))
         for key, entry in config.items():
             options.add_session_config_entry(key, entry)
         for library in custom_ops:
@@ -117,7 +128,9 @@ class Backend(OrtBackend):
         session = _Session(model, options, **arguments)
         if provider not in session.get_providers():
             raise FellBack("ONNX Runtime fell back to " + session.get_providers()[0])
-        self.session, self.provider = session, provider
+        edges = (each.type for each in (*session.get_inputs(), *session.get_outputs()))
+        can_bind = all(kind.startswith("tensor") and "string" not in kind for kind in edges)
+        self.session, self.provider = Bound(session, **binding) if binding and can_bind else session, provider
 
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
         given = {name: value for name, value in feed.items() if value is not None}
@@ -127,6 +140,9 @@ class Backend(OrtBackend):
         arrays = {name: self.files.read(value) for name, value in given.items()}
         for name in (argument.name for argument in inputs if argument.type.startswith("map")):
             arrays[name] = dict(zip(*(array.tolist() for array in arrays[name])))
+        buffers = self.session.buffers if isinstance(self.session, Bound) else None
+        if buffers and any(tuple(buffers[name].shape()) != array.shape for name, array in arrays.items()):
+            raise UnsupportedValue("inputs whose shapes change, while a graph is captured,")
         return {output.name: self.files.write(value) for output, value in zip(outputs, self.session.run(None, arrays))}
 
     def unload(self) -> dict[str, str] | None:

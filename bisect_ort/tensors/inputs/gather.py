@@ -1,8 +1,9 @@
 """Gathers what the user gave into whole runs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import onnx
 from numpy.typing import ArrayLike
@@ -14,23 +15,38 @@ from bisect_ort.tensors.inputs.reader import Part, Reader
 from bisect_ort.tensors.inputs.slots import Slot, input_slots, listed
 from bisect_ort.tensors.store import Feed, Store, Tensor, describe
 
+# For each run, the earlier run and the output that each of some inputs comes from.
+Links: TypeAlias = tuple[Mapping[str, tuple[int, str]], ...]
+# The next feed, from the last one and its outputs.
+Follow: TypeAlias = Callable[[Feed, Feed], Feed]
+
 
 @dataclass(frozen=True)
 class Inputs:
-    """A feed and a short label for each run, and sentences on what was converted or generated."""
+    """A feed and a short label for each run, and sentences on what was converted or generated.
+
+    With `links` the runs are the steps of a loop, and lack their state. With `follow`, only the first has a feed yet.
+    """
 
     feeds: tuple[Feed, ...]
     sources: tuple[str, ...]
     notes: tuple[str, ...]
+    links: Links = ()
+    follow: Follow | None = None
 
 
 def read_inputs(
-    given: Sequence[str | Path | Mapping[str, ArrayLike]], graph: onnx.GraphProto, options: InputOptions, store: Store
+    given: Sequence[str | Path | Mapping[str, ArrayLike]],
+    graph: onnx.GraphProto,
+    options: InputOptions,
+    store: Store,
+    may_lack: Collection[str] = (),
 ) -> Inputs:
+    """A value without a name goes to the only input that a run may not lack."""
     slots = input_slots(graph)
     if options.ranges:
         raise BisectError("--range is for generated inputs. Leave out either it or --input.")
-    reader = Reader("input", slots, Fitter(store), options, parse_shapes(options.shapes, slots))
+    reader = Reader("input", slots, Fitter(store), options, parse_shapes(options.shapes, slots), may_lack)
     items = [
         [reader.named(item, f"run {number}")] if isinstance(item, Mapping) else reader.read(item)
         for number, item in enumerate(given, 1)

@@ -1,7 +1,7 @@
 """Reads a file or a folder, and decides which of the model's names each value belongs to."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,10 +34,11 @@ class Reader:
     fitter: Fitter
     options: InputOptions = field(default_factory=InputOptions)
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    may_lack: Collection[str] = ()
 
     @property
     def main(self) -> list[Slot]:
-        return main_slots(self.slots.values())
+        return [slot for slot in main_slots(self.slots.values()) if slot.name not in self.may_lack]
 
     def read(self, word: str | Path) -> list[Part]:
         """`word` is a path or `NAME=PATH`. There is a part for each run that it holds."""
@@ -133,7 +134,8 @@ class Reader:
         """By the name inside if the model has it, else by the number in the file's name, as onnx_test_runner does."""
         number = re.fullmatch(rf"{self.role}_(\d+)", path.stem)
         # Old models list their initializers first, and test data leaves those out.
-        in_order = self.main + [other for other in self.slots.values() if other not in self.main]
+        main = main_slots(self.slots.values())
+        in_order = main + [other for other in self.slots.values() if other not in main]
         guess = slot or (in_order[int(number[1])] if number and int(number[1]) < len(in_order) else None)
         kind = (guess or self.slots.get(path.stem) or in_order[0]).kind if in_order else "tensor"
         if kind != "optional":

@@ -58,8 +58,11 @@ def test_webgpu_tells_its_placement_its_shader_errors_and_its_lack_of_float16(st
     assert (placement["node_a"], placement["node_y"]) == ("webgpu", "CPUExecutionProvider")
 
     wrap = 'g (float[4] x) => (float[6] y) <int64[2] pads = {1, 1}> {y = Pad <mode = "wrap"> (x, pads)}'
-    failure, _ = evaluate(target, saved(store, wrap, opset=19), {"x": store.put(X)})
-    assert (failure.kind, failure.message.startswith("WebGPU error: ")) == ("run-error", True)
+    target.runner.load(saved(store, wrap, opset=19), target.settings)
+    first, second = (target.runner.run({"x": store.put(X)}) for _ in range(2))
+    target.runner.unload()
+    assert (first.kind, "WebGPU error: Error while parsing WGSL" in first.message) == ("run-error", True)
+    assert second.message == first.message
 
     mismatch = saved(store, "g (float[N] x) => (float[3] y) <int64[1] to = {3}> {y = Reshape(x, to)}")
     assert isinstance(evaluate(target, mismatch, {"x": store.put(X)})[0], Failure)

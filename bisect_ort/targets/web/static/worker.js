@@ -1,4 +1,4 @@
-// Holds the runtime and one session, and answers each job to the server.
+// Holds the runtime and the sessions of one model's stages, and answers each job to the server.
 "use strict";
 
 // The runtime tells only its log where it placed the nodes. It takes these functions as it loads.
@@ -6,7 +6,8 @@ const log = [];
 for (const level of ["debug", "info", "log", "warn", "error"]) console[level] = (...words) => log.push(words.join(" "));
 importScripts("session.js");
 
-let session = null;
+const MOST_ERRORS = 10;
+const sessions = [];
 let compiled = {};
 
 // Compiling the runtime takes longer than most models. Its code has no state, so the page keeps it for the next worker.
@@ -50,11 +51,11 @@ const calls = {
       return Promise.all([bytesOf(`file/${model}`), ...external]);
     });
     const verbose = {logSeverityLevel: 0, logVerbosityLevel: 1};
-    session = await Session.create(bytes, {...options, ...verbose, ...(weights.length && {externalData})});
+    sessions.push(await Session.create(bytes, {...options, ...verbose, ...(weights.length && {externalData})}));
   },
 
-  async run({inputs}) {
-    const outputs = await session.run(await transferring(() => Promise.all(inputs.map(received))));
+  async run({number, inputs}) {
+    const outputs = await sessions[number].run(await transferring(() => Promise.all(inputs.map(received))));
     return {outputs: await transferring(() => Promise.all(outputs.map(sent)))};
   },
 };
@@ -73,8 +74,9 @@ async function replyTo(job) {
 
 onmessage = async ({data: [job, modules]}) => {
   compiled = modules;
-  const reply = await replyTo(job);
-  const errors = gpu.errors.splice(0);
+  const known = gpu.errors.length, reply = await replyTo(job);
+  // In a later run, a shader that did not compile is only called invalid. The first error has the cause.
+  const errors = gpu.errors.length > known ? gpu.errors.slice(0, MOST_ERRORS) : [];
   await fetch("answer", {method: "POST", body: JSON.stringify({
     id: job.id,
     ...reply,

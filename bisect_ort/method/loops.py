@@ -1,0 +1,94 @@
+"""A model that runs in a loop: its steps, the first that goes wrong, and some steps as runs that stand alone."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bisect_ort.probe import Deployment, Observation, Oracle, Problem, RunValues, Session
+from bisect_ort.probe.loop import Loop
+from bisect_ort.tensors.inputs import Inputs
+from bisect_ort.tensors.inputs.decoder import SCORES
+from bisect_ort.tensors.store import Store, Tensor, describe
+
+_MOST_ALONE = 20
+_MORE_IN_FULL = 12
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The token that each side scores highest, and by how much the reference prefers its own."""
+
+    reference: int
+    suspect: int
+    margin: float
+
+
+def session_of(oracle: Oracle, leader: Deployment, inputs: Inputs) -> Session:
+    """Where tokens are generated, the `leader` picks them."""
+    scores = SCORES if SCORES in leader.graph.outputs else None
+    session = Session(dict(enumerate(inputs.feeds)), Loop.of(inputs.links, scores))
+    return oracle.generate(leader, session, inputs.follow) if inputs.follow else session
+
+
+def standing_alone(oracle: Oracle, leader: Deployment, session: Session, steps: Collection[int]) -> RunValues:
+    """The whole feeds of these steps, with the state of the `leader`. Not those that it never reaches."""
+    loop = session.loop
+    assert loop
+    sources = {source for step in steps for source in loop.links[step].values()}
+    outputs = oracle.run(leader, session).outputs if sources else {}
+    if any(step in outputs and name not in outputs[step] for step, name in sources):
+        earlier = {step for step, _ in sources}
+        outputs = oracle.run(leader, replace(session, loop=loop.also_in_full(earlier)).only(earlier)).outputs
+    return {
+        step: {**session.feeds[step], **{name: outputs[at][output] for name, (at, output) in loop.links[step].items()}}
+        for step in sorted(steps)
+        if all(at in outputs for at, _ in loop.links[step].values())
+    }
+
+
+def unrolled(oracle: Oracle, problem: Problem, steps: Collection[int]) -> Problem:
+    """Both sides get the reference's state in these steps."""
+    return problem.fed(standing_alone(oracle, problem.reference, problem.session, steps))
+
+
+def as_plain_runs(oracle: Oracle, leader: Deployment, inputs: Inputs) -> Inputs:
+    """For a job that can't follow two states: steps from all over the loop, as far as the `leader` gets."""
+    session = session_of(oracle, leader, inputs)
+    last = max(oracle.run(leader, session).results, default=0)
+    feeds = standing_alone(oracle, leader, session, set(np.linspace(0, last, _MOST_ALONE).astype(int).tolist()))
+    note = f"{len(feeds)} of the {len(inputs.links)} steps ran, all with one side's state, so no drift can show."
+    return Inputs(tuple(feeds.values()), tuple(f"step {step + 1}" for step in feeds), (*inputs.notes, note))
+
+
+def with_first_wrong_step(oracle: Oracle, problem: Problem, seen: Observation) -> tuple[Problem, Observation]:
+    """A large state is compared in few steps. If it is the first to differ, the steps before are compared too."""
+    loop = problem.session.loop
+    assert loop
+    whole = oracle.compare_at(seen, "whole")
+    first = next((step for step in problem.runs if whole.wrong(step)), 0)
+    if set(whole.wrong(first)).isdisjoint(loop.state):
+        return problem, seen
+    compared = (step for step in range(first) if seen.suspect.outputs[step].keys() >= set(loop.state))
+    between = range(max(compared, default=0) + 1, first)
+    if loop.in_full.issuperset(between):
+        return problem, seen
+    closer = loop.also_in_full(between[:: -(len(between) // _MORE_IN_FULL + 1)])
+    problem = replace(problem, session=replace(problem.session, loop=closer))
+    return with_first_wrong_step(oracle, problem, oracle.observe(problem))
+
+
+def choices_in(store: Store, problem: Problem, seen: Observation) -> Iterator[tuple[int, Choice]]:
+    """By step, for the last position. Of a batch, the first row in which the sides disagree."""
+    name = problem.session.loop.scores if problem.session.loop else None
+    expected = seen.reference.outputs
+    for step, outputs in seen.suspect.outputs.items() if name else ():
+        want, got = expected.get(step, {}).get(name or ""), outputs.get(name or "")
+        if isinstance(want, Tensor) and isinstance(got, Tensor) and describe(want) == describe(got):
+            if len(want.shape) < 2 or not want.size:
+                continue
+            wanted, given = (store.get(each).reshape(each.shape[0], -1, each.shape[-1])[:, -1] for each in (want, got))
+            row = int(np.argmax(wanted.argmax(-1) != given.argmax(-1)))
+            ours, theirs = int(wanted[row].argmax()), int(given[row].argmax())
+            margin = float(wanted[row, ours]) - float(wanted[row, theirs])
+            yield step, Choice(ours, theirs, float(np.nan_to_num(margin)))

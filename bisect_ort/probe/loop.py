@@ -1,0 +1,81 @@
+"""Runs that feed one another. Each side carries its own state, and leaves little of it on disk."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from bisect_ort.tensors.inputs.gather import Links
+from bisect_ort.tensors.store import Feed, Store, Tensor, Value, bytes_in, tensors_in
+
+# State up to this size is kept, and so compared, in every step.
+_SMALL_STATE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Loop:
+    """`scores` is the output that picks the next token, if there is one.
+
+    Only the steps `in_full` keep a large state, and the scores of more than the last position.
+    """
+
+    links: Links
+    scores: str | None
+    in_full: frozenset[int]
+
+    @classmethod
+    def of(cls, links: Links, scores: str | None) -> "Loop":
+        """The steps in full lie ever further apart, so that a cache that grows takes no more than twice its size."""
+        last = len(links) - 1
+        return cls(links, scores, frozenset({0, last, *(1 << power for power in range(last.bit_length()))}))
+
+    @property
+    def state(self) -> list[str]:
+        """The outputs that are fed back."""
+        return list(dict.fromkeys(output for links in self.links for _, output in links.values()))
+
+    def also_in_full(self, steps: Iterable[int]) -> "Loop":
+        return replace(self, in_full=self.in_full.union(steps))
+
+
+class Carrier:
+    """Carries the state through one session. Nothing else may write to the store meanwhile."""
+
+    def __init__(self, loop: Loop, store: Store, removes: bool) -> None:
+        self._loop, self._store, self._removes, self._state = loop, store, removes, loop.state
+        self._last_use = {source: step for step, links in enumerate(loop.links) for source in links.values()}
+        self._held: dict[tuple[int, str], Value] = {}
+        self._permanent, self._passing = set(os.listdir(store.folder)), set[str]()
+
+    def feed(self, step: int, given: Feed) -> Feed:
+        return {**given, **{name: self._held[source] for name, source in self._loop.links[step].items()}}
+
+    def hold(self, step: int, outputs: Feed) -> None:
+        held = self._held | {(step, name): value for name, value in outputs.items()}
+        self._held = {source: value for source, value in held.items() if self._last_use.get(source, step) > step}
+
+    def kept(self, step: int, outputs: Feed) -> Feed:
+        """The outputs that stay."""
+        kept = dict(outputs)
+        if step not in self._loop.in_full:
+            if sum(bytes_in(outputs.get(name)) for name in self._state) > _SMALL_STATE:
+                kept = {name: value for name, value in kept.items() if name not in self._state}
+            name = self._loop.scores or ""
+            if isinstance(scores := kept.get(name), Tensor) and len(scores.shape) == 3 and scores.shape[1] > 1:
+                kept[name] = self._store.put(self._store.get(scores)[:, -1:])
+        self._permanent |= _files(kept.values())
+        return kept
+
+    def sweep(self, made: Iterable[Value]) -> None:
+        """Removes the files of these and of earlier values, unless they stay or a later step needs them."""
+        self._passing = (self._passing | _files(made)) - self._permanent
+        done = self._passing - _files(self._held.values())
+        self._passing -= done
+        for file in done if self._removes else ():
+            # Windows keeps a file that is still mapped.
+            with contextlib.suppress(OSError):
+                (self._store.folder / file).unlink()
+
+
+def _files(values: Iterable[Value]) -> set[str]:
+    return {tensor.file for tensor in tensors_in(tuple(values))}

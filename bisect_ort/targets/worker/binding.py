@@ -1,0 +1,46 @@
+"""Running through an IOBinding. The source of this class also goes into repros and workarounds."""
+
+from typing import Any
+
+import onnxruntime
+
+
+class Bound:
+    """A session that runs through one IOBinding. With a `device`, its buffers stay there, as a captured graph needs."""
+
+    def __init__(self, session: Any, device: Any = None) -> None:
+        self.session, self.device, self.binding = session, device, session.io_binding()
+        self.names = [output.name for output in session.get_outputs()]
+        self.buffers: Any = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.session, name)
+
+    def run(self, names: Any, feed: Any) -> Any:
+        if self.device:
+            self.buffers = self.buffers or self.bind_buffers(feed)
+            for name, array in feed.items():
+                self.buffers[name].update_inplace(array)
+        else:
+            self.binding.clear_binding_outputs()
+            for name, array in feed.items():
+                self.binding.bind_cpu_input(name, array)
+            for name in self.names:
+                self.binding.bind_output(name)
+        self.session.run_with_iobinding(self.binding)
+        outputs = dict(zip(self.names, self.binding.copy_outputs_to_cpu()))
+        return [outputs[name] for name in names or self.names]
+
+    def bind_buffers(self, feed: Any) -> Any:
+        """A run without capture tells the shapes of the outputs."""
+        uncaptured = onnxruntime.RunOptions()
+        uncaptured.add_run_config_entry("gpu_graph_id", "-1")
+        arrays = {**feed, **dict(zip(self.names, self.session.run(None, feed, uncaptured)))}
+        shared = onnxruntime.OrtValue.ortvalue_from_shape_and_type
+        make = getattr(self.session, "create_ortvalue_from_shape_and_type", shared)
+        buffers = {name: make(array.shape, array.dtype.type, *self.device) for name, array in arrays.items()}
+        for name in feed:
+            self.binding.bind_ortvalue_input(name, buffers[name])
+        for name in self.names:
+            self.binding.bind_ortvalue_output(name, buffers[name])
+        return buffers
