@@ -45,7 +45,9 @@ def _decoder_beside(model: Path) -> Callable[[Sequence[int]], str]:
         # It is optional, and raises plain exceptions.
         with contextlib.suppress(Exception):
             tokenizer = importlib.import_module("tokenizers").Tokenizer.from_file(str(file))
-            return lambda ids: str(tokenizer.decode(ids, skip_special_tokens=False))
+            # From release 1 on, it decodes only once it is compiled.
+            decode = (tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer).decode
+            return lambda ids: str(decode(ids, skip_special_tokens=False))
     return _no_text
 
 

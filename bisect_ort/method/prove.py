@@ -97,16 +97,24 @@ def prove(parts: Parts, candidates: Sequence[Candidate], settled: Strictness) ->
             candidate = minimal(group, lambda some: _matters(proof, some), [group[:1]])[0]
             passes_control = _passes_control(proof, [candidate])
         sides = unsteady[candidate] if candidate in unsteady else _repeat_afresh(parts.oracle, candidate)
-        # A failure has no values to feed. Values that vary can't be brought back, nor always those that a runtime
-        # holds more precisely than it returns them.
-        can_be_controlled = bool(candidate.values) and not sides and candidate.role != "precision"
         if passes_control:
             proof.culprits += _culprits(proof, group, candidate, "substitution", sides)
-        elif not can_be_controlled and (_matters(proof, group) == "same" or _hides_another_failure(proof, group)):
+        elif not _can_be_controlled(candidate, sides) and (_matters(proof, group) == "same" or _hides_another_failure(proof, group)):
             proof.culprits += _culprits(proof, group, candidate, "separation", sides)
         else:
             proof.refuted += group
     return proof
+
+
+def _can_be_controlled(candidate: Candidate, unsteady: tuple[SideName, ...]) -> bool:
+    """A failure has no values to feed, and values that vary can't be brought back.
+
+    Nor always those that a runtime holds more precisely than it returns them, or that an earlier run left in memory
+    which each model lays out in its own way. The latter must have been seen to be wrong inside the model.
+    """
+    assert candidate.cut
+    is_left_over = len(candidate.cut.spec.runs) > 1 and not candidate.bisected
+    return bool(candidate.values) and not (unsteady or is_left_over) and candidate.role != "precision"
 
 
 def second_chance(proof: Proof, refuted: Candidate) -> Candidate | None:
