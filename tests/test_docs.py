@@ -31,7 +31,7 @@ def commands(page):
 
 
 @linux_only
-@pytest.mark.parametrize("name", ["walkthrough.md", "python.md"])
+@pytest.mark.parametrize("name", ["walkthrough.md", "python.md", "loops.md"])
 def test_a_page_runs_from_top_to_bottom_and_prints_what_it_shows(tmp_path, name):
     shutil.copytree(ROOT / "samples", tmp_path / "samples")
     sample("fusion", tmp_path)

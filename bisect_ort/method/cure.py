@@ -48,8 +48,11 @@ def _is_as_good_as_healed(proof: Proof, seen: Observation) -> bool:
     by_slices = oracle.compare_at(seen, "slices")
     healed_by_slices, healed_whole = (oracle.compare_at(healed, each).differences for each in ("slices", "whole"))
     whole = oracle.compare_at(seen, "whole").differences
+    loop = proof.parts.problem.session.loop
+    state = loop.state if loop else []
     for key, difference in by_slices.differences.items():
-        if difference.agrees or key not in healed_whole:
+        # Rounding builds up in a small slice of a state, which counts only through the other outputs.
+        if difference.agrees or key not in healed_whole or (key[1] in state and whole[key].agrees):
             continue
         if healed_by_slices[key].agrees:
             return False

@@ -99,7 +99,9 @@ def prove(parts: Parts, candidates: Sequence[Candidate], settled: Strictness) ->
         sides = unsteady[candidate] if candidate in unsteady else _repeat_afresh(parts.oracle, candidate)
         if passes_control:
             proof.culprits += _culprits(proof, group, candidate, "substitution", sides)
-        elif not _can_be_controlled(candidate, sides) and (_matters(proof, group) == "same" or _hides_another_failure(proof, group)):
+        elif not _can_be_controlled(candidate, sides) and (
+            _matters(proof, group) == "same" or _hides_another_failure(proof, group)
+        ):
             proof.culprits += _culprits(proof, group, candidate, "separation", sides)
         else:
             proof.refuted += group

@@ -31,6 +31,8 @@ def is_proven(finding: Finding) -> bool:
 def all_healed(diagnosis: Diagnosis, culprits: str) -> str:
     if diagnosis.alone:
         return f"With {culprits} taken out, the model runs."
+    if diagnosis.loop and any(node.scope for finding in diagnosis.findings for node in finding.nodes):
+        culprits = f"what encloses {culprits}"
     return f"With {culprits}{_and_others(diagnosis)} {_healed(diagnosis)}, {_cure(diagnosis)}."
 
 

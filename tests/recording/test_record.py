@@ -62,10 +62,14 @@ session.run_with_iobinding(binding)
     assert (code, fed(recording)) == (0, [1, 2, 3, 4])
     config = {"session.disable_prepacking": "1", "optimization.disable_specified_optimizers": "A"}
     assert recording.suspect == TargetSpec(
-        "CPUExecutionProvider", level="basic", python=sys.executable, options={"use_arena": "0"}, config=config
+        "CPUExecutionProvider",
+        level="basic",
+        python=sys.executable,
+        options={"use_arena": "0"},
+        config=config,
+        session={"dimension:batch": "1", "io_binding": "true"},
     )
-    assert "add_free_dimension_override_by_name" in recording.notes[0]
-    assert "engine_cache_path" in recording.notes[1]
+    assert "engine_cache_path" in recording.notes[0]
 
 
 def test_record_then_run_from_the_command_line():
@@ -151,7 +155,7 @@ def test_what_cannot_be_recorded():
 
 
 def test_a_newer_format_is_refused():
-    write(OUT / "recording.json", '{"format": 2}')
+    write(OUT / "recording.json", '{"format": 3}')
     with pytest.raises(BisectError, match="Upgrade bisect-ort"):
         read_recording(OUT)
 

@@ -70,7 +70,7 @@ def test_the_user_can_state_the_precision(start):
     "setting", [{"options": {"enable_cuda_graph": "1"}}, {"config": {"ep.dml.enable_graph_capture": "1"}}]
 )
 def test_a_captured_graph_is_refused(start, setting):
-    with pytest.raises(BisectError, match="returns no outputs to compare"):
+    with pytest.raises(BisectError, match=r"returns no outputs to compare\. Add --suspect-session io_binding=true"):
         start("cuda", **setting)
 
 

@@ -6,6 +6,9 @@ import difflib
 import hashlib
 from typing import Any
 
+# A few streams may take turns in one session. An older output that is not still being fed is equal by chance.
+_RECENT = 8
+
 
 class Tracker:
     """It keeps digests, since a script may write into its arrays."""
@@ -20,7 +23,8 @@ class Tracker:
             # Tokens stay as the script picked them, and zeros are a new start.
             if _digest_is_possible(value) and value.dtype.kind == "f" and value.any():
                 alike.setdefault(_digest(value), []).append(name)
-        self.outputs.update((digest, (run, names)) for digest, names in alike.items())
+        recent = (entry for entry in self.outputs.items() if entry[1][0] > run - _RECENT or entry[0] in self.last_inputs.values())
+        self.outputs = {**dict(recent), **{digest: (run, names) for digest, names in alike.items()}}
 
     def carried_into(self, feed: dict[str, Any]) -> tuple[dict[str, tuple[int, str]], list[str]]:
         """The run and the output of each input that is state. With any, also the inputs that are as in the last run."""
