@@ -20,6 +20,8 @@ def cures(proof: Proof, culprits: Iterable[Culprit], change: Change) -> Observat
 def cures_everything(proof: Proof, change: Change) -> bool:
     """Does the changed model give the reference's outputs in every run? Only random nodes stay healed."""
     seen = _cures(proof, [candidate for candidate in proof.kept if not candidate.is_random], change)
+    if seen and proof.loop:
+        seen = proof.loop.heal([], change=change).seen
     ran = seen is not None and seen.reference.outputs.keys() <= seen.suspect.outputs.keys()
     return seen is not None and ran and not proof.parts.oracle.compare_at(seen, "whole").symptoms
 

@@ -46,6 +46,8 @@ class Proof:
     refuted: list[Candidate] = field(default_factory=list)
     # In a loop: no single step is beyond the limit.
     builds_up: bool = False
+    # The whole loop, if only some of its steps were healed.
+    loop: Parts | None = None
 
     @property
     def complete(self) -> bool:
@@ -56,7 +58,7 @@ class Proof:
         """It is `complete` in every run, and no further fault can hide in what was healed."""
         ran = self.parts.problem.runs.keys() <= self.healed.seen.suspect.outputs.keys()
         is_examined = all(each.is_exhaustive and each.role != "cut artifact" for each in self.kept)
-        return self.complete and is_examined and (ran or not self.parts.oracle.alone)
+        return self.complete and is_examined and not self.loop and (ran or not self.parts.oracle.alone)
 
     def without(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         left_in = set(candidates)

@@ -6,11 +6,13 @@ import numpy as np
 
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.operators import ILL_CONDITIONED, STEPPING
+from bisect_ort.graph.patch import with_full_accuracy
 from bisect_ort.graph.protos import bodies
 from bisect_ort.method.allowed_differences import is_free_choice
 from bisect_ort.method.audit import Audit
 from bisect_ort.method.parts import Candidate
 from bisect_ort.probe import CutResult, Observation, Oracle, Problem, RunValues, Session, TracedModel
+from bisect_ort.probe.limits import is_coarse
 from bisect_ort.tensors.compare import compare, distance, has_nonfinite, pair_of
 from bisect_ort.tensors.store import Tensor, Value, is_float, tensors_in
 
@@ -86,9 +88,28 @@ def as_rounding(cut: CutResult, bisected: bool) -> Candidate | None:
         audit = Audit(traced, nodes, cut.spec.runs, {value for node in last for value in graph.reads[node]})
         if set(last) <= set(amplifiers_in(audit, wrong)) and all(_amplifies(audit, node) for node in last):
             return found
+    elif is_coarse(graph.nodes[last[0]]) and _reference_is_as_coarse(cut, last[0]):
+        return found
     elif not _may_be_excused(traced, cut, last[0]):
         return None
     return found if rounding_moves_as_far(traced.oracle, cut.problem, cut.seen, run) else None
+
+
+def _reference_is_as_coarse(cut: CutResult, name: str) -> bool:
+    """An outlier can take a node that may round coarsely beyond any limit, on the reference too.
+
+    So both sides are held against the reference's result at full accuracy.
+    """
+    oracle, problem, run = cut.traced.oracle, cut.problem, cut.symptom.run
+    assert run is not None
+    exact = oracle.run(problem.reference.of(with_full_accuracy(problem.graph, [name])), problem.session).outputs.get(
+        run
+    )
+    if exact is None:
+        return False
+    sides = (side.outputs[run] for side in (cut.seen.reference, cut.seen.suspect))
+    ours, theirs = (problem.criterion.compare(oracle.store, exact, outputs) for outputs in sides)
+    return all(theirs[value].severity <= _JITTER_MARGIN * ours[value].error for value in theirs)
 
 
 def _may_be_excused(traced: TracedModel, cut: CutResult, name: str) -> bool:

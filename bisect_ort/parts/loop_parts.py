@@ -25,12 +25,18 @@ _ALIKE = 10
 
 
 def search_loop(oracle: Oracle, problem: Problem, seen: Observation, partial: PartialResult) -> Proof:
-    steps, one_step_shows_it = _telling_steps(oracle, problem, seen)
+    steps, one_step_shows_it, worst_of_one = _telling_steps(oracle, problem, seen)
     while True:
         alone = unrolled(oracle, problem, steps)
         nodes = NodeParts.of(oracle, alone, oracle.observe(alone), partial)
         in_a_step = locate_all(nodes, partial)
         loop = LoopParts(problem, in_a_step.parts.traced, nodes, in_a_step.kept)
+        if in_a_step.rounding and in_a_step.complete and _worst(oracle, seen) <= _ALIKE * worst_of_one:
+            sentence = "Single steps differ by rounding, so only {steps} were healed, with the reference's state."
+            partial.warn(
+                sentence, steps=f"the first and the worst ({', '.join(str(step + 1) for step in sorted(steps))})"
+            )
+            return replace(in_a_step, loop=replace(loop, always_healed=()))
         later = _still_wrong_alone(loop, in_a_step) - steps
         if not later or len(steps) >= MOST_RUNS:
             break
@@ -50,16 +56,16 @@ def search_loop(oracle: Oracle, problem: Problem, seen: Observation, partial: Pa
     )
 
 
-def _telling_steps(oracle: Oracle, problem: Problem, seen: Observation) -> tuple[set[int], bool]:
-    """The steps to trace, and whether any step is beyond the limit where both sides get the reference's state."""
+def _telling_steps(oracle: Oracle, problem: Problem, seen: Observation) -> tuple[set[int], bool, float]:
+    """The steps to trace. With the reference's state on both sides: is any beyond the limit, and the largest error."""
     if seen.suspect.load_failure:
         # The first step often takes a branch of its own.
-        return {step for step in (0, 1, max(seen.reference.outputs)) if step in problem.runs}, True
+        return {step for step in (0, 1, max(seen.reference.outputs)) if step in problem.runs}, True, 0
     oracle.step("Comparing step by step", 1)
     first: dict[str | None, Symptom] = {}
     errors = {}
     for step, one in oracle.in_lockstep(problem):
-        errors[step] = max((each.severity for each in one.differences.values()), default=0.0)
+        errors[step] = _worst(oracle, one)
         first = {symptom.signature: symptom for symptom in oracle.compare_at(one, "whole").symptoms} | first
     with_own_state = (oracle.compare_at(seen, "whole").symptoms or seen.symptoms)[0]
     steps = {symptom.run or 0 for symptom in (*first.values(), with_own_state)}
@@ -68,7 +74,11 @@ def _telling_steps(oracle: Oracle, problem: Problem, seen: Observation) -> tuple
         # The session itself may keep something from one run to the next.
         if symptom.run and oracle.ask(unrolled(oracle, problem, steps), symptom) != "same":
             steps |= {0, symptom.run - 1}
-    return steps, bool(first)
+    return steps, bool(first), max(errors.values(), default=0)
+
+
+def _worst(oracle: Oracle, seen: Observation) -> float:
+    return max((each.severity for each in oracle.compare_at(seen, "whole").differences.values()), default=0.0)
 
 
 def _still_wrong_alone(loop: "LoopParts", in_a_step: Proof) -> set[int]:

@@ -15,6 +15,9 @@ from bisect_ort.probe.limits import is_coarse
 from bisect_ort.remedies.fixes import Fix, at_level, variants_of
 from bisect_ort.targets.target import LEVELS
 
+# Nobody would ship more.
+_MOST_STAGES = 32
+
 
 def for_rounding(proof: Proof, traced: TracedModel) -> Iterator[Fix]:
     """`traced` has every tensor in its trace."""
@@ -59,7 +62,7 @@ def staged(proof: Proof, traced: TracedModel) -> Iterator[Fix]:
     for nodes in dict.fromkeys([healed, healed | _with_feeders(proof, traced.graph)]):
         stages = _split(traced, nodes, traced.graph)
         moved, kept = (sum(_size(stage.graph) for stage in stages if stage.on_cpu == side) for side in (True, False))
-        if suspect.runner.capabilities.stages and kept:
+        if suspect.runner.capabilities.stages and kept and len(stages) <= _MOST_STAGES:
             summary = f"Run the model in {len(stages)} stages, with {moved} of its nodes on the CPU"
             split = partial(_split, traced, nodes)
             yield Fix("stages", summary, suspect.settings, local=False, split=split, is_mostly_on_cpu=moved > kept)

@@ -166,3 +166,9 @@ def test_generation_feeds_what_a_plain_loop_does_and_ends_where_the_model_does(t
     assert (found.verdict, [step.reference.id for step in found.loop.steps]) == ("agree", text[0, 4:].tolist())
     assert any("The text ends after step 61" in each for each in found.warnings)
     assert "the state (4 outputs) yes" in told(found)
+
+
+def test_steps_that_differ_by_rounding_alone_are_noise_that_is_not_called_complete(tmp_path):
+    text = RECURRENT.replace("level = ReduceMean(next)", "one = Div(drive, drive) level = Floor(one)")
+    found = diagnose_with(save(tmp_path, text), frames(10), scaled("one", -2e-7), **FEEDBACK)
+    assert (found.verdict, [node.name for node in found.amplifiers], found.complete) == ("noise", ["level"], False)

@@ -17,7 +17,7 @@ from tests.user_files import cli, save, write
 OUT = Path("recording")
 LOOP = """
 session = ort.InferenceSession("loop.onnx")
-state, table = np.ones(4, np.float32), np.arange(4, dtype=np.float32)
+state, table = np.ones(32, np.float32), np.arange(32, dtype=np.float32)
 for step in range(300):
     state *= step != 100
     feed = {"frame": np.float32(np.sin(step + table) + 1), "state": state, "table": table}
@@ -35,7 +35,8 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     body = "[kept] k = LeakyRelu(state) next = Add(k, frame) level = Mul(next, table)"
     save(
-        f"g (float[4] frame, float[4] state, float[4] table) => (float[4] next, float[4] level) {{{body}}}", "loop.onnx"
+        f"g (float[32] frame, float[32] state, float[32] table) => (float[32] next, float[32] level) {{{body}}}",
+        "loop.onnx",
     )
     for name, operator in [("first", "Neg"), ("second", "Sin")]:
         save(f"g (float[N] x) => (float[N] y) {{ [{name}] y = {operator}(x) }}", f"{name}.onnx")

@@ -23,7 +23,11 @@ class Tracker:
             # Tokens stay as the script picked them, and zeros are a new start.
             if _digest_is_possible(value) and value.dtype.kind == "f" and value.any():
                 alike.setdefault(_digest(value), []).append(name)
-        recent = (entry for entry in self.outputs.items() if entry[1][0] > run - _RECENT or entry[0] in self.last_inputs.values())
+        recent = (
+            entry
+            for entry in self.outputs.items()
+            if entry[1][0] > run - _RECENT or entry[0] in self.last_inputs.values()
+        )
         self.outputs = {**dict(recent), **{digest: (run, names) for digest, names in alike.items()}}
 
     def carried_into(self, feed: dict[str, Any]) -> tuple[dict[str, tuple[int, str]], list[str]]:
