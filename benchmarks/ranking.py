@@ -30,7 +30,7 @@ def feed(sentence):
 original, quantized = (Path(hf_hub_download(MODEL, f"onnx/{name}.onnx")) for name in ("model", "model_quantized"))
 with set_up(Job(model=original, suspect_model=quantized, inputs=[feed(RANKED_ON), feed(HELD_OUT)])) as context:
     context.examine()
-    oracle, parts = context.oracle, context.two_models.parts
+    oracle, parts = context.oracle, context.second.models.parts
     ranked = sorted(filter(parts.alignment.pairing.formats, parts.effects), key=parts.effects.get, reverse=True)
 
     def errors(regions):

@@ -19,7 +19,7 @@ _HIDDEN = "#"
 _KEPT: dict[type, str] = {
     result.Diagnosis: "schema verdict model reference suspect rewrite judge runs failure outputs first_divergence "
     "first_divergence_note first_nonfinite findings sources amplifiers leeway harmless narrowed complete rate history "
-    "quick interrupted cost probes nodes alone workarounds first_wrong_run loop",
+    "quick interrupted cost probes nodes alone workarounds first_wrong_run loop dataset",
     result.Loop: "state steps builds_up",
     result.Step: "worst same_token",
     result.Finding: "kind nodes heals proof run earlier_runs iterations repeats failure tensors details optimizers "
@@ -29,7 +29,7 @@ _KEPT: dict[type, str] = {
     result.Comparison: "name run difference",
     result.Detail: "node inputs outputs source branches",
     result.Workaround: "summary cures model slowdown baseline release stages condition",
-    result.Rewrite: "model paired ranking argument healed",
+    result.Rewrite: "model paired ranking argument healed format code converted",
     result.Loss: "nodes rewritten error kinds",
     result.History: "package reference releases last_good first_bad fixed_in",
     result.Release: "version status",
@@ -43,7 +43,7 @@ _CODE = {"python", "cpp", "javascript"}
 # These hold nothing but names, sizes, counts and the sizes of errors. A private repro is synthetic throughout.
 _WHOLE = (
     *(result.Model, result.Row, result.Port, result.Rate, result.Float64, result.Deviation, result.Nonfinite),
-    *(result.Leeway, result.Probe, result.Cost, result.ReproFacts, Node, Difference),
+    *(result.Leeway, result.Probe, result.Cost, result.ReproFacts, result.Dataset, result.Converted, Node, Difference),
 )
 
 _PART = r"[^\s\\/'\"`;,()=]+"

@@ -206,11 +206,50 @@ class Loss:
 
 
 @dataclass(frozen=True)
+class Converted:
+    """The model that `--convert` leaves, with `kept` nodes in float32. `narrow` is the share of its weights' bytes that
+    are in the narrow type. It `is_smallest` if no node that the search chose can be left out of its list.
+    """
+
+    conversion: str
+    kept: int
+    bytes: int
+    original_bytes: int
+    narrow: float
+    is_smallest: bool
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Of some samples: how many agree by the limits, and the score of each side if there is a metric."""
+
+    samples: int
+    agreeing: int
+    reference: float | None = None
+    suspect: float | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`all` is for the suspect as it is, and `cured` for the model that is handed over.
+
+    `held_back` is for that model on the samples that its search never saw.
+    """
+
+    all: Tally
+    cured: Tally | None = None
+    held_back: Tally | None = None
+    metric: str | None = None
+    max_drop: float | None = None
+
+
+@dataclass(frozen=True)
 class Rewrite:
     """The model that the suspect ran in place of the original.
 
     The results of `paired` nodes of the original were found in it; None if there was no need to look.
     `argument` keeps the nodes of a `precision` finding in float32. `healed` is the worst output with all restored.
+    `code` calls the converter with it. `format` is the narrow one that the rewrite brought in, if any.
     """
 
     model: Model
@@ -218,6 +257,9 @@ class Rewrite:
     ranking: tuple[Loss, ...] = ()
     argument: str = ""
     healed: Deviation | None = None
+    format: str = ""
+    code: str = ""
+    converted: Converted | None = None
 
 
 @dataclass(frozen=True)
@@ -341,6 +383,7 @@ class Diagnosis:
     outputs: tuple[Comparison, ...] = ()
     first_wrong_run: int | None = None
     loop: Loop | None = None
+    dataset: Dataset | None = None
     first_divergence: Node | None = None
     first_divergence_note: str = ""
     first_nonfinite: Nonfinite | None = None

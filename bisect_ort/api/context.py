@@ -2,10 +2,11 @@
 
 import contextlib
 import errno
+import math
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -13,7 +14,10 @@ import psutil
 from bisect_ort.api.given_inputs import given_inputs
 from bisect_ort.api.job import Job, filled_in
 from bisect_ort.api.scratch import Scratch, scratch_for
+from bisect_ort.api.second_model import SecondModel, second_model
 from bisect_ort.describe.assemble import assemble, worded
+from bisect_ort.describe.conversion import with_conversion
+from bisect_ort.describe.dataset import with_dataset
 from bisect_ort.describe.steps import with_steps
 from bisect_ort.describe.two_models import with_rewrite
 from bisect_ort.errors import BisectError, ConnectionLost
@@ -22,9 +26,9 @@ from bisect_ort.method.locate_all import locate_all
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.method.prove import Proof
 from bisect_ort.method.steps import examine
+from bisect_ort.parts.conversion.kept_parts import search_conversion
 from bisect_ort.parts.loop_parts import search_loop
 from bisect_ort.parts.nodes.node_parts import NodeParts
-from bisect_ort.parts.regions.region_parts import TwoModels
 from bisect_ort.probe import LoadedModel, Observation, Oracle, Problem, Tolerance
 from bisect_ort.probe.journal import Journal
 from bisect_ort.redact import redact
@@ -47,18 +51,28 @@ class JobContext:
     oracle: Oracle
     partial: PartialResult
     attempts: Iterable[Inputs]
-    two_models: TwoModels | None
+    second: SecondModel | None
     scratch: Scratch
     workspace: Workspace
     started: float
 
     def examine(self, expected: Feed | None = None) -> None:
         examine(self.oracle, self.attempts, self._search, self.partial, expected)
+        search, confirmed = self.second and self.second.search, self.partial.confirmed
+        # A conversion that agrees is handed over too.
+        if search and confirmed and not search.has_begun:
+            search.run(self.oracle, confirmed.problem, confirmed.seen, self.partial)
 
     def diagnosis(self, findings: Iterable[Finding], staged: Path | None) -> Diagnosis:
-        diagnosis = assemble(self.oracle, self.partial, findings, time.monotonic() - self.started)
-        diagnosis = with_steps(diagnosis, self.oracle.store, self.partial, self.job.model)
-        return with_rewrite(diagnosis, self.two_models, self.partial, staged) if self.two_models else diagnosis
+        second, partial = self.second, self.partial
+        diagnosis = assemble(self.oracle, partial, findings, time.monotonic() - self.started)
+        diagnosis = with_steps(diagnosis, self.oracle.store, partial, self.job.model)
+        if second:
+            diagnosis = with_rewrite(diagnosis, second.models, partial, staged)
+        if second and second.search:
+            diagnosis = with_conversion(diagnosis, second.search, partial, staged)
+        cured, is_blind = second.cure(partial) if second and diagnosis.workarounds else (None, False)
+        return with_dataset(diagnosis, self.oracle, partial, cured, is_blind)
 
     def finished(self, diagnosis: Diagnosis, private: bool) -> Diagnosis:
         """The last step: each note becomes plain text, with or without what is private."""
@@ -69,7 +83,9 @@ class JobContext:
     def _search(self, oracle: Oracle, problem: Problem, seen: Observation, partial: PartialResult) -> Proof:
         if problem.session.loop:
             return search_loop(oracle, problem, seen, partial)
-        make_parts = self.two_models.make_parts if self.two_models else NodeParts.of
+        if self.second and self.second.search:
+            return search_conversion(self.second.search, oracle, problem, seen, partial)
+        make_parts = self.second.models.make_parts if self.second else NodeParts.of
         return locate_all(make_parts(oracle, problem, seen, partial), partial)
 
 
@@ -77,7 +93,7 @@ class JobContext:
 def set_up(job: Job) -> Iterator[JobContext]:
     started = time.monotonic()
     job, notes = filled_in(job)
-    identity = repr((job.model.absolute(), job.suspect_model, job.reference, job.suspect))
+    identity = repr((job.model.absolute(), job.suspect_model, job.convert, job.reference, job.suspect))
     with scratch_for(identity, job.scratch) as scratch, contextlib.ExitStack() as cleanup:
         try:
             workspace, store = Workspace(scratch.folder, job.timeout, job.notify), Store(scratch.folder)
@@ -88,16 +104,20 @@ def set_up(job: Job) -> Iterator[JobContext]:
             waiting.append(connect(job.suspect, "suspect", workspace))
             loaded = LoadedModel.of(file, store)
             del file
-            two_models = TwoModels(LoadedModel.of(read_model(job.suspect_model), store)) if job.suspect_model else None
             graph = loaded.source.graph
             _check_tolerance(job.tolerance, loaded.graph.outputs)
             given = given_inputs(job, graph, store)
+            second = second_model(job, loaded, given, workspace, cleanup)
+            loaded, notes = (second.original, [*notes, *second.notes]) if second else (loaded, notes)
+            tolerance = job.tolerance
+            if tolerance.metric and given:
+                tolerance = replace(tolerance, metric=replace(tolerance.metric, samples=given.samples))
             targets: list[Target] = []
             while waiting:
                 targets.append(waiting.pop(0)())
                 cleanup.callback(targets[-1].runner.close)
             memory = job.max_memory or min(psutil.virtual_memory().available // 2, _DEFAULT_MEMORY)
-            names = loaded.names() | (two_models.rewritten.names() if two_models else set())
+            names = loaded.names() | (second.models.rewritten.names() if second else set())
             journal = Journal(store.folder, job.timeout)
             trace_bytes = memory // _WINDOWS_IN_MEMORY
             oracle = Oracle(store, journal, targets[0].runner, names, job.progress, trace_bytes, job.alone)
@@ -106,10 +126,10 @@ def set_up(job: Job) -> Iterator[JobContext]:
                 timer = threading.Timer(job.max_time, _expire, (oracle, targets))
                 cleanup.callback(timer.cancel)
                 timer.start()
-            problem = Problem.of_model(loaded.graph, targets[0], targets[1], job.tolerance)
-            partial = PartialResult(loaded, two_models.problem(problem) if two_models else problem, warnings=[*notes])
+            problem = Problem.of_model(loaded.graph, targets[0], targets[1], tolerance)
+            partial = PartialResult(loaded, second.models.problem(problem) if second else problem, warnings=[*notes])
             attempts = [given] if given else generate_inputs(graph, job.input_options, store)
-            yield JobContext(job, oracle, partial, attempts, two_models, scratch, workspace, started)
+            yield JobContext(job, oracle, partial, attempts, second, scratch, workspace, started)
         except ConnectionLost:
             scratch.keep = True
             raise
@@ -122,6 +142,8 @@ def set_up(job: Job) -> Iterator[JobContext]:
 
 
 def _check_tolerance(tolerance: Tolerance, outputs: Sequence[str]) -> None:
+    if tolerance.metric and not 0 <= tolerance.metric.max_drop < math.inf:
+        raise BisectError(f"--max-drop must be 0 or more, and {tolerance.metric.max_drop} is not.")
     for name, value in (*tolerance.rtol.items(), *tolerance.atol.items()):
         if name and name not in outputs:
             raise BisectError(f"A tolerance is given for {name}, which is no output. There are: {', '.join(outputs)}.")

@@ -9,8 +9,10 @@ from bisect_ort.api.run_job import run
 from bisect_ort.errors import BisectError, RunsNowhere
 from bisect_ort.probe import Tolerance
 from bisect_ort.probe.judge import Judge, JudgeFunction
+from bisect_ort.probe.metric import Metric, MetricFunction
 from bisect_ort.report.pipeline import gravest
 from bisect_ort.result import Diagnosis
+from bisect_ort.targets.converter import Conversion
 from bisect_ort.targets.spec import TargetSpec
 
 
@@ -31,12 +33,17 @@ def diagnose(
     max_time: float | None = None,
     feedback: Mapping[str, str] | None = None,
     generate: int | None = None,
+    dataset: str | Path | None = None,
+    metric: MetricFunction | None = None,
+    max_drop: float = 0.0,
+    convert: Conversion | None = None,
 ) -> Diagnosis:
     """Compare `model` on two targets, or with its rewritten `suspect_model`, and find the nodes at fault.
 
     `inputs` is a mapping of arrays, a file, or a list of either with one run each. Without any, they are generated.
     `rtol` and `atol` may map output names to tolerances. `judge(reference, suspect)` gets the outputs of a run by name.
     `feedback` maps outputs to the inputs that they are in the next run. `generate` decodes that many steps.
+    `metric(outputs)` scores one side on the whole `dataset`, and may be lower on the suspect by `max_drop`.
     Reports, repros and patched models are written only if `out` names a folder.
     Of a recording of several InferenceSessions, it returns the gravest result.
     Raises BisectError for bad input or a target that can't be used.
@@ -47,11 +54,15 @@ def diagnose(
         inputs=[inputs] if isinstance(inputs, str | Path | Mapping) else inputs,
         reference=reference if isinstance(reference, TargetSpec) else TargetSpec(reference),
         suspect=suspect if isinstance(suspect, TargetSpec) else TargetSpec(suspect),
-        tolerance=Tolerance(_by_output(rtol), _by_output(atol), judge and Judge(judge)),
+        tolerance=Tolerance(
+            _by_output(rtol), _by_output(atol), judge and Judge(judge), metric and Metric(metric, max_drop)
+        ),
         timeout=timeout,
         max_time=max_time,
         feedback=[f"{output}={name}" for output, name in (feedback or {}).items()],
         generate=generate,
+        dataset=None if dataset is None else Path(dataset),
+        convert=convert,
     )
     folder = None if out is None else Path(out)
     if is_pipeline(job):

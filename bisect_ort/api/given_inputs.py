@@ -5,6 +5,7 @@ from onnx import GraphProto
 from bisect_ort.api.job import Job
 from bisect_ort.errors import BisectError
 from bisect_ort.tensors.inputs import Inputs, read_inputs
+from bisect_ort.tensors.inputs.dataset import read_dataset
 from bisect_ort.tensors.inputs.decoder import prompt_name, with_generation
 from bisect_ort.tensors.inputs.feedback import as_recorded, parse_feedback, with_feedback
 from bisect_ort.tensors.store import Store
@@ -13,6 +14,8 @@ from bisect_ort.tensors.store import Store
 def given_inputs(job: Job, graph: GraphProto, store: Store) -> Inputs | None:
     """None if they are to be generated."""
     pairs, options, carried = parse_feedback(job.feedback, graph), job.input_options, job.carried
+    if job.dataset:
+        return read_dataset(job.dataset, graph, options, store)
     if job.generate is not None:
         if job.generate < 1 or not job.inputs:
             raise BisectError("--generate takes a number of steps from 1 on, and the prompt's token ids as --input.")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, get_args
 
 from numpy.typing import ArrayLike
 
@@ -11,6 +11,7 @@ from bisect_ort.errors import BisectError
 from bisect_ort.probe import Tolerance
 from bisect_ort.probe.events import Notice, Progress
 from bisect_ort.recording import Carried, is_recording, read_recording
+from bisect_ort.targets.converter import Conversion
 from bisect_ort.targets.programs.command_line import DIALECTS
 from bisect_ort.targets.spec import TargetSpec, overlaid
 from bisect_ort.tensors.inputs import InputOptions
@@ -24,6 +25,8 @@ class Job:
     suspect_model: Path | None = None
     inputs: Sequence[Given] = ()
     input_options: InputOptions = field(default_factory=InputOptions)
+    convert: Conversion | None = None
+    dataset: Path | None = None
     feedback: Sequence[str] = ()
     generate: int | None = None
     reference: TargetSpec = field(default_factory=TargetSpec)
@@ -33,6 +36,7 @@ class Job:
     max_time: float | None = None
     max_memory: int | None = None
     scratch: Path | None = None
+    quick: bool = False
     progress: Progress = lambda event: None
 
     # There is no reference, and the one named only computes values for the suspect's cuts.
@@ -43,7 +47,9 @@ class Job:
     @property
     def files(self) -> list[Path]:
         return [
-            Path(given) for given in (self.model, self.suspect_model, *self.inputs) if isinstance(given, str | Path)
+            Path(given)
+            for given in (self.model, self.suspect_model, self.dataset, *self.inputs)
+            if isinstance(given, str | Path)
         ]
 
     def notify(self, text: str) -> None:
@@ -52,6 +58,14 @@ class Job:
 
 def filled_in(job: Job) -> tuple[Job, Sequence[str]]:
     """With what it leaves unsaid, and notes on that."""
+    if job.convert not in (None, *get_args(Conversion)):
+        raise BisectError(f"--convert takes {', '.join(get_args(Conversion))}, and not {job.convert}.")
+    if job.convert and job.suspect_model:
+        raise BisectError("--convert makes the second model itself. Leave out either it or --suspect-model.")
+    if job.dataset and (job.inputs or job.feedback or job.generate):
+        raise BisectError("--dataset holds all the runs, each by itself. Leave out --input, --feedback and --generate.")
+    if job.tolerance.metric and (job.tolerance.judge or not job.dataset):
+        raise BisectError("--metric scores a whole --dataset, and takes the place of --judge.")
     job, notes = _unpacked(job)
     if (job.reference.name or "").strip().lower() == "none":
         return _without_reference(job), notes
@@ -66,17 +80,17 @@ def _unpacked(job: Job) -> tuple[Job, Sequence[str]]:
         if asked.name is None:
             name = recorded.name.partition("@")[0] if asked.python and recorded.name else recorded.name
             asked = overlaid(replace(recorded, name=name), asked)
-        if not job.inputs:
+        if not (job.inputs or job.dataset):
             job = replace(job, inputs=recording.inputs, carried=recording.carried)
         return replace(job, model=recording.model, suspect=asked), recording.notes
     if (job.model / "model.onnx").is_file():
         runs = sorted(job.model.glob("test_data_set_*"), key=lambda path: (len(path.name), path.name))
-        return replace(job, model=job.model / "model.onnx", inputs=job.inputs or runs), ()
+        return replace(job, model=job.model / "model.onnx", inputs=job.inputs or (() if job.dataset else runs)), ()
     return job, ()
 
 
 def _without_reference(job: Job) -> Job:
-    if job.suspect_model:
+    if job.suspect_model or job.convert:
         raise BisectError("Two models are compared, so there must be a reference. Leave out --reference none.")
     # A program has no levels.
     is_program = (job.suspect.name or "").partition("@")[0].strip().lower() in DIALECTS

@@ -16,10 +16,12 @@ from bisect_ort.method.partial import PartialResult
 from bisect_ort.method.saturation import saturation_in
 from bisect_ort.method.steps import trace_only
 from bisect_ort.notes import Quoted
+from bisect_ort.parts.regions.region_parts import RegionParts
 from bisect_ort.probe import Oracle, OutOfTime
 from bisect_ort.remedies.workarounds import with_workarounds
 from bisect_ort.report.page import render
 from bisect_ort.report.stored import to_json
+from bisect_ort.repro.rewrite import with_rewrite_repro
 from bisect_ort.repro.write import with_repro
 from bisect_ort.result import Diagnosis, Finding
 from bisect_ort.targets.referee import Referee
@@ -36,7 +38,7 @@ class Interrupted(KeyboardInterrupt):
 def run(job: Job, out: Path | None, quick: bool, private: bool, expected: Path | None) -> Diagnosis:
     if out:
         check_out(job, out)
-    with set_up(job) as context:
+    with set_up(replace(job, quick=quick)) as context:
         findings, store = list[Finding](), context.oracle.store
         staged = fresh_stage(context) if out else None
         saved = read_expected(expected, context.partial.loaded.source.graph, store) if expected else None
@@ -111,8 +113,16 @@ def follow_up(partial: PartialResult, findings: list[Finding], staged: Path | No
     """Each step improves `findings` in place, so that an interruption keeps what there is."""
     proof, culprits = partial.proof, culprits_of(partial)
     findings += [finding_of(culprit, partial.loaded.labels) for culprit in culprits]
+    if proof is None:
+        return
     # What a rewrite broke is no matter for a runtime's makers, and the mixed model is its workaround.
-    if proof is None or partial.problem.has_two_models:
+    if partial.problem.has_two_models:
+        for number, culprit in enumerate(culprits):
+            if staged and culprit.role == "fault" and isinstance(proof.parts, RegionParts):
+                with _optional("Writing a repro", partial, proof.parts.oracle):
+                    findings[number] = with_rewrite_repro(
+                        proof.parts, culprit, findings[number], number, staged, private
+                    )
         return
     oracle = proof.parts.oracle
     for number, culprit in enumerate(culprits):

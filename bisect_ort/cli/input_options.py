@@ -1,5 +1,6 @@
 """The flags that say where inputs come from."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -17,6 +18,9 @@ Input = Annotated[
         "A .npz, .npy, .pb, .json or raw .bin file, an image or a folder; or NAME=FILE. "
         "Repeat it for more inputs or more runs. Without it, inputs are generated.",
     ),
+]
+Dataset = Annotated[
+    Path | None, _option("--dataset", "FOLDER", "Independent samples: a .npz file, image or test_data_set_N for each.")
 ]
 Feedback = Annotated[
     list[str] | None,

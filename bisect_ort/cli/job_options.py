@@ -43,6 +43,7 @@ _limit = functools.partial(option, "Limits")
 def _job(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX model, a repro folder or a recording.")],
     input: inputs.Input = None,
+    dataset: inputs.Dataset = None,
     feedback: inputs.Feedback = None,
     generate: inputs.Generate = None,
     seed: inputs.Seed = 0,
@@ -80,6 +81,11 @@ def _job(
     judge: Annotated[
         str | None, _limit("FILE.py:FUNCTION", "Your function(reference, suspect) says whether outputs agree.")
     ] = None,
+    metric: Annotated[
+        str | None,
+        _limit("FILE.py:FUNCTION", "Your function(outputs) scores a side on the data set; higher is better."),
+    ] = None,
+    max_drop: Annotated[float | None, _limit("X", "By how much the suspect's score may be lower (default: 0).")] = None,
     timeout: Annotated[
         float, _limit("SECONDS", "A load or run that takes longer hangs (default: 300).", min=0.01)
     ] = 300,
@@ -89,9 +95,13 @@ def _job(
 ) -> "Job":
     from bisect_ort.api.job import Job
     from bisect_ort.probe.criterion import Tolerance
-    from bisect_ort.probe.judge import Judge
+    from bisect_ort.probe.judge import Judge, load_function
+    from bisect_ort.probe.metric import Metric
     from bisect_ort.targets.spec import TargetSpec
     from bisect_ort.tensors.inputs import InputOptions
+
+    if max_drop is not None and not metric:
+        raise BisectError("--max-drop is in the unit of a score. Name the function that gives it with --metric.")
 
     def spec(name: str | None, level: Any, options: list[str] | None, config: list[str] | None, **more: Any) -> Any:
         return TargetSpec(name, level=level and level.value, options=_pairs(options), config=_pairs(config), **more)
@@ -99,6 +109,7 @@ def _job(
     return Job(
         model=model,
         inputs=input or (),
+        dataset=dataset,
         feedback=feedback or (),
         generate=generate,
         input_options=InputOptions(seed, shape or (), range or (), image_scale, image_mean, image_std, image_bgr),
@@ -120,7 +131,12 @@ def _job(
             session=_pairs(suspect_session),
             precision=suspect_precision and suspect_precision.value,
         ),
-        tolerance=Tolerance(_by_output(rtol), _by_output(atol), Judge.load(judge) if judge else None),
+        tolerance=Tolerance(
+            _by_output(rtol),
+            _by_output(atol),
+            Judge(load_function("judge", judge, "reference, suspect")) if judge else None,
+            Metric(load_function("metric", metric, "outputs"), max_drop or 0) if metric else None,
+        ),
         timeout=timeout,
         max_time=max_time,
         max_memory=_bytes(max_memory) if max_memory else None,

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -16,6 +16,7 @@ from bisect_ort.errors import BisectError, RunsNowhere
 
 if TYPE_CHECKING:
     from bisect_ort.api.job import Job
+    from bisect_ort.targets.converter import Conversion
 
 _EXIT_CODES = {"agree": 0, "fault": 1, "error": 2, "noise": 3, "inconclusive": 4}
 INTERRUPTED = 130
@@ -32,6 +33,9 @@ def run(
     job: "Job",
     suspect_model: Annotated[
         Path | None, option("Suspect", "FILE", "A converted, quantized or simplified MODEL to compare it with.")
+    ] = None,
+    convert: Annotated[
+        str | None, option("Suspect", "TO", "float16, int8-dynamic or int8-static: find what must stay in float32.")
     ] = None,
     expected: Annotated[Path | None, option("Inputs", "FILE", "Saved outputs to hold both sides against.")] = None,
     out: Out = None,
@@ -54,7 +58,7 @@ def run(
     from bisect_ort.report.pipeline import gravest
     from bisect_ort.report.terminal import pipeline_summary
 
-    job = replace(job, suspect_model=suspect_model)
+    job = replace(job, suspect_model=suspect_model, convert=cast("Conversion | None", convert))
     # A repro that is tried again must not be replaced by its own result.
     defaults = (Path(f"bisect-out-{number}" if number > 1 else "bisect-out") for number in itertools.count(1))
     out = out or next(folder for folder in defaults if not holds_any(folder, job.files))

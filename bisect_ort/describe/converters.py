@@ -9,15 +9,8 @@ from bisect_ort.parts.regions.conversions import INTEGERS
 from bisect_ort.parts.regions.pairing import Region
 from bisect_ort.parts.regions.ranges import misfit_in_float16
 from bisect_ort.probe import LoadedModel, Ports
+from bisect_ort.targets.converter import argument_of, lines_of
 
-# The function of the same name casts to float16 between two blocked nodes, where the values overflow again.
-_TO_FLOAT16 = """\
-import onnx
-from onnxruntime.transformers.onnx_model import OnnxModel  # needs sympy
-
-model = OnnxModel(onnx.load({model!r}))
-model.convert_float_to_float16(keep_io_types={keeps}, {argument})
-model.save_model_to_file("converted.onnx")"""
 _TO_INTEGERS = "# Add to your call of quantize_dynamic, quantize_static or MatMulNBitsQuantizer:\n{argument}"
 
 
@@ -35,12 +28,14 @@ def advice(
     if INTEGERS in formats:
         argument = f"nodes_to_exclude={[*names, *_renamed_gemms(alignment, regions, loaded)]!r}"
         return argument, _TO_INTEGERS.format(argument=argument), []
-    argument = f"node_block_list={[*_misfit_constants(alignment, nodes), *names]!r}"
+    names = [*_misfit_constants(alignment, nodes), *names]
     edges = (*ports.inputs.items(), *ports.outputs.items())
     types = ((ports.rewritten.declared[own].type, graph.declared[name].type) for own, name in edges)
     keeps = all(own.tensor_type.elem_type == theirs.tensor_type.elem_type for own, theirs in types)
     note = "Give the list to OnnxModel.convert_float_to_float16: the bare function still casts between blocked nodes."
-    return argument, _TO_FLOAT16.format(model=loaded.name, keeps=keeps, argument=argument), [Note(note)]
+    symbolic = any(node.domain for node in graph.nodes.values())
+    code = lines_of("float16", loaded.name, "converted.onnx", names, symbolic, keeps)
+    return argument_of("float16", names), code, [Note(note)]
 
 
 def _renamed_gemms(alignment: Alignment, regions: Sequence[Region], loaded: LoadedModel) -> Iterator[str]:

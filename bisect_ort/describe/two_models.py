@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from math import isfinite
 from pathlib import Path
 
 from bisect_ort.describe import converters, table
 from bisect_ort.describe.assemble import culprits_of
+from bisect_ort.describe.conversion import use_model
 from bisect_ort.graph.labels import Labels, labelled
+from bisect_ort.graph.noise import random_again
 from bisect_ort.graph.weights import save
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.notes import Note
 from bisect_ort.parts.regions.alignment import Alignment
 from bisect_ort.parts.regions.blame import Blame
-from bisect_ort.parts.regions.changes import ChangeReader, RegionChange
 from bisect_ort.parts.regions.conversions import Conversions
 from bisect_ort.parts.regions.pairing import Region
 from bisect_ort.parts.regions.ranges import causes
@@ -36,7 +38,7 @@ _FOLLOWERS: dict[Blame, str] = {
 
 def with_rewrite(diagnosis: Diagnosis, models: TwoModels, partial: PartialResult, out: Path | None) -> Diagnosis:
     """Writes the mixed model into `out`."""
-    parts, proof, rewrite = models.parts, partial.proof, Rewrite(models.rewritten.summary())
+    parts, proof, rewrite = models.parts, partial.proof, Rewrite(models.rewritten.summary(), format=_format(partial))
     diagnosis = replace(
         diagnosis,
         rewrite=rewrite,
@@ -49,27 +51,58 @@ def with_rewrite(diagnosis: Diagnosis, models: TwoModels, partial: PartialResult
     alignment = parts.alignment
     rewrite = replace(rewrite, paired=len(alignment.pairing.regions), ranking=tuple(_ranking(parts, alignment)))
     diagnosis = replace(diagnosis, rewrite=rewrite, nodes=_measured(alignment, diagnosis.nodes, partial.loaded.labels))
-    if not (proof and diagnosis.findings):
+    if proof and proof.parts is not parts:
         return diagnosis
+    if not (proof and diagnosis.findings):
+        return _with_best_so_far(diagnosis, parts, out)
     findings, to_keep = [], []
     for culprit, finding in zip(culprits_of(partial), diagnosis.findings, strict=True):
-        regions = next(regions for candidate, regions in parts.found.items() if candidate.cut is culprit.cut)
+        regions, *repeats = parts.regions_behind(culprit)
         describe_finding = _of_narrowing if culprit.role == "precision" else _of_change
         findings.append(describe_finding(parts, regions, finding))
-        to_keep += [each for each in regions if culprit.role == "precision" or _fails_in_its_format(parts, each)]
-    argument, python, notes = converters.advice(alignment, to_keep, partial.loaded, parts.ports)
+        to_keep += [
+            each
+            for each in chain(regions, *repeats)
+            if culprit.role == "precision" or _fails_in_its_format(parts, each)
+        ]
+    argument, code, notes = converters.advice(alignment, to_keep, partial.loaded, parts.ports)
     findings = [replace(each, notes=(*notes, *each.notes)) if each.kind == "precision" else each for each in findings]
     findings.sort(key=lambda finding: finding.kind == "precision")
     findings[0] = _with_followers(parts, findings[0])
     if out and proof.complete:
-        save(parts.mixed(parts.regions_of(proof.kept)).suspect.graph.proto, out / _MIXED, alignment.store)
-        summary = f"Use {_MIXED}: the rewritten model, with these nodes as in the original"
-        fix = Workaround(summary, python, "", tuple(range(len(findings))), _MIXED)
+        fix = _mixed(parts, parts.regions_of(proof.kept), "these nodes", len(findings), out)
         findings = [replace(finding, workarounds=(fix,)) for finding in findings]
         diagnosis = replace(diagnosis, workarounds=(fix,))
     healed = max(proof.healed.seen.differences.values(), key=lambda each: each.severity, default=None)
-    rewrite = replace(rewrite, argument=argument, healed=table.brief(healed))
+    rewrite = replace(rewrite, argument=argument, code=code, healed=table.brief(healed))
     return replace(diagnosis, rewrite=rewrite, findings=tuple(findings))
+
+
+def _with_best_so_far(diagnosis: Diagnosis, parts: RegionParts, out: Path | None) -> Diagnosis:
+    """A search that was cut short hands over the smallest set that it had seen to heal the model."""
+    regions, alignment = parts.best[0] if parts.best else (), parts.alignment
+    if not (out and alignment and diagnosis.rewrite and parts.oracle.expired.is_set()):
+        return diagnosis
+    if not 0 < len(regions) < len(alignment.pairing.regions):
+        return diagnosis
+    fix = _mixed(parts, regions, f"{len(alignment.arithmetic(regions))} nodes", 0, out)
+    narrow = [region for region in regions if parts.is_narrow(region)]
+    argument, code, _ = converters.advice(alignment, narrow, parts.partial.loaded, parts.ports)
+    fix = replace(fix, condition="The search was cut short, so fewer may do.")
+    return replace(diagnosis, workarounds=(fix,), rewrite=replace(diagnosis.rewrite, argument=argument, code=code))
+
+
+def _mixed(parts: RegionParts, regions: Sequence[Region], nodes: str, findings: int, out: Path) -> Workaround:
+    save(random_again(parts.mixed(regions).suspect.graph).proto, out / _MIXED, parts.oracle.store)
+    return use_model(
+        parts.partial, f"Use {_MIXED}: the rewritten model, with {nodes} as in the original", _MIXED, findings
+    )
+
+
+def _format(partial: PartialResult) -> str:
+    ports = partial.problem.suspect.ports
+    assert ports
+    return " and ".join(sorted(Conversions(ports.rewritten, ports.original).formats))
 
 
 def _warnings(partial: PartialResult) -> Iterator[Note]:
@@ -119,18 +152,14 @@ def _measured(alignment: Alignment, rows: Sequence[Row], labels: Labels) -> tupl
     return tuple(measured)
 
 
-def _change_in(parts: RegionParts, regions: Sequence[Region]) -> RegionChange:
-    return ChangeReader(parts.blamed[regions[0]][1], parts.partial.loaded.labels, parts.own_labels).read(regions)
-
-
 def _fails_in_its_format(parts: RegionParts, region: Region) -> bool:
     """It fails, and differs in nothing else."""
-    change, alignment = _change_in(parts, [region]), parts.blamed[region][1]
+    change, alignment = parts.change_in([region]), parts.blamed[region][1]
     return bool(alignment.failure(region) and alignment.pairing.formats(region) and not change.edits + change.others)
 
 
 def _of_change(parts: RegionParts, regions: Sequence[Region], finding: Finding) -> Finding:
-    change, alignment = _change_in(parts, regions), parts.blamed[regions[0]][1]
+    change, alignment = parts.change_in(regions), parts.blamed[regions[0]][1]
     told = [*change.edits, *change.others]
     if all(_fails_in_its_format(parts, region) for region in regions):
         formats = " and ".join(sorted(alignment.pairing.formats(regions[0])))
@@ -138,6 +167,9 @@ def _of_change(parts: RegionParts, regions: Sequence[Region], finding: Finding) 
     # The kind is that of the regions' own symptom. A wrong shape may only make a later node fail.
     failure = next(filter(None, map(alignment.failure, regions)), None)
     kind = failure.kind if failure else "wrong-result" if finding.failure else finding.kind
+    if parts.partial.confirmed and any(map(alignment.miswiring, regions)):
+        failure = parts.partial.confirmed.seen.suspect.failure or failure
+        kind = failure.kind if failure else kind
     finding = replace(finding, kind=kind, failure=failure and failure.trimmed())
     return _with_regions(parts, regions, finding, change.rewritten, told)
 
@@ -151,7 +183,10 @@ def _of_narrowing(parts: RegionParts, regions: Sequence[Region], finding: Findin
     unthinned = [Note("With so many, it was not tried whether each one is needed.")] * (
         len(parts.blamed) > MOST_THINNED
     )
-    finding = replace(finding, kind="precision", failure=None, notes=(*finding.notes, *unthinned))
+    labels = parts.partial.loaded.labels
+    worst_first = dict.fromkeys(labels[node] for region in regions for node in reversed(region.original))
+    nodes = tuple(node for node in worst_first if node in finding.nodes)
+    finding = replace(finding, kind="precision", nodes=nodes, failure=None, notes=(*finding.notes, *unthinned))
     return _with_regions(parts, regions, finding, [node for region in regions for node in region.rewritten], told)
 
 

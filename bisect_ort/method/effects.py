@@ -45,7 +45,7 @@ def brings_back(oracle: Oracle, control: Observation, wrong: Observation, healed
     remaining, undone = (distance_between(oracle, target, each) for each in (control, healed))
     if not remaining < undone:
         return False
-    criterion = wrong.criterion.at("slices")
+    criterion = wrong.criterion.without_metric().at("slices")
     return _MUCH_NEARER * remaining <= undone or not oracle.compare(target, control.suspect, criterion).wrong()
 
 

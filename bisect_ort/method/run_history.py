@@ -6,6 +6,7 @@ from bisect_ort.probe import Observation, Oracle, Problem, Symptom
 from bisect_ort.search.minimal import minimal
 
 MOST_RUNS = 6
+_FEW = 3
 
 
 def runs_needed(oracle: Oracle, problem: Problem, symptom: Symptom) -> tuple[int, ...]:
@@ -19,6 +20,16 @@ def runs_needed(oracle: Oracle, problem: Problem, symptom: Symptom) -> tuple[int
     return (*minimal(earlier, lambda runs: oracle.ask(problem.only([*runs, last]), symptom)), last)
 
 
+def worst_runs(problem: Problem, seen: Observation) -> set[int]:
+    """A few: those that fail, and then those with the largest errors."""
+    failing = {symptom.run for symptom in seen.symptoms if symptom.failure}
+    errors = dict.fromkeys(problem.runs, 0.0)
+    for (run, _), difference in seen.differences.items():
+        if run in errors:
+            errors[run] = max(errors[run], difference.severity)
+    return set(sorted(errors, key=lambda run: (run not in failing, -errors[run]))[:_FEW])
+
+
 def focus(oracle: Oracle, problem: Problem, seen: Observation) -> Problem:
     """The problem with few enough runs to trace them all, and each kind of symptom still among them."""
     if len(problem.runs) <= MOST_RUNS:
@@ -28,7 +39,8 @@ def focus(oracle: Oracle, problem: Problem, seen: Observation) -> Problem:
     by_whole = replace(problem, criterion=problem.criterion.at("whole"))
     kept = {run for symptom in first.values() for run in runs_needed(oracle, by_whole, symptom)}
     fainter = sorted(seen.symptoms, key=lambda symptom: -seen.severity(symptom.run))
-    doubtful = [symptom.run for symptom in (*plain, *fainter) if symptom.run is not None]
+    beyond = set(plain)
+    doubtful = [each.run for each in sorted(fainter, key=lambda each: each not in beyond) if each.run is not None]
     for run in [*doubtful, *sorted(set(problem.runs) - set(seen.suspect.results))]:
         if len(kept) < MOST_RUNS:
             kept.add(run)

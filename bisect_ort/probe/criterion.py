@@ -7,6 +7,7 @@ from typing import Literal, Self, TypeAlias
 from bisect_ort.graph.graph import Graph
 from bisect_ort.probe.judge import Judge
 from bisect_ort.probe.limits import HALF, Rounding, group_limit, narrowly_computed, rounding_of
+from bisect_ort.probe.metric import Metric
 from bisect_ort.targets.target import Precision
 from bisect_ort.tensors.compare import Difference, compare
 from bisect_ort.tensors.pair import Limit
@@ -30,6 +31,7 @@ class Tolerance:
     rtol: Mapping[str, float] = field(default_factory=dict)
     atol: Mapping[str, float] = field(default_factory=dict)
     judge: Judge | None = None
+    metric: Metric | None = None
 
     def of_output(self, name: str, measured: float) -> Limit | None:
         """None if the user said nothing of it."""
@@ -97,6 +99,9 @@ class Criterion:
 
     def at(self, strictness: Strictness) -> Self:
         return replace(self, strictness=strictness)
+
+    def without_metric(self) -> Self:
+        return replace(self, tolerance=replace(self.tolerance, metric=None))
 
     def limit(self, value: str) -> Limit:
         limit: Limit = getattr(self.limits.get(value, self.default), self.strictness)

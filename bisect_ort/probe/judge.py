@@ -26,19 +26,6 @@ class Judge:
     def name(self) -> str:
         return getattr(self.function, "__name__", "function")
 
-    @classmethod
-    def load(cls, place: str) -> "Judge":
-        file, _, name = place.rpartition(":")
-        if not (name.isidentifier() and Path(file).is_file()):
-            raise BisectError(f"--judge {place} names no file and function. Write it as in judge.py:same_class.")
-        # As for a script, the modules beside it can be imported.
-        sys.path.append(str(Path(file).absolute().parent))
-        with _users_code(file):
-            function = runpy.run_path(file).get(name)
-        if not callable(function):
-            raise BisectError(f"{file} has no function {name}. Define {name}(reference, suspect) there.")
-        return cls(function)
-
     def overrule(self, store: Store, want: Feed, got: Feed, found: Mapping[str, Difference]) -> dict[str, Difference]:
         """It rules on the run as a whole. The outputs that differ the most plainly bear a refusal."""
         # It is written for outputs of the right shape, and may broadcast or raise on others.
@@ -52,16 +39,29 @@ class Judge:
         return {name: replace(difference, agrees=name not in wrong) for name, difference in found.items()}
 
     def _accepts(self, store: Store, want: Feed, got: Feed) -> bool:
-        sides = [{name: _as_numpy(store, side[name]) for name in got} for side in (want, got)]
-        with _users_code(f"The judge {self.name}"):
+        sides = [{name: as_numpy(store, side[name]) for name in got} for side in (want, got)]
+        with users_code(f"The judge {self.name}"):
             answer = self.function(*sides)
         if not isinstance(answer, bool | np.bool_):
             raise BisectError(f"The judge {self.name} returned {type(answer).__name__}. It must return True or False.")
         return bool(answer)
 
 
+def load_function(flag: str, place: str, parameters: str) -> Callable[..., object]:
+    file, _, name = place.rpartition(":")
+    if not (name.isidentifier() and Path(file).is_file()):
+        raise BisectError(f"--{flag} {place} names no file and function. Write it as in {flag}.py:FUNCTION.")
+    # As for a script, the modules beside it can be imported.
+    sys.path.append(str(Path(file).absolute().parent))
+    with users_code(file):
+        function: object = runpy.run_path(file).get(name)
+    if not callable(function):
+        raise BisectError(f"{file} has no function {name}. Define {name}({parameters}) there.")
+    return function
+
+
 @contextlib.contextmanager
-def _users_code(name: str) -> Iterator[None]:
+def users_code(name: str) -> Iterator[None]:
     try:
         # What it prints must stay out of --json.
         with contextlib.redirect_stdout(sys.stderr):
@@ -70,7 +70,7 @@ def _users_code(name: str) -> Iterator[None]:
         raise BisectError(f"{name} raised {type(error).__name__}: {error}. Mend it, and run again.") from error
 
 
-def _as_numpy(store: Store, value: Value) -> Any:
+def as_numpy(store: Store, value: Value) -> Any:
     if isinstance(value, Tensor):
         return np.array(store.get(value))
-    return value and [_as_numpy(store, item) for item in value]
+    return value and [as_numpy(store, item) for item in value]

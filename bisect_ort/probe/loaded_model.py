@@ -9,7 +9,7 @@ from bisect_ort.graph.labels import Labels
 from bisect_ort.graph.prepare import prepare
 from bisect_ort.graph.protos import walk
 from bisect_ort.graph.read import ModelFile
-from bisect_ort.graph.weights import move_to_store
+from bisect_ort.graph.weights import move_to_store, weight_files
 from bisect_ort.result import Model
 from bisect_ort.tensors.store import Store
 
@@ -31,6 +31,10 @@ class LoadedModel:
     def inlined(self) -> "LoadedModel":
         """With its local functions written out."""
         return LoadedModel(self.name, self.source, *prepare(self.source, None, True)) if self.source.functions else self
+
+    def size(self, store: Store) -> int:
+        """In bytes, with its weights."""
+        return self.source.ByteSize() + sum((store.folder / file).stat().st_size for file in weight_files(self.source))
 
     def names(self) -> set[str]:
         nodes = (node for graph in {self.graph, self.inlined().graph} for node in walk(graph.proto.graph.node))

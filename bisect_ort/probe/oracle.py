@@ -204,6 +204,11 @@ class Oracle:
                 differences |= {(run, name): difference for name, difference in found.items()}
                 if not all(difference.agrees for difference in found.values()):
                     symptoms.append(Symptom(run))
+        metric, got = by.tolerance.metric, suspect.outputs
+        is_whole = bool(by.judged) and all(run in expected and by.judged <= got[run].keys() for run in got)
+        if metric and is_whole and not suspect.failure and metric.rules_on(got):
+            differences = metric.overrule(self.store, expected, got, differences)
+            symptoms = list(dict.fromkeys(Symptom(run) for (run, _), each in differences.items() if not each.agrees))
         return Observation(reference, suspect, differences, tuple(symptoms), by)
 
     def compare_at(self, seen: Observation, strictness: Strictness) -> Observation:

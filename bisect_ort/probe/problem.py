@@ -1,6 +1,6 @@
 """What the oracle is asked about, and what it sees."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, Self, TypeAlias
@@ -130,6 +130,9 @@ class Outcome:
     @property
     def outputs(self) -> dict[int, Feed]:
         return {run: result for run, result in self.results.items() if not isinstance(result, Failure)}
+
+    def only(self, runs: Collection[int]) -> "Outcome":
+        return replace(self, results={run: result for run, result in self.results.items() if run in runs})
 
     @property
     def failure(self) -> Failure | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from bisect_ort.report import words
+from bisect_ort.report import dataset, words
 from bisect_ort.result import Diagnosis, Finding, History, Workaround
 
 
@@ -65,7 +65,7 @@ def for_repros(findings: Sequence[Finding]) -> str:
 def converter_argument(diagnosis: Diagnosis) -> str:
     """What keeps the nodes in float32 when the model is converted again."""
     if diagnosis.rewrite:
-        return diagnosis.rewrite.argument
+        return "" if diagnosis.rewrite.converted else diagnosis.rewrite.argument
     overflows = (finding for finding in diagnosis.findings if finding.kind == "overflow")
     names = [node.name for finding in overflows for group in (finding.nodes, *finding.repeats) for node in group]
     return f"node_block_list={names!r}" if names and all(names) else ""
@@ -97,7 +97,8 @@ def of_workaround(diagnosis: Diagnosis, workaround: Workaround) -> str:
     ):
         facts.append("the rounding stays")
     remark = "; ".join(filter(None, facts))
-    return f"{workaround.summary.rstrip('.')}{f' ({remark})' if remark else ''}. {workaround.condition}".strip()
+    more = f"{dataset.of_cure(diagnosis)} {workaround.condition}".strip()
+    return f"{workaround.summary.rstrip('.')}{f' ({remark})' if remark else ''}. {more}".strip()
 
 
 def of_history(history: History) -> str:

@@ -15,8 +15,9 @@ _MOST_CHANGES = 3
 
 
 def for_claim(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
-    symptom = () if finding.kind == "precision" else _symptom(finding)
-    return (*_circumstances(diagnosis, finding), *_changes(finding), *symptom, _proof(diagnosis, finding))
+    if finding.kind == "precision":
+        return (*_of_outputs(diagnosis), *_changes(finding), _proof(diagnosis, finding))
+    return (*_circumstances(diagnosis, finding), *_changes(finding), *_symptom(finding), _proof(diagnosis, finding))
 
 
 def background(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
@@ -62,6 +63,16 @@ def _changes(finding: Finding) -> Iterator[str]:
         yield f"report.json lists {len(rest)} more."
 
 
+def _of_outputs(diagnosis: Diagnosis) -> Iterator[str]:
+    if wrong := [each for each in diagnosis.outputs if not each.difference.agrees]:
+        worst = max(wrong, key=lambda each: each.difference.severity)
+        if worst.difference.mismatch:
+            yield f"The output {worst.name} is wrong: {words.gap(worst.difference)}."
+        else:
+            error, limit = words.number(worst.difference.error), words.number(worst.difference.limit)
+            yield f"The output {worst.name} has a relative error of {error}, where the limit is {limit}."
+
+
 def _symptom(finding: Finding) -> Iterator[str]:
     if not (wrong := [each.difference for each in finding.tensors if not each.difference.agrees]):
         return
@@ -103,6 +114,8 @@ def _proof(diagnosis: Diagnosis, finding: Finding) -> str:
 
 
 def _healed(diagnosis: Diagnosis) -> str:
+    if diagnosis.rewrite and diagnosis.rewrite.converted:
+        return "kept in float32"
     return "restored from the original" if diagnosis.rewrite else "computed by the reference"
 
 
@@ -116,6 +129,8 @@ def _and_others(diagnosis: Diagnosis) -> str:
 
 def _cure(diagnosis: Diagnosis) -> str:
     cure = "the model runs and every output agrees" if diagnosis.failure else "every output agrees"
+    if diagnosis.dataset and diagnosis.dataset.metric:
+        return f"{diagnosis.dataset.metric} drops no more than it may"
     return f"{cure} in every step" if diagnosis.loop else cure
 
 

@@ -11,17 +11,20 @@ _LONGEST_TEXT = 50
 
 @dataclass(frozen=True)
 class OutputRow:
-    """An output in all steps. `first` is its first wrong step, or else its largest error."""
+    """An output in all steps, or all samples. `first` is its first wrong step, or else its largest error."""
 
     name: str
     first: Comparison
     wrong: int
     compared: int
+    is_of_steps: bool
 
     @property
     def told(self) -> str:
         if not self.wrong:
             return "yes"
+        if not self.is_of_steps:
+            return f"no: in {self.wrong:,} of {words.count(self.compared, 'sample')}"
         return f"no: in {self.wrong} of {self.compared} steps compared, first in step {self.first.run + 1}"
 
 
@@ -36,7 +39,11 @@ def output_rows(diagnosis: Diagnosis) -> list[OutputRow]:
     for name, group in groups.items():
         wrong = [each for each in group if not each.difference.agrees]
         first = wrong[0] if wrong else max(group, key=lambda each: each.difference.error)
-        rows.append(OutputRow(name, first, *(len({each.run for each in some}) for some in (wrong, group))))
+        rows.append(
+            OutputRow(
+                name, first, len({each.run for each in wrong}), len({each.run for each in group}), bool(diagnosis.loop)
+            )
+        )
     return rows
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from bisect_ort.report import evidence, steps, words
+from bisect_ort.report import dataset, evidence, steps, words
 from bisect_ort.result import Diagnosis, Finding
 from bisect_ort.targets.failure import Failure
 
@@ -56,7 +56,7 @@ def suspect_name(diagnosis: Diagnosis) -> str:
 def of_verdict(diagnosis: Diagnosis) -> Story:
     """The whole diagnosis in one story. That of a lone finding is the finding's."""
     story = _of_verdict(diagnosis)
-    return replace(story, evidence=(*steps.sentences(diagnosis), *story.evidence))
+    return replace(story, evidence=(*dataset.sentences(diagnosis), *steps.sentences(diagnosis), *story.evidence))
 
 
 def _of_verdict(diagnosis: Diagnosis) -> Story:
@@ -105,6 +105,8 @@ def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
     if diagnosis.rewrite and finding.kind == "wrong-result":
         deed = "compute something else" if several else "computes something else"
     where, suspect = _on_suspect(diagnosis), suspect_name(diagnosis)
+    if finding.kind == "precision" and diagnosis.rewrite and diagnosis.rewrite.format:
+        where = "when quantized" if diagnosis.rewrite.format == "integers" else f"in {diagnosis.rewrite.format}"
     if "reference" in finding.unsteady:
         where = "on both sides" if "suspect" in finding.unsteady else "on the reference"
     if finding.kind == "wrong-result" and not diagnosis.rewrite and finding.referee != "reference":
@@ -160,7 +162,7 @@ def warnings(diagnosis: Diagnosis) -> list[str]:
 
 
 def _agreement(diagnosis: Diagnosis) -> Iterator[str]:
-    if diagnosis.outputs:
+    if diagnosis.outputs and not (diagnosis.dataset and diagnosis.dataset.metric):
         worst = max((each.difference for each in diagnosis.outputs), key=lambda difference: difference.error)
         runs = words.count(len({each.run for each in diagnosis.outputs}), "step" if diagnosis.loop else "run")
         limit = "" if diagnosis.judge else f"; the limit is {words.number(worst.limit)}"

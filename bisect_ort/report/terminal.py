@@ -159,7 +159,7 @@ def _sides(diagnosis: Diagnosis) -> Iterator[Text]:
 def _outputs(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
     if not diagnosis.outputs or not most:
         return
-    if diagnosis.loop:
+    if diagnosis.loop or diagnosis.dataset:
         rows = [(row.name, row.told, not row.wrong) for row in steps.output_rows(diagnosis)]
     else:
         several = len({each.run for each in diagnosis.outputs}) > 1
@@ -202,7 +202,7 @@ def _answer(diagnosis: Diagnosis, room: _Room) -> Iterator[Text]:
 
 
 def _ranking(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
-    ranking = diagnosis.rewrite.ranking[:most] if diagnosis.rewrite else ()
+    ranking = diagnosis.rewrite.ranking[:most] if diagnosis.rewrite and not diagnosis.failure else ()
     if ranking:
         yield Text("error    of the outputs, with only this converted", "dim")
     for entry in ranking:

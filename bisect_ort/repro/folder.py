@@ -17,6 +17,9 @@ from bisect_ort.tensors.store import Store, Tensor, Value
 MODEL, SCRIPT, ISSUE = "model.onnx", "repro.py", "issue.md"
 # Only where the fault may need tiny tensors to be external, as they are in the user's file.
 WEIGHTS = "weights.bin"
+# Where two models are compared: a model and its inputs for each.
+SIDES = ("before", "after")
+OF_A_REWRITE = tuple(side + suffix for side in SIDES for suffix in (".onnx", ".npz"))
 # Where the suspect is a browser.
 PAGE = "repro.html"
 # Where the suspect is a program: the files as it gets them, and those of a tiny model.
@@ -91,9 +94,9 @@ def write_archive(folder: Path) -> Path | None:
 
 def _packed(folder: Path, script: str) -> Iterator[str]:
     data = {path.relative_to(folder).as_posix(): path.stat().st_size for path in folder.glob("test_data_set_*/*.pb")}
-    yield from (name for name in (SCRIPT, PAGE, ISSUE) if (folder / name).exists())
+    yield from (name for name in (SCRIPT, PAGE, ISSUE, *OF_A_REWRITE) if (folder / name).exists())
     yield from (f"{part}/{path.name}" for part in (CASE, TRIAL) for path in sorted(folder.glob(f"{part}/*")))
-    if f'"{MODEL}"' in script or (folder / MODEL).stat().st_size <= _LARGEST_SPARE:
+    if (folder / MODEL).exists() and (f'"{MODEL}"' in script or (folder / MODEL).stat().st_size <= _LARGEST_SPARE):
         yield from (name for name in (MODEL, WEIGHTS) if (folder / name).exists())
     yield from (name for name in sorted(data) if f'"{name}"' in script or sum(data.values()) <= _LARGEST_SPARE)
 

@@ -16,6 +16,7 @@ from bisect_ort.repro.disclosure import shareable
 from bisect_ort.repro.text import graph_text, render
 from bisect_ort.repro.wrong_outputs import WrongOutput, wrong_outputs
 from bisect_ort.result import Finding, History, Kind
+from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.providers import CPU
 from bisect_ort.targets.target import Runtime, Target
 from bisect_ort.targets.web.npm import PACKAGE as WEB_PACKAGE
@@ -90,6 +91,26 @@ def issue(
         is_web=is_web,
         form=form(suspect.runtime),
     )
+
+
+def rewrite_issue(
+    finding: Finding, producer: str, graphs: Sequence[str], changes: Sequence[str], failure: Failure | None
+) -> str:
+    """`graphs` are the nodes before and after, as text."""
+    operators = " + ".join(re.sub(r"\W", "_", node.op_type) for node in finding.nodes[:_MOST_OPERATORS])
+    before, after = (_block(text[:_LONGEST_GRAPH]) for text in graphs)
+    paragraphs = [
+        f"# After the rewrite, {operators} {_SYMPTOMS[failure.kind] if failure else 'gives other results'}",
+        "Tool: _name it, with its version and options_. "
+        + f"The rewritten model names {_span(producer)} as its producer." * bool(producer),
+        "These nodes of the original:", before, "became these:", after,
+        "\n".join(f"- {_escaped(change)}" for change in changes),
+        _block(without_paths(failure.trimmed().message)) if failure else "",
+        "Unpack the attached archive and run `python repro.py`. It runs `before.onnx` and `after.onnx` on the same "
+        "inputs, and exits with 1 while they differ. Both were cut from the whole models, and the tool was not run "
+        "on `before.onnx` alone. Found with bisect-ort.",
+    ]  # fmt: skip
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
 def with_history(text: str, history: History) -> str:

@@ -177,7 +177,7 @@ class InProcess(Runner):
             model.graph.node.extend(node for group in nodes for node in group)
         attributes = {"intra_op_num_threads": 1, "log_severity_level": 4}
         try:
-            self.backend.load(model.SerializeToString(), [(CPU, {})], "disable", {}, attributes, [], [], False)
+            self.backend.load(model.SerializeToString(), [(CPU, {})], "disable", {}, attributes, [], [], False, None)
         except Exception as error:
             return Failure("load-error", "load", str(error))
 

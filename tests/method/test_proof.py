@@ -25,8 +25,10 @@ def test_agree_needs_everything_to_have_been_looked_at():
         assert (verdict == "fault") == seen.culprits
         assert (reason is None) == (verdict in ("agree", "fault"))
         if verdict == "agree":
-            assert not (unaccounted or seen.beyond_limit or seen.misses_expected)
-        if verdict == "noise":
+            assert not (unaccounted or seen.beyond_limit or seen.misses_expected or seen.picks_another_token)
+        if reason == "near tie":
+            assert verdict == "noise" and seen.picks_another_token and not (unaccounted or seen.beyond_limit)
+        elif verdict == "noise":
             assert seen.rounding and seen.beyond_limit and seen.repeats_itself and not unaccounted
     assert decide(Evidence(rounding=True)) == ("agree", None)
 

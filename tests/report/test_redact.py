@@ -40,7 +40,8 @@ def test_each_field_is_either_listed_or_known_to_be_left_out():
         for field in dataclasses.fields(kind)
         if field.name not in {*redact._KEPT[kind].split(), *ruled}
     }
-    assert left_out == {"Comparison.excerpt", "Runtime.companions", "Diagnosis.private"}
+    tokens = {"Step.reference", "Step.suspect", "Step.margin", "Loop.text"}
+    assert left_out == {"Comparison.excerpt", "Runtime.companions", "Diagnosis.private", *tokens}
 
 
 @pytest.mark.parametrize(

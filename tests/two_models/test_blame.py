@@ -191,7 +191,7 @@ def test_an_output_that_was_folded_to_a_wrong_constant(tmp_path):
             "x was float32[N, 32], and is float32[1, 32]",
         ),
         ("g (float[N, 32] x) => (float[N, 32] y, float k) <float k = {@}> { y = Sin(x) }", "1", "2", "makes k"),
-        (EDGES + "{ noise = RandomNormalLike(x) y = Add(x, noise) }", "", "", "random by design"),
+        (EDGES + "{ chance = Sigmoid(x) noise = Bernoulli(chance) y = Add(x, noise) }", "", "", "random by design"),
     ],
 )
 def test_the_reason_names_what_no_region_can_mend(tmp_path, text, old, new, reason):

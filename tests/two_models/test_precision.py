@@ -33,7 +33,7 @@ def causes(diagnosis):
 def test_the_list_mends_a_variance_in_float16_and_holds_no_needless_node(tmp_path, monkeypatch, gain, kept, cause):
     model, options = normalizing(gain), {"suspect": TargetSpec("webgpu", python=webgpu("1.32.0"))}
     diagnosis = compared(tmp_path, model, in_float16(model), ROWS, out=tmp_path / "out", **options)
-    assert (blamed(diagnosis), diagnosis.findings[0].kind) == ([kept], "precision")
+    assert (set(*blamed(diagnosis)), diagnosis.findings[0].kind) == (set(kept), "precision")
     assert arguments_of(diagnosis) == {"node_block_list": kept}
     assert cause in causes(diagnosis) and diagnosis.rewrite.ranking[0].nodes[0].name in kept
 
@@ -42,7 +42,7 @@ def test_the_list_mends_a_variance_in_float16_and_holds_no_needless_node(tmp_pat
 
     assert verdict(onnx.load(tmp_path / "out" / "mixed.onnx")) == "agree"
     monkeypatch.chdir(tmp_path)
-    exec(diagnosis.findings[0].workarounds[0].python, {})
+    exec(diagnosis.rewrite.code, {})
     assert verdict(onnx.load("converted.onnx")) == "agree"
     bare = convert_float_to_float16(normalizing(gain), keep_io_types=True, node_block_list=kept)
     assert verdict(bare) == "fault", "the note that warns of the bare function"

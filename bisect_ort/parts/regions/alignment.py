@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from bisect_ort.notes import Note
 from bisect_ort.parts.regions.pairing import Pairing, Region, data_values
 from bisect_ort.probe import TracedModel, converted
 from bisect_ort.probe.limits import narrowly_computed, region_limit
@@ -26,6 +27,8 @@ class Alignment:
     plain: Feed
     forced: Feed
     failures: dict[str, Failure]
+    # What is wrong with the declaration of some values of the rewritten model.
+    miswired: dict[str, Note]
     _own: dict[Region, Difference | None] = field(default_factory=dict)
 
     @property
@@ -77,7 +80,7 @@ class Alignment:
         return False
 
     def is_wrong(self, region: Region) -> bool:
-        return not ((own := self.own(region)) and own.agrees)
+        return not ((own := self.own(region)) and own.agrees) or bool(self.miswiring(region))
 
     def other_shape(self, root: str) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
         """The shape in the original and that in the rewritten model as it is, if they differ."""
@@ -95,3 +98,6 @@ class Alignment:
 
     def failure(self, region: Region) -> Failure | None:
         return next((self.failures[node] for node in region.rewritten if node in self.failures), None)
+
+    def miswiring(self, region: Region) -> list[Note]:
+        return [self.miswired[root] for root in region.made if root in self.miswired]

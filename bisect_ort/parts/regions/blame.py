@@ -28,6 +28,8 @@ Blame: TypeAlias = Literal["changed", "narrowed", "reshaped", "misrun", "random"
 
 def blame(alignment: Alignment, region: Region, change: RegionChange) -> Blame:
     pairing, own = alignment.pairing, alignment.own(region)
+    if alignment.miswiring(region):
+        return "changed"
     # A simplifier writes the shapes that follow from an edit into the nodes after it.
     if any(map(alignment.other_shape, region.reads)) and not (change.edits and pairing.is_alike(region)):
         return "reshaped"

@@ -1,19 +1,26 @@
 """What a rewrite changed in a region, read from the two graphs: attributes, weights, wiring, missing nodes."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product, zip_longest
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, defs, helper
+from onnx import AttributeProto, NodeProto, ValueInfoProto, defs, helper
 
 from bisect_ort.graph.attributes import attribute_text
+from bisect_ort.graph.cut import cut_out
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.labels import Labels
+from bisect_ort.graph.patch import patched
+from bisect_ort.graph.protos import renamed
+from bisect_ort.graph.shapes import Knowledge
 from bisect_ort.graph.weights import array_in
 from bisect_ort.notes import Note, Values
 from bisect_ort.parts.regions.alignment import Alignment
 from bisect_ort.parts.regions.pairing import Region, data_values
+from bisect_ort.parts.regions.ranking import output_error
+from bisect_ort.probe import Session
 from bisect_ort.tensors.store import Array
 
 _SHOWN_VALUES = 8
@@ -44,7 +51,8 @@ class ChangeReader:
         while len(theirs) > 1 and own and self._only_passes_on(theirs, own):
             theirs, own = theirs[:-1], own[:-1]
         own = self._in_order_of(theirs, own)
-        edits, others, blamed = list[Note](), list[Note](), set(theirs)
+        edits = [note for region in regions for note in self._alignment.miswiring(region)]
+        others, blamed = list[Note](), set(theirs)
         operators = [self._original.nodes[n].op_type for n in theirs], [self._rewritten.nodes[n].op_type for n in own]
         start = own_start = 0
         unchanged: set[str] = set()
@@ -116,7 +124,27 @@ class ChangeReader:
         return f"{old} became {new}." if old and new else f"It lacks {old}." if old else f"It adds {new}."
 
     def _attributes(self, name: str, own_name: str) -> Iterator[Note]:
-        return self._node_attributes(self._original.nodes[name], self._rewritten.nodes[own_name])
+        node, own = self._original.nodes[name], self._rewritten.nodes[own_name]
+        edits = list(self._node_attributes(node, own))
+        if len(edits) > 1:
+            edits.sort(key=lambda edit: self._error_without(edit, node, own))
+        return iter(edits)
+
+    def _error_without(self, edit: Note, node: NodeProto, own: NodeProto) -> float:
+        """Of the original's node, if it gets every new attribute but this one. The one that matters leaves least."""
+        traced, expected = self._alignment.traced, self._alignment.expected
+        undone = renamed(node, {}, {})
+        del undone.attribute[:]
+        undone.attribute.extend(each for each in own.attribute if each.name != edit.facts.get("name"))
+        undone.attribute.extend(each for each in node.attribute if each.name == edit.facts.get("name"))
+        results = [value for value in node.output if value in expected]
+        outputs = [ValueInfoProto(name=value) for value in results]
+        cut = cut_out(self._original, [node.name], outputs, Knowledge({}), [expected], traced.store)
+        session = Session({0: cut.feed_from(expected)})
+        got = traced.oracle.run(traced.problem.reference.of(patched(cut, {node.name: [undone]})), session).outputs.get(
+            0
+        )
+        return output_error(traced.store, expected, got) if got else math.inf
 
     def _node_attributes(self, node: NodeProto, own: NodeProto) -> Iterator[Note]:
         old, new = _with_defaults(self._original, node), _with_defaults(self._rewritten, own)

@@ -13,13 +13,14 @@ from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import renamed
 from bisect_ort.graph.shapes import Knowledge, declare, infer_types
 from bisect_ort.graph.weights import array_of
+from bisect_ort.notes import Note
 from bisect_ort.parts.regions.alignment import GIVEN, Alignment
 from bisect_ort.parts.regions.conversions import Conversions
 from bisect_ort.parts.regions.pairing import Pairing
 from bisect_ort.probe import Ports, Trace, TracedModel, Tracer, converted
 from bisect_ort.probe.trace import estimate_sizes
 from bisect_ort.targets.failure import Failure
-from bisect_ort.tensors.store import Feed
+from bisect_ort.tensors.store import Feed, Tensor, type_name
 
 
 class ForcedTrace:
@@ -46,7 +47,7 @@ class ForcedTrace:
         outputs = [ValueInfoProto(name=value) for value in dict.fromkeys([*given, *graph.outputs])]
         trace = self._trace(graph.rebuilt(nodes, inputs, outputs), list(graph.nodes), feed)
         forced, failures = {**trace.values[0], **self._folded_outputs}, {**trace.failures, **_unconnected(graph)}
-        return Alignment(self._traced, pairing, self.expected, self.plain, forced, failures)
+        return Alignment(self._traced, pairing, self.expected, self.plain, forced, failures, _miswired(graph, forced))
 
     def given(self, pairs: Mapping[str, str]) -> Feed:
         """What the inputs go through is left to their first readers, which would else have no error to answer for."""
@@ -79,3 +80,15 @@ def _unconnected(graph: Graph) -> dict[str, Failure]:
         for value in values
         if value not in defined
     }
+
+
+def _miswired(graph: Graph, forced: Feed) -> dict[str, Note]:
+    """The values that keep the model from loading although no node fails by itself."""
+    defined = {*graph.inputs, *graph.constants, *graph.producer}
+    found = {name: Note("No node makes the output {name}.", name=name) for name in graph.outputs if name not in defined}
+    for name, value in forced.items():
+        declared = graph.declared[name].type.tensor_type.elem_type if name in graph.declared else 0
+        if isinstance(value, Tensor) and name in graph.producer and declared not in (0, value.type):
+            sentence = "Its result {name} is declared as {declared}, and is {made}."
+            found[name] = Note(sentence, name=name, declared=type_name(declared), made=type_name(value.type))
+    return found

@@ -1,6 +1,7 @@
 """How much of the outputs' error each region causes by itself."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import inf, isfinite
 
 import numpy as np
@@ -9,7 +10,8 @@ from onnx import NodeProto, TensorProto, helper
 from bisect_ort.graph.protos import renamed
 from bisect_ort.parts.regions.alignment import Alignment
 from bisect_ort.parts.regions.pairing import Region
-from bisect_ort.probe import Session
+from bisect_ort.probe import Deployment, Session
+from bisect_ort.targets.target import Target
 from bisect_ort.tensors.store import Feed, Store, Tensor, Value, is_float, tensors_in
 
 # Each takes a run of the whole model. The others have smaller errors of their own than all of these.
@@ -17,12 +19,24 @@ MOST_RANKED = 256
 _IN_ONE_SESSION = 64
 
 
-def effects(alignment: Alignment, regions: Sequence[Region]) -> dict[Region, float]:
+def effects(alignment: Alignment, regions: Sequence[Region], cpu: Target) -> dict[Region, float]:
     """The error of the original's outputs when it gets the results of one rewritten region in place of its own."""
+    regions = [region for region in regions if not (alignment.failure(region) or alignment.miswiring(region))]
     found = dict.fromkeys((region for region in regions if not _fits(alignment, region)), inf)
     able = [region for region in regions if region not in found]
     for start in range(0, len(able), _IN_ONE_SESSION):
-        found |= _measured(alignment, able[start : start + _IN_ONE_SESSION])
+        found |= _measured(alignment, able[start : start + _IN_ONE_SESSION], cpu)
+    return found
+
+
+def harm_of(alignment: Alignment, measured: Mapping[Region, float]) -> dict[Region, float]:
+    """A value stays narrow until its readers are restored too, so they follow close behind the region that makes it."""
+    pairing, found = alignment.pairing, {}
+    made = {root: measured.get(region, 0) for region in pairing.regions for root in region.made}
+    for region in pairing.regions:
+        inherited = max((made.get(root, 0) for root in region.reads), default=0) if pairing.formats(region) else 0
+        is_broken = alignment.failure(region) or alignment.miswiring(region)
+        found[region] = inf if is_broken else max(measured.get(region, 0), inherited / 2)
     return found
 
 
@@ -50,7 +64,7 @@ def _fits(alignment: Alignment, region: Region) -> bool:
     return len(found) == len(region.made) and all(each.mismatch != "shape" for each in found.values())
 
 
-def _measured(alignment: Alignment, regions: Sequence[Region]) -> dict[Region, float]:
+def _measured(alignment: Alignment, regions: Sequence[Region], cpu: Target) -> dict[Region, float]:
     """One session serves all: each result passes a Where, which a run can switch to a value that it gives."""
     traced, store, graph, pairs = alignment.traced, alignment.store, alignment.traced.graph, alignment.pairing.pairs
     (feed,) = traced.problem.runs.values()
@@ -76,7 +90,9 @@ def _measured(alignment: Alignment, regions: Sequence[Region]) -> dict[Region, f
         results = {f"{value}_given": alignment.value(root, alignment.forced) for value, root in switched.items()}
         runs[run] = {**feed, **idle, **on_values, **results}
     model = graph.rebuilt(nodes, inputs, [graph.declared[name] for name in graph.outputs])
-    outcome = traced.oracle.run(traced.problem.reference.of(model), Session(runs))
+    outcome = replace(traced.oracle, reference=cpu.runner).run(
+        Deployment(cpu.runner, cpu.settings, model), Session(runs)
+    )
     if outcome.load_failure:
         return {}
     return {

@@ -1,6 +1,6 @@
 """The regions that pair two models, as the parts that the search and the proof work on."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
@@ -14,18 +14,18 @@ from bisect_ort.graph.protos import renamed
 from bisect_ort.graph.shapes import declare
 from bisect_ort.method.flakiness import random_nodes
 from bisect_ort.method.partial import PartialResult
-from bisect_ort.method.parts import Candidate, Change, Healed, Parts, Role
+from bisect_ort.method.parts import Candidate, Change, Culprit, Healed, Parts, Role
 from bisect_ort.method.rounding import rounding_moves_as_far
-from bisect_ort.method.run_history import runs_needed
+from bisect_ort.method.run_history import runs_needed, worst_runs
 from bisect_ort.notes import Note
 from bisect_ort.parts.regions.align import Aligner
 from bisect_ort.parts.regions.alignment import GIVEN, Alignment
 from bisect_ort.parts.regions.blame import Blame, blame
-from bisect_ort.parts.regions.changes import ChangeReader
+from bisect_ort.parts.regions.changes import ChangeReader, RegionChange
 from bisect_ort.parts.regions.conversions import Conversions
 from bisect_ort.parts.regions.forced_trace import ForcedTrace
 from bisect_ort.parts.regions.pairing import Region, adjoining
-from bisect_ort.parts.regions.ranking import MOST_RANKED, effects
+from bisect_ort.parts.regions.ranking import MOST_RANKED, effects, harm_of
 from bisect_ort.parts.regions.splice import Splicer
 from bisect_ort.parts.regions.unhealed_reasons import by_chance, unhealed
 from bisect_ort.probe import (
@@ -42,9 +42,11 @@ from bisect_ort.probe import (
     Symptom,
     TracedModel,
 )
+from bisect_ort.probe.metric import held_back
 from bisect_ort.search import Answer
 from bisect_ort.search.minimal import minimal
-from bisect_ort.targets.target import coarsest
+from bisect_ort.targets.providers import CPU
+from bisect_ort.targets.target import Target, coarsest
 
 # Past this many regions, the set that heals is no longer thinned one region at a time.
 MOST_THINNED = 64
@@ -61,9 +63,10 @@ _HIDDEN = Note(f"The symptom goes when inner tensors are exposed, which stops op
 
 @dataclass
 class TwoModels:
-    """The second model of a job, and what was found out about it."""
+    """The second model of a job, and what was found out about it. `on_cpu` starts a CPU, if neither side is one."""
 
     rewritten: LoadedModel
+    on_cpu: Callable[[], Target]
     parts: "RegionParts | None" = None
 
     def problem(self, one_model: Problem) -> Problem:
@@ -71,15 +74,19 @@ class TwoModels:
         graph, original = self.rewritten.graph, one_model.graph
         precision = coarsest([one_model.precision, "float16" if Conversions(graph, original).formats else "float32"])
         criterion = Criterion.of_model(original, one_model.criterion.tolerance, precision, rewritten=True)
-        return replace(one_model.with_suspect(graph=graph, ports=Ports.of(graph, original)), criterion=criterion)
+        ports = Ports.of(graph, original)
+        criterion = replace(criterion, judged=frozenset(ports.outputs.values()))
+        return replace(one_model.with_suspect(graph=graph, ports=ports), criterion=criterion)
 
-    def make_parts(self, oracle: Oracle, problem: Problem, seen: Observation, partial: PartialResult) -> Parts:
+    def make_parts(self, oracle: Oracle, problem: Problem, seen: Observation, partial: PartialResult) -> "RegionParts":
         partial.loaded, self.rewritten = partial.loaded.inlined(), self.rewritten.inlined()
         original, graph = partial.loaded.graph, self.rewritten.graph
         problem = problem.of(original).with_suspect(graph=graph, ports=Ports.of(graph, original))
-        run = seen.symptoms[0].run
-        one_run = problem.of(original).only([min(seen.reference.outputs) if run is None else run])
-        self.parts = RegionParts(problem, TracedModel(oracle, one_run), partial, self.rewritten.labels)
+        runs = (each.run for each in seen.symptoms if each.run in problem.runs)
+        one_run = problem.of(original).only(
+            [next(runs, None) or min(seen.reference.outputs.keys() & problem.runs.keys())]
+        )
+        self.parts = RegionParts(problem, TracedModel(oracle, one_run), partial, self.rewritten.labels, self.on_cpu)
         return self.parts
 
 
@@ -87,11 +94,15 @@ class TwoModels:
 class RegionParts(Parts):
     """`found` gives the regions of each candidate, and `blamed` why each region is among them.
 
-    `effects` is the error that each narrow region causes by itself.
+    `effects` is the error that each narrow region causes by itself. `best` are the fewest regions so far that were seen
+    to heal every run. The search `is_blind` if the samples that were held back had no part in it.
     """
 
     partial: PartialResult
     own_labels: Labels
+    on_cpu: Callable[[], Target]
+    best: tuple[Sequence[Region], Observation] | None = None
+    is_blind: bool = False
     alignment: Alignment | None = None
     effects: dict[Region, float] = field(default_factory=dict)
     found: dict[Candidate, list[Region]] = field(default_factory=dict)
@@ -117,8 +128,7 @@ class RegionParts(Parts):
             sentence = "Only the original computes in {formats}, so it may be the less exact one. Swap the two models."
             self.partial.reason = Note(sentence, formats=" and ".join(sorted(lost)))
             return None
-        self.oracle.step("Pairing")
-        alignment = self.alignment = Aligner(self.traced, self.ports).align()
+        alignment = self._aligned()
         needed = self._fewest_that_heal(alignment)
         self._blame(alignment, needed)
         doubt = self._doubt(alignment) if needed else None
@@ -143,6 +153,34 @@ class RegionParts(Parts):
 
     def values_in_place(self, candidates: Sequence[Candidate], healed: Sequence[Candidate]) -> RunValues:
         return self._values_of(self.regions_of(candidates), self.regions_of(healed))
+
+    def harm(self) -> dict[Region, float]:
+        """What each region adds to the error of the outputs, as far as a ranking tells."""
+        alignment, reference = self.alignment or self._aligned(), self.problem.reference
+        if alignment.pairing.conversions.formats and not self.effects:
+            self.oracle.step("Ranking")
+            errors = self._errors(alignment)
+            erring = sorted(filter(errors.__getitem__, errors), key=errors.__getitem__, reverse=True)
+            cpu = reference if reference.runtime.provider == CPU.name else self.on_cpu()
+            self.effects = effects(alignment, erring[:MOST_RANKED], cpu)
+        return harm_of(alignment, self.effects)
+
+    def is_narrow(self, region: Region) -> bool:
+        return bool(self.alignment and self.alignment.pairing.formats(region))
+
+    def regions_behind(self, culprit: Culprit) -> list[list[Region]]:
+        """Its own, and then those of each repeat."""
+        (first,) = (candidate for candidate in self.found if candidate.cut is culprit.cut)
+        alike = (each for each in self.found if each.group_key == first.group_key and each is not first)
+        return [self.found[each] for each in (first, *alike)]
+
+    def change_in(self, regions: Sequence[Region]) -> RegionChange:
+        return ChangeReader(self.blamed[regions[0]][1], self.partial.loaded.labels, self.own_labels).read(regions)
+
+    def _aligned(self) -> Alignment:
+        self.oracle.step("Pairing")
+        self.alignment = Aligner(self.traced, self.ports).align()
+        return self.alignment
 
     def regions_of(self, candidates: Iterable[Candidate]) -> list[Region]:
         return [region for candidate in candidates for region in self.found[candidate]]
@@ -170,10 +208,28 @@ class RegionParts(Parts):
     def _fewest_that_heal(self, alignment: Alignment) -> list[Region]:
         """In the order of the original. If there are none, `partial` gets the reason."""
 
-        def heals(regions: Sequence[Region]) -> Answer:
-            return "gone" if self._with_restored(regions).symptoms else "same"
-
         pairing, regions = alignment.pairing, self._least_suspect_first(alignment)
+        samples = len(self.partial.confirmed.inputs.samples) if self.partial.confirmed else 0
+        searched = self.problem.runs.keys() - held_back(samples)
+        few = searched
+        if samples and not self.problem.criterion.tolerance.metric:
+            few = worst_runs(self.problem.only(searched), self.oracle.observe(self.problem))
+        self.is_blind = True
+
+        def heals(regions: Sequence[Region]) -> Answer:
+            """The worst few samples turn most sets down."""
+            if len(few) < len(self.problem.runs) and self._observe(self.mixed(regions).only(few), regions).symptoms:
+                return "gone"
+            seen = self._with_restored(regions)
+            if not seen.symptoms and (self.best is None or len(regions) < len(self.best[0])):
+                self.best = regions, seen
+            if (
+                seen.symptoms
+                and not self.oracle.compare(seen.reference, seen.suspect.only(searched), seen.criterion).symptoms
+            ):
+                self.is_blind = False
+            return "gone" if seen.symptoms else "same"
+
         self.oracle.step("Restoring")
         if heals([]) == "same":
             self.partial.reason = _STALE
@@ -183,7 +239,11 @@ class RegionParts(Parts):
             labels = self.partial.loaded.labels
             self.partial.reason = unhealed(alignment, self.ports, self._with_restored(regions), unchanged, labels)
             return []
-        wrong = [region for region in pairing.regions if alignment.is_wrong(region) and not pairing.formats(region)]
+        wrong = [
+            region
+            for region in pairing.regions
+            if alignment.miswiring(region) or (alignment.is_wrong(region) and not pairing.formats(region))
+        ]
         firsts = [wrong[:count] for count in range(1, min(len(wrong), _MOST_FIRSTS) + 1)]
         needed = minimal(regions, heals, firsts, MOST_THINNED)
         # Changes that undo each other, as a scale moved to another layer does, heal together or both left alone.
@@ -194,17 +254,13 @@ class RegionParts(Parts):
         return [region for region in pairing.regions if region in needed]
 
     def _least_suspect_first(self, alignment: Alignment) -> list[Region]:
-        regions = alignment.pairing.regions
-        errors = {region: own.severity if (own := alignment.own(region)) else inf for region in regions}
-        if alignment.pairing.conversions.formats:
-            self.oracle.step("Ranking")
-            erring = sorted(filter(errors.__getitem__, regions), key=errors.__getitem__, reverse=True)
-            self.effects = effects(alignment, erring[:MOST_RANKED])
-        # A value stays narrow until its readers are restored too, so they follow close behind the region that makes it.
-        made = {root: self.effects.get(region, 0) for region in regions for root in region.made}
-        inherited = {region: max((made.get(root, 0) for root in region.reads), default=0) for region in regions}
-        shares = {r: inherited[r] / 2 if alignment.pairing.formats(r) else 0 for r in regions}
-        return sorted(regions, key=lambda region: (max(self.effects.get(region, 0), shares[region]), errors[region]))
+        harm, errors = self.harm(), self._errors(alignment)
+        return sorted(
+            harm, key=lambda region: (harm[region] if alignment.pairing.conversions.formats else 0, errors[region])
+        )
+
+    def _errors(self, alignment: Alignment) -> dict[Region, float]:
+        return {region: own.severity if (own := alignment.own(region)) else inf for region in alignment.pairing.regions}
 
     def _blame(self, alignment: Alignment, needed: list[Region]) -> None:
         """A region that is right in the traced run is traced again in a run that needs it."""
@@ -242,8 +298,7 @@ class RegionParts(Parts):
 
     def _candidates(self, alignment: Alignment) -> list[Candidate]:
         for regions in adjoining(self._blamed_as("changed")):
-            reader = ChangeReader(self.blamed[regions[0]][1], self.partial.loaded.labels, self.own_labels)
-            self._add("fault", regions, reader.read(regions).original)
+            self._add("fault", regions, self.change_in(regions).original)
         narrowed, others = self._blamed_as("narrowed"), self._blamed_as("reshaped", "rounded")
         if narrowed:
             self._add("precision", narrowed, alignment.arithmetic(narrowed))
@@ -255,15 +310,23 @@ class RegionParts(Parts):
         """The cut of some regions is the whole model with all others restored."""
         candidate = Candidate(frozenset(nodes), "follower", tuple(regions))
         others = [region for region in self.blamed if region not in regions]
-        symptoms = self._with_restored(others).symptoms if role != "follower" else ()
+        alignment = self.blamed[regions[0]][1]
+        # A mixed model lacks the declarations, and so may fail in other words.
+        problem = self.problem if not others and any(map(alignment.miswiring, regions)) else self.mixed(others)
+        symptoms = self._observe(problem, others).symptoms if role != "follower" else ()
         if symptoms:
-            traced, problem = self.blamed[regions[0]][1].traced, self.mixed(others)
+            traced = alignment.traced
             symptom = next((each for each in symptoms if each.run in traced.runs), symptoms[0])
             spec = CutSpec(candidate.nodes, runs_needed(self.oracle, problem, symptom))
             problem = problem.only(spec.runs)
             cut = CutResult(traced, spec, problem, self.oracle.observe(problem, symptom), symptom)
             values = {} if symptom.failure else self._values_of(regions, others)
-            candidate = replace(candidate, role=role, values=values, cut=cut, signature=symptom.signature)
+            # Nodes that fail alike for one reason, such as a missing kernel, are told as one.
+            own = alignment.failure(regions[0]) if role == "fault" else None
+            key = own.signature(self.oracle.names) if own and own.missing_operator else candidate.group_key
+            candidate = replace(
+                candidate, role=role, group_key=key, values=values, cut=cut, signature=symptom.signature
+            )
         self.found[candidate] = regions
 
     def _own_nodes(self, regions: Collection[Region]) -> set[str]:

@@ -26,6 +26,8 @@ class Splicer:
         self._original, self._rewritten = (_in_opset(graph, max(each.opset for each in graphs)) for graph in graphs)
         self._types = {name: value.type for name, value in alignment.expected.items() if isinstance(value, Tensor)}
         traced = {name: value.type for name, value in alignment.forced.items() if isinstance(value, Tensor)}
+        # The readers of a value go by its declaration.
+        traced = {name: kind for name, kind in traced.items() if name not in alignment.miswired}
         self._own_types = {**self._pairing.conversions.types, **traced}
         # A mixed model may be the rewritten one of a later comparison.
         self._mark = "_original"

@@ -33,6 +33,8 @@ class Inputs:
     notes: tuple[str, ...]
     links: Links = ()
     follow: Follow | None = None
+    # The name of each run, where they are a data set.
+    samples: tuple[str, ...] = ()
 
 
 def read_inputs(

@@ -69,10 +69,12 @@ class Reader:
         return None, Path(word)
 
     def _folder(self, folder: Path, slot: Slot | None) -> Iterator[Part]:
-        entries = sorted((path for path in folder.iterdir() if not path.name.startswith(".")), key=_in_number_order)
+        entries = entries_of(folder)
         sets = [path for path in entries if re.fullmatch(r"test_data_set_\d+", path.name)]
         protos = [path for path in entries if re.fullmatch(rf"{self.role}_\d+\.pb", path.name)]
         pictures = [path for path in entries if path.suffix.lower() in images.SUFFIXES]
+        if sets or (pictures and not protos):
+            self.fitter.notes.extend(left_out(folder, entries, sets or pictures))
         if sets:
             for path in sets:
                 yield from self._folder(path, slot)
@@ -83,6 +85,8 @@ class Reader:
         elif pictures:
             for path in pictures:
                 yield from self._file(path, slot or self._only_slot(folder))
+        elif any(path.suffix.lower() == ".npz" for path in entries):
+            raise BisectError(f"{folder} holds .npz files. Give it as --dataset, which takes each as a sample.")
         else:
             raise BisectError(f"{folder} holds no images and no {self.role}_N.pb files. Pass {_FORMS}.")
 
@@ -166,6 +170,16 @@ class Reader:
         names = [slot.name for slot in self.main]
         self.fitter.notes.append(f"The arrays of {source} have no names, and were taken as {listed(names)}.")
         return dict(zip(names, values, strict=True))
+
+
+def entries_of(folder: Path) -> list[Path]:
+    return sorted((path for path in folder.iterdir() if not path.name.startswith(".")), key=_in_number_order)
+
+
+def left_out(folder: Path, entries: Collection[Path], taken: Collection[Path]) -> list[str]:
+    """A note on what a folder holds besides. A model belongs beside its test data."""
+    names = [path.name for path in sorted(set(entries).difference(taken)) if path.suffix != ".onnx"]
+    return [f"Of {folder.resolve().name}, this was left out: {listed(names, 3)}."] * bool(names)
 
 
 def _in_number_order(path: Path) -> list[str]:

@@ -5,7 +5,8 @@ const ARRAYS = {
 };
 
 // A shader that does not compile need not make run() throw: only the device tells.
-const gpu = {device: null, errors: [], onLost: () => {}};
+const gpu = {device: null, errors: []};
+gpu.lost = new Promise(resolve => gpu.onLost = resolve);
 if (self.GPUAdapter) {
   const request = GPUAdapter.prototype.requestDevice;
   GPUAdapter.prototype.requestAdapterInfo ??= async function () { return this.info; };  // for 1.17 and 1.18

@@ -61,7 +61,7 @@ const calls = {
 };
 
 async function replyTo(job) {
-  const lost = new Promise(resolve => gpu.onLost = message => resolve({lost: message}));
+  const lost = gpu.lost.then(message => ({lost: message}));
   try {
     return await Promise.race([calls[job.call](job), lost]);
   } catch (error) {

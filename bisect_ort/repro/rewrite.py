@@ -1,0 +1,79 @@
+"""The repro of a rewrite: a region before and after, its inputs, and an issue for the makers of the rewriting tool."""
+
+import re
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from onnx import ValueInfoProto
+
+from bisect_ort.graph.cut import cut_out
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.shapes import Knowledge, declare
+from bisect_ort.graph.weights import save
+from bisect_ort.method.parts import Culprit
+from bisect_ort.notes import Note
+from bisect_ort.parts.regions.region_parts import RegionParts
+from bisect_ort.probe import Session
+from bisect_ort.repro import folder as files
+from bisect_ort.repro.case import TestCase
+from bisect_ort.repro.issue import rewrite_issue
+from bisect_ort.repro.script import PATIENCE
+from bisect_ort.repro.text import graph_text, render
+from bisect_ort.result import Finding, ReproFacts
+from bisect_ort.targets.process import run_script
+from bisect_ort.tensors.store import Feed, Store, Tensor
+
+_HOLDS = "The repro holds the weights, the names and the inputs of these nodes, as they are in your models."
+_PRIVATE = Note("No repro was written: that of a rewrite holds your weights, which --private keeps out.")
+_NOT_SHOWN = Note("No repro was kept: cut out of the two models, the nodes did not show the difference.")
+
+
+def with_rewrite_repro(
+    parts: RegionParts, culprit: Culprit, finding: Finding, number: int, out: Path, private: bool
+) -> Finding:
+    if private:
+        return replace(finding, notes=(*finding.notes, _PRIVATE))
+    regions = parts.regions_behind(culprit)[0]
+    alignment, oracle = parts.blamed[regions[0]][1], parts.oracle
+    pairing, store, roots = alignment.pairing, oracle.store, [root for region in regions for root in region.made]
+    theirs, own = ({node for region in regions for node in getattr(region, side)} for side in ("original", "rewritten"))
+    given = {
+        value: alignment.given(value)
+        for value in pairing.rewritten.needs(own)
+        if value not in pairing.rewritten.constants
+    }
+    if not own or None in given.values():
+        return replace(finding, notes=(*finding.notes, _NOT_SHOWN))
+    results = [declare(pairing.pairs[root], None, [alignment.expected[pairing.pairs[root]]]) for root in roots]
+    before = cut_out(pairing.original, theirs, results, Knowledge({}), [alignment.expected], store, "static")
+    outputs = [pairing.rewritten.declared.get(root, ValueInfoProto(name=root)) for root in roots]
+    after = cut_out(pairing.rewritten, own, outputs, Knowledge({}), [given], store, "static")
+    feeds = before.feed_from(alignment.expected), after.feed_from(given)
+    folder = out / f"repro-{number + 1}-{re.sub(r'[^A-Za-z0-9]', '_', finding.nodes[0].op_type)[:40]}"
+    folder.mkdir()
+    for name, graph, feed in zip(files.SIDES, (before, after), feeds, strict=True):
+        _write_side(folder / name, graph, feed, store)
+    limit = alignment.limit(regions[0], pairing.pairs[roots[0]]).rtol
+    (folder / files.SCRIPT).write_bytes(render("rewrite.py.jinja", limit=limit, sides=files.SIDES).encode())
+    if run_script(Path(sys.executable), folder / files.SCRIPT, PATIENCE) != 1:
+        shutil.rmtree(folder)
+        return replace(finding, notes=(*finding.notes, _NOT_SHOWN))
+    failure = oracle.run(parts.problem.suspect.of(after), Session({0: feeds[1]})).failure
+    texts = [graph_text(TestCase(parts.problem.of(graph, {}), store)) for graph in (before, after)]
+    change = parts.change_in(regions)
+    text = rewrite_issue(
+        finding, parts.ports.rewritten.proto.producer_name, texts, [*change.edits, *change.others], failure
+    )
+    (folder / files.ISSUE).write_bytes(text.encode(errors="replace"))
+    archive, size = files.write_archive(folder), sum((folder / name).stat().st_size for name in files.OF_A_REWRITE)
+    facts = ReproFacts(len(theirs), size, (_HOLDS,), (), archive.name if archive else None, text)
+    return replace(finding, repro=folder.name, repro_facts=facts)
+
+
+def _write_side(stem: Path, graph: Graph, feed: Feed, store: Store) -> None:
+    save(graph.proto, stem.with_suffix(".onnx"), store)
+    arrays = (store.get(value) for value in feed.values() if isinstance(value, Tensor))
+    np.savez(stem.with_suffix(".npz"), *(array.astype(str) if array.dtype == object else array for array in arrays))

@@ -1,0 +1,85 @@
+"""ONNX Runtime's own converters: the lines that call one, and a worker that runs those."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from bisect_ort.errors import BisectError
+from bisect_ort.targets.process import CallError, Worker, WorkerDied, WorkerHung
+from bisect_ort.tensors.store import Feed
+
+Conversion: TypeAlias = Literal["float16", "int8-dynamic", "int8-static"]
+
+# The function of the same name casts to float16 between two blocked nodes, where the values overflow again.
+_TO_FLOAT16 = """\
+import onnx
+from onnxruntime.transformers.onnx_model import OnnxModel
+
+model = OnnxModel(onnx.load({model!r}))
+model.convert_float_to_float16(
+    use_symbolic_shape_infer={symbolic},  # true for operators beyond the standard, and then it needs sympy
+    keep_io_types={keeps_edges},
+    {argument},
+)
+model.save_model_to_file({out!r})"""
+_TO_DYNAMIC = """\
+import onnx
+from onnxruntime.quantization import quantize_dynamic
+
+quantize_dynamic(
+    onnx.load({model!r}),
+    {out!r},
+    {argument},
+)"""
+_TO_STATIC = """\
+import onnx
+from onnxruntime.quantization import quantize_static
+
+
+class Reader:
+    samples = iter(feeds)  # define these: for each calibration sample, a dictionary of its input arrays
+
+    def get_next(self):
+        return next(self.samples, None)
+
+
+quantize_static(
+    onnx.load({model!r}),
+    {out!r},
+    Reader(),
+    {argument},
+)"""
+_LINES: dict[Conversion, str] = {"float16": _TO_FLOAT16, "int8-dynamic": _TO_DYNAMIC, "int8-static": _TO_STATIC}
+_SECONDS = 3600
+
+
+def argument_of(conversion: Conversion, kept: Sequence[str]) -> str:
+    return f"{'node_block_list' if conversion == 'float16' else 'nodes_to_exclude'}={list(kept)!r}"
+
+
+def lines_of(
+    conversion: Conversion, model: str, out: str, kept: Sequence[str], symbolic: bool, keeps_edges: bool = True
+) -> str:
+    """`symbolic` if only ONNX Runtime's own shape inference knows the types of the model's nodes."""
+    argument = argument_of(conversion, kept)
+    return _LINES[conversion].format(
+        model=model, out=out, argument=argument, symbolic=symbolic, keeps_edges=keeps_edges
+    )
+
+
+class Converter:
+    def __init__(self, folder: Path) -> None:
+        self._worker = Worker(Path(sys.executable), "converter", folder, folder / "converter.log")
+
+    def run(self, lines: str, feeds: Sequence[Feed]) -> None:
+        try:
+            self._worker.call("convert", _SECONDS, lines=lines, feeds=list(map(dict, feeds)))
+        except (CallError, WorkerDied, WorkerHung) as error:
+            advice = "Convert it yourself, and name the result as --suspect-model."
+            if isinstance(error, CallError) and error.type == "ModuleNotFoundError":
+                advice = "Install that package beside bisect-ort."
+            raise BisectError(f"ONNX Runtime's converter failed: {str(error).strip().rstrip('.')}. {advice}") from None
+
+    def close(self) -> None:
+        self._worker.close()
