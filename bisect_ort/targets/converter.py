@@ -17,6 +17,7 @@ import onnx
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 model = OnnxModel(onnx.load({model!r}))
+model.remove_useless_cast_nodes()  # else a value between two blocked nodes can still pass through float16
 model.convert_float_to_float16(
     use_symbolic_shape_infer={symbolic},  # true for operators beyond the standard, and then it needs sympy
     keep_io_types={keeps_edges},

@@ -70,8 +70,8 @@ class KeepSearch:
         self._few = set(searched.runs) if problem.criterion.tolerance.metric else worst_runs(searched, seen)
         with contextlib.suppress(_Enough):
             self._search(seen, partial)
-            if self.best is None and self._hidden:
-                self._hidden, self.is_blind = set(), False
+            if self.best is None and not self.is_blind:
+                self._hidden = set()
                 self._few = set(problem.runs) if problem.criterion.tolerance.metric else self._few
                 self._search(seen, partial)
 
@@ -90,6 +90,8 @@ class KeepSearch:
             others = [
                 node for node in reversed(self.ranked) if node not in self.causes and (node in light or not is_enough)
             ]
+            if not is_enough and self._ask(others) != "same":
+                return
             found = minimal(others, self._ask)
             self._ask(found)
         self.is_finished = self.best is not None and self.best.nodes == self.causes.keys() | found

@@ -1,0 +1,71 @@
+"""A folder of samples, for one model on two targets."""
+
+import numpy as np
+import pytest
+
+from bisect_ort import BisectError, diagnose
+from bisect_ort.report.page import render
+from bisect_ort.report.terminal import summary
+from tests.models import chain, save
+from tests.planted import Fault, blamed, diagnose_with
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "samples").mkdir()
+    for number in range(24):
+        np.savez(tmp_path / f"samples/s{number}.npz", x=np.full((1, 3), number / 100, np.float32))
+    (tmp_path / "samples/labels.csv").touch()
+    return tmp_path / "samples"
+
+
+def late(model, feeds):
+    return any(np.abs(value).max() > 0.165 for value in feeds[-1].values())
+
+
+def share_below_zero(outputs):
+    return np.mean([sample["y"].max() <= 0 for sample in outputs.values()])
+
+
+def test_it_counts_the_samples_names_the_worst_and_says_what_it_left_out(tmp_path, folder):
+    found = diagnose_with(save(tmp_path, chain(3)), (), Fault(("n1",), when=late), dataset=folder)
+    assert (blamed(found), found.first_wrong_run, found.complete) == ([["n1"]], 17, True)
+    told = " ".join(summary(found, None).plain.split())
+    assert "17 of 24 samples agree. The worst is s17.npz." in told and "labels.csv" in told
+    assert "no: in 7 of 24 samples" in render(found)
+
+
+@pytest.mark.parametrize(("max_drop", "verdict"), [(7 / 24, "agree"), (6 / 24, "fault")])
+def test_the_metric_decides_in_place_of_the_limits(tmp_path, folder, max_drop, verdict):
+    fault, options = Fault(("y",), when=late), {"dataset": folder, "metric": share_below_zero, "max_drop": max_drop}
+    found = diagnose_with(save(tmp_path, chain(3)), (), fault, **options)
+    assert (found.verdict, found.dataset.all.agreeing, found.dataset.all.suspect) == (
+        verdict,
+        17,
+        pytest.approx(17 / 24),
+    )
+
+
+@pytest.mark.parametrize(
+    ("metric", "says"),
+    [
+        (lambda outputs: "good", "must return a number"),
+        (lambda outputs: outputs["s99"], "raised KeyError"),
+        (lambda outputs: np.nan, "gives nan"),
+    ],
+)
+def test_a_metric_that_gives_no_score_is_named(tmp_path, folder, no_workers, metric, says):
+    with pytest.raises(BisectError, match=says):
+        diagnose(save(tmp_path, chain(3)), dataset=folder, metric=metric)
+
+
+def test_a_mistake_is_named(tmp_path, folder, no_workers):
+    model = save(tmp_path, chain(3))
+    for arguments, says in [
+        ({"inputs": folder}, "Give it as --dataset"),
+        ({"metric": share_below_zero}, "scores a whole --dataset"),
+        ({"dataset": tmp_path}, "holds no sample"),
+        ({"dataset": folder, "metric": share_below_zero, "max_drop": -1}, "0 or more"),
+    ]:
+        with pytest.raises(BisectError, match=says):
+            diagnose(model, **arguments)

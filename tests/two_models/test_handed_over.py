@@ -1,0 +1,84 @@
+"""What a comparison of two models leaves: the cause of a load error, a repro, and a mixed model even when cut short."""
+
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import TensorProto, helper
+
+from bisect_ort.api.run_job import Interrupted
+from bisect_ort.parts.regions import region_parts
+from tests.models import parse
+from tests.planted import blamed
+from tests.two_models.rewrites import IMAGE, ROWS, compared, edited, network, quantized, with_an_outlier
+
+pytestmark = pytest.mark.usefixtures("no_workers")
+EDGES = "g (float[N, 32] x) => (float[N, 32] y) "
+
+
+def test_a_wrong_declaration_is_a_load_error_of_its_node(tmp_path):
+    text = EDGES + "{ sign = Less(x, x) mask = Cast <to = 1> (sign) bent = Tanh(x) y = Add(bent, mask) }"
+    rewritten = parse(
+        text.replace(
+            "y = Add(bent, mask)", "half = Cast <to = 10> (bent) sum = Add(half, mask) y = Cast <to = 1> (sum)"
+        )
+    )
+    rewritten.graph.value_info.append(helper.make_tensor_value_info("mask", TensorProto.FLOAT16, None))
+    (finding,) = compared(tmp_path, parse(text), rewritten, ROWS).findings
+    assert ([node.name for node in finding.nodes], finding.kind) == (["mask"], "load-error")
+    assert "Type Error" in finding.failure.message and "declared as float16" in finding.changes[0]
+
+
+def test_random_nodes_get_the_same_values_and_are_random_again_in_the_mixed_model(tmp_path):
+    text = EDGES + "{ noise = RandomNormalLike(x) sum = Add(x, noise) y = Tanh(sum) }"
+    assert compared(tmp_path, parse(text), parse(text), ROWS).verdict == "agree"
+    found = compared(tmp_path, parse(text), parse(text.replace("Tanh", "Sin")), ROWS, out=tmp_path / "out")
+    assert blamed(found) == [["y"]]
+    assert [node.op_type for node in onnx.load(tmp_path / "out/mixed.onnx").graph.node][:2] == [
+        "RandomNormalLike",
+        "Add",
+    ]
+    louder = compared(tmp_path, parse(text), parse(text.replace("Like(", "Like <scale = 2.0> (")), ROWS)
+    assert louder.verdict == "fault"
+
+
+def test_the_attribute_that_matters_comes_first_and_the_repro_shows_it(tmp_path):
+    def edit(nodes, graph):
+        nodes["pool"].attrs.update(ceil_mode=1, count_include_pad=1)
+
+    out = tmp_path / "out"
+    model = network()
+    (pool,) = (node for node in model.graph.node if node.name == "pool")
+    next(each for each in pool.attribute if each.name == "pads").ints[:] = [1, 1, 2, 2]
+    del model.graph.node[list(model.graph.node).index(pool) + 1 :]
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("pool", TensorProto.FLOAT, [None] * 4))
+    found = compared(tmp_path, model, edited(model, edit), IMAGE, out=out)
+    (finding,) = found.findings
+    assert [change.split()[1] for change in finding.changes] == ["count_include_pad", "ceil_mode"]
+    script = [sys.executable, out / finding.repro / "repro.py"]
+    assert (
+        subprocess.run(script, capture_output=True).returncode == 1
+        and "count\\_include\\_pad" in finding.repro_facts.issue
+    )
+    (out / finding.repro / "after.onnx").write_bytes((out / finding.repro / "before.onnx").read_bytes())
+    assert subprocess.run(script, capture_output=True).returncode == 0
+    assert compared(tmp_path, model, edited(model, edit), IMAGE, out=out, private=True).findings[0].repro is None
+
+
+def test_a_search_that_is_cut_short_hands_over_what_healed(tmp_path, monkeypatch):
+    def stopping(regions, heals, *rest):
+        assert heals(regions[1:]) == "same"
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(region_parts, "minimal", stopping)
+    model = with_an_outlier()
+    with pytest.raises(Interrupted) as stopped:
+        compared(tmp_path, model, quantized(model, tmp_path), ROWS, out=tmp_path / "out")
+    found = stopped.value.diagnosis
+    assert "fewer may do" in found.workarounds[0].condition and "second" in found.rewrite.argument
+    sources = (model.SerializeToString(), tmp_path / "out/mixed.onnx")
+    want, got = (onnxruntime.InferenceSession(each).run(None, ROWS)[0] for each in sources)
+    assert np.abs(got - want).max() < 0.04 * np.abs(want).max()
