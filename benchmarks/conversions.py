@@ -1,6 +1,6 @@
 """Time `--convert` on pretrained models: conversions.py FOLDER [t5] [gpt2] [piper] [peer].
 
-Building the models in FOLDER needs torch, transformers and huggingface_hub, and the voice needs espeak-ng. `peer` needs
+Building the models in FOLDER needs torch and optimum-onnx, and the voice needs espeak-ng. `peer` needs
 onnxconverter-common. bisect-ort must be on PATH, and WebGPU must start.
 """
 
@@ -19,6 +19,7 @@ SUBJECTS = ("The old ferry", "A patient engineer", "Her youngest cousin", "Every
 DEEDS = ("left before dawn.", "was never on time again.", "crossed the wide river twice.", "is waiting.")
 DEEDS += ("carried forty boxes of ripe apples to the market.", "did not stop at the border, or did it?")
 SENTENCES = [" ".join(pair) for pair in itertools.product(SUBJECTS, DEEDS)]
+MOST_PAIRS = 60
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 PLAIN = """
 import sys, pathlib, numpy, onnxruntime
@@ -51,6 +52,18 @@ def exported(name, kind, output, folder):
     return feeds
 
 
+def decoder(folder):
+    from optimum.exporters.onnx import main_export
+    from transformers import AutoTokenizer
+
+    main_export("distilbert/distilgpt2", folder, "text-generation", do_validation=False)
+    rows = (np.int64([AutoTokenizer.from_pretrained(folder)(text).input_ids]) for text in SENTENCES)
+    return [
+        {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": np.arange(ids.size)[None]}
+        for ids in rows
+    ]
+
+
 def voice(folder):
     from huggingface_hub import hf_hub_download
 
@@ -72,7 +85,7 @@ JOBS = {
         "float16",
         "webgpu@latest",
     ),
-    "gpt2": (lambda at: exported("distilbert/distilgpt2", "GPT2LMHeadModel", "logits", at), "int8-dynamic", "cpu"),
+    "gpt2": (decoder, "int8-dynamic", "cpu"),
     "piper": (voice, "float16", "cpu"),
 }
 
@@ -95,6 +108,7 @@ def measure(folder, conversion, suspect):
     pair, started, probes, first = time.monotonic() - started, time.monotonic(), 0, None
     command = ["bisect-ort", "run", folder / "model.onnx", "--dataset", folder / "samples", "--convert", conversion]
     command += ["--suspect", suspect, "--out", folder / "out", "--quick", "--verbose"]
+    command += ["--max-time", str(MOST_PAIRS * pair)] * (suspect == "cpu")
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tool:
         for line in tool.stderr:
             probes += bool(re.match(r"  [\d,]+ nodes?: ", line))

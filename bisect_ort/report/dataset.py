@@ -33,6 +33,7 @@ def _of_converted(converted: Converted) -> str:
         f"It has {words.size(converted.bytes)} against {words.size(converted.original_bytes)}, "
         f"and {words.count(converted.kept, 'node')} kept in float32."
     )
+    told += " No weight could be converted within the limit." * (not converted.narrow)
     return told + " A shorter list may do." * (not converted.is_smallest)
 
 

@@ -16,14 +16,15 @@ _TO_FLOAT16 = """\
 import onnx
 from onnxruntime.transformers.onnx_model import OnnxModel
 
-model = OnnxModel(onnx.load({model!r}))
-model.remove_useless_cast_nodes()  # else a value between two blocked nodes can still pass through float16
+model = OnnxModel(onnx.shape_inference.infer_shapes(onnx.load({model!r})))
+{inference}model.remove_useless_cast_nodes()  # else a value between two blocked nodes can still pass through float16
 model.convert_float_to_float16(
-    use_symbolic_shape_infer={symbolic},  # true for operators beyond the standard, and then it needs sympy
+    use_symbolic_shape_infer={symbolic},
     keep_io_types={keeps_edges},
     {argument},
 )
 model.save_model_to_file({out!r})"""
+_NO_INFERENCE = "model.infer_runtime_shape = lambda **_: None  # it can take minutes, and the types are known\n"
 _TO_DYNAMIC = """\
 import onnx
 from onnxruntime.quantization import quantize_dynamic
@@ -63,9 +64,9 @@ def lines_of(
     conversion: Conversion, model: str, out: str, kept: Sequence[str], symbolic: bool, keeps_edges: bool = True
 ) -> str:
     """`symbolic` if only ONNX Runtime's own shape inference knows the types of the model's nodes."""
-    argument = argument_of(conversion, kept)
+    argument, inference = argument_of(conversion, kept), "" if symbolic else _NO_INFERENCE
     return _LINES[conversion].format(
-        model=model, out=out, argument=argument, symbolic=symbolic, keeps_edges=keeps_edges
+        model=model, out=out, argument=argument, inference=inference, symbolic=symbolic, keeps_edges=keeps_edges
     )
 
 

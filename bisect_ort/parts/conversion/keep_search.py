@@ -6,13 +6,14 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from onnx import helper
+from onnx import TensorProto, helper
 
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.method.run_history import worst_runs
 from bisect_ort.notes import Note
 from bisect_ort.parts.conversion.converting import CONVERTED, Converting
 from bisect_ort.parts.conversion.misfits import misfits
+from bisect_ort.parts.regions.conversions import element_types
 from bisect_ort.parts.regions.region_parts import TwoModels
 from bisect_ort.probe import Observation, Oracle, Ports, Problem
 from bisect_ort.probe.events import Notice
@@ -23,6 +24,7 @@ from bisect_ort.search.minimal import minimal
 _MOST_LISTS, _MOST_IF_QUICK = 30, 10
 # A node with less than this share of the weights saves next to nothing by being converted.
 _LIGHT = 1e-3
+_ROOM = 0.75
 BEST = f"best-{CONVERTED}"
 
 
@@ -70,10 +72,6 @@ class KeepSearch:
         self._few = set(searched.runs) if problem.criterion.tolerance.metric else worst_runs(searched, seen)
         with contextlib.suppress(_Enough):
             self._search(seen, partial)
-            if self.best is None and not self.is_blind:
-                self._hidden = set()
-                self._few = set(problem.runs) if problem.criterion.tolerance.metric else self._few
-                self._search(seen, partial)
 
     def with_kept(self, nodes: Collection[str]) -> Problem:
         graph = self.converting.without(nodes).graph
@@ -97,26 +95,31 @@ class KeepSearch:
         self.is_finished = self.best is not None and self.best.nodes == self.causes.keys() | found
 
     def _ask(self, nodes: Iterable[str]) -> Answer:
-        """The answer is "same" if the list holds on the samples that are searched."""
+        """The answer is "same" if the list holds."""
         kept, oracle = frozenset([*self.causes, *nodes]), self._oracle
         self._tried += 1
         if self.best and self._tried > (_MOST_IF_QUICK if self.quick else _MOST_LISTS):
             raise _Enough
         (oracle.store.folder / CONVERTED).unlink(missing_ok=True)
         problem, expected = self.with_kept(kept), oracle.expected(self._problem)
-        if kept and oracle.observe(problem.only(self._few), expected=expected).symptoms:
+        if kept and not self._holds_with_room(oracle.observe(problem.only(self._few), expected=expected)):
             return "gone"
         seen = oracle.observe(problem, expected=expected)
         if not seen.symptoms:
             self._keep(Verified(kept, seen))
             return "same"
-        searched = problem.only(problem.runs.keys() - self._hidden)
-        on_searched = oracle.compare(expected, seen.suspect.only(searched.runs), problem.criterion)
-        if on_searched.symptoms:
-            self._few |= worst_runs(searched, on_searched)
-            return "gone"
-        self.is_blind = False
-        return "same"
+        searched = problem.runs.keys() - self._hidden
+        if kept and not oracle.compare(expected, seen.suspect.only(searched), problem.criterion).symptoms:
+            self._hidden, self.is_blind, searched = set(), False, set(problem.runs)
+        self._few |= searched if problem.criterion.tolerance.metric else worst_runs(problem.only(searched), seen)
+        return "gone"
+
+    def _holds_with_room(self, seen: Observation) -> bool:
+        """A list that only just holds on the samples that are searched would not hold on others."""
+        tolerance = seen.criterion.tolerance
+        needs_room = self._hidden and not (tolerance.metric or tolerance.judge or tolerance.atol)
+        differences = self._oracle.compare_at(seen, "whole").differences.values() if needs_room else ()
+        return not seen.symptoms and all(each.error <= _ROOM * each.limit for each in differences)
 
     def _keep(self, verified: Verified) -> None:
         if self.best is None or self._cost(verified.nodes) < self._cost(self.best.nodes):
@@ -146,8 +149,14 @@ class KeepSearch:
 
     @cached_property
     def _bytes(self) -> dict[str, int]:
-        """Of the weights that each node of the original reads."""
+        """Of the weights that each node of the original reads. Only the nodes that may touch a float32 value."""
         graph = self.converting.original.graph
+        types = element_types(graph)
+
+        def may_be_converted(node: str) -> bool:
+            return any(
+                types.get(value, 0) in (0, TensorProto.FLOAT) for value in graph.reads[node] + graph.writes[node]
+            )
 
         def size(values: Sequence[str]) -> int:
             stored = filter(None, map(graph.constant, values))
@@ -155,4 +164,4 @@ class KeepSearch:
                 math.prod(each.dims) * helper.tensor_dtype_to_np_dtype(each.data_type).itemsize for each in stored
             )
 
-        return {node: size(values) for node, values in graph.reads.items()}
+        return {node: size(values) for node, values in graph.reads.items() if may_be_converted(node)}
