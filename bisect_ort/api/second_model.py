@@ -16,7 +16,7 @@ from bisect_ort.method.partial import PartialResult
 from bisect_ort.notes import Note
 from bisect_ort.parts.conversion.converting import Converting
 from bisect_ort.parts.conversion.keep_search import KeepSearch
-from bisect_ort.parts.regions.region_parts import TwoModels
+from bisect_ort.parts.regions.two_models import TwoModels
 from bisect_ort.probe import LoadedModel, Observation
 from bisect_ort.probe.events import Step
 from bisect_ort.probe.metric import held_back

@@ -19,7 +19,8 @@ from bisect_ort.parts.regions.blame import Blame
 from bisect_ort.parts.regions.conversions import Conversions
 from bisect_ort.parts.regions.pairing import Region
 from bisect_ort.parts.regions.ranges import causes
-from bisect_ort.parts.regions.region_parts import MOST_THINNED, RegionParts, TwoModels
+from bisect_ort.parts.regions.region_parts import MOST_THINNED, RegionParts
+from bisect_ort.parts.regions.two_models import TwoModels
 from bisect_ort.result import Comparison, Diagnosis, Finding, Loss, Rewrite, Row, Workaround
 from bisect_ort.targets.providers import CPU
 from bisect_ort.tensors.compare import worst_of

@@ -32,7 +32,8 @@ def load(path: Path) -> Diagnosis:
         return msgspec.json.decode(data, type=Diagnosis)
     except OSError as error:
         raise BisectError(
-            f"Cannot read {path}: {error.strerror}. Give the folder that `bisect-ort run` wrote (its --out)."
+            f"Cannot read {path}: {error.strerror}. Give the folder that `bisect-ort run` wrote (its --out)"
+            + (", and in it that of one session." if any(path.parent.glob("session-*/report.json")) else ".")
         ) from error
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BisectError(

@@ -14,7 +14,7 @@ from bisect_ort.notes import Note
 from bisect_ort.parts.conversion.converting import CONVERTED, Converting
 from bisect_ort.parts.conversion.misfits import misfits
 from bisect_ort.parts.regions.conversions import element_types
-from bisect_ort.parts.regions.region_parts import TwoModels
+from bisect_ort.parts.regions.two_models import TwoModels
 from bisect_ort.probe import Observation, Oracle, Ports, Problem
 from bisect_ort.probe.events import Notice
 from bisect_ort.probe.metric import held_back
@@ -83,7 +83,7 @@ class KeepSearch:
         if self._ask([]) != "same":
             light = [node for node, size in self._bytes.items() if size < _LIGHT * sum(self._bytes.values())]
             is_enough = self.converting.conversion == "float16" and self._ask(light) == "same"
-            self.ranked = self.ranked or self._ranking(seen, partial)
+            self.ranked = self._ranking(seen, partial)
             self._oracle.step("Converting", _MOST_IF_QUICK if self.quick else _MOST_LISTS)
             others = [
                 node for node in reversed(self.ranked) if node not in self.causes and (node in light or not is_enough)

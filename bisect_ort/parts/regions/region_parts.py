@@ -6,12 +6,9 @@ from functools import cached_property
 from itertools import combinations
 from math import inf
 
-from onnx import ValueInfoProto, helper
+from onnx import ValueInfoProto
 
-from bisect_ort.graph.cut import values_of
 from bisect_ort.graph.labels import Labels
-from bisect_ort.graph.protos import renamed
-from bisect_ort.graph.shapes import declare
 from bisect_ort.method.flakiness import random_nodes
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.method.parts import Candidate, Change, Culprit, Healed, Parts, Role
@@ -19,22 +16,20 @@ from bisect_ort.method.rounding import rounding_moves_as_far
 from bisect_ort.method.run_history import runs_needed, worst_runs
 from bisect_ort.notes import Note
 from bisect_ort.parts.regions.align import Aligner
-from bisect_ort.parts.regions.alignment import GIVEN, Alignment
+from bisect_ort.parts.regions.alignment import Alignment
 from bisect_ort.parts.regions.blame import Blame, blame
 from bisect_ort.parts.regions.changes import ChangeReader, RegionChange
 from bisect_ort.parts.regions.conversions import Conversions
 from bisect_ort.parts.regions.forced_trace import ForcedTrace
+from bisect_ort.parts.regions.given_values import with_given_values
 from bisect_ort.parts.regions.pairing import Region, adjoining
 from bisect_ort.parts.regions.ranking import MOST_RANKED, effects, harm_of
 from bisect_ort.parts.regions.splice import Splicer
 from bisect_ort.parts.regions.unhealed_reasons import by_chance, unhealed
 from bisect_ort.probe import (
-    Criterion,
     CutResult,
     CutSpec,
-    LoadedModel,
     Observation,
-    Oracle,
     Ports,
     Problem,
     RunValues,
@@ -46,7 +41,7 @@ from bisect_ort.probe.metric import held_back
 from bisect_ort.search import Answer
 from bisect_ort.search.minimal import minimal
 from bisect_ort.targets.providers import CPU
-from bisect_ort.targets.target import Target, coarsest
+from bisect_ort.targets.target import Target
 
 # Past this many regions, the set that heals is no longer thinned one region at a time.
 MOST_THINNED = 64
@@ -59,35 +54,6 @@ _STALE = Note(
 _MISRUN = Note(f"By onnx.reference, the rewrite of these nodes is right, and the runtime wrong. {_BY_ITSELF}")
 _UNMEASURED = Note("Restoring these nodes heals the model, but their results could not be traced and compared.")
 _HIDDEN = Note(f"The symptom goes when inner tensors are exposed, which stops optimizations. {_BY_ITSELF}")
-
-
-@dataclass
-class TwoModels:
-    """The second model of a job, and what was found out about it. `on_cpu` starts a CPU, if neither side is one."""
-
-    rewritten: LoadedModel
-    on_cpu: Callable[[], Target]
-    parts: "RegionParts | None" = None
-
-    def problem(self, one_model: Problem) -> Problem:
-        """The suspect runs the rewritten model."""
-        graph, original = self.rewritten.graph, one_model.graph
-        precision = coarsest([one_model.precision, "float16" if Conversions(graph, original).formats else "float32"])
-        criterion = Criterion.of_model(original, one_model.criterion.tolerance, precision, rewritten=True)
-        ports = Ports.of(graph, original)
-        criterion = replace(criterion, judged=frozenset(ports.outputs.values()))
-        return replace(one_model.with_suspect(graph=graph, ports=ports), criterion=criterion)
-
-    def make_parts(self, oracle: Oracle, problem: Problem, seen: Observation, partial: PartialResult) -> "RegionParts":
-        partial.loaded, self.rewritten = partial.loaded.inlined(), self.rewritten.inlined()
-        original, graph = partial.loaded.graph, self.rewritten.graph
-        problem = problem.of(original).with_suspect(graph=graph, ports=Ports.of(graph, original))
-        runs = (each.run for each in seen.symptoms if each.run in problem.runs)
-        one_run = problem.of(original).only(
-            [next(runs, None) or min(seen.reference.outputs.keys() & problem.runs.keys())]
-        )
-        self.parts = RegionParts(problem, TracedModel(oracle, one_run), partial, self.rewritten.labels, self.on_cpu)
-        return self.parts
 
 
 @dataclass
@@ -147,7 +113,7 @@ class RegionParts(Parts):
         restored = self.regions_of(each for each in candidates if makers.isdisjoint(self._own_nodes(self.found[each])))
         problem = self.mixed(restored)
         if values:
-            problem = _with_given_values(problem, {run: feed for run, feed in values.items() if feed.keys() == names})
+            problem = with_given_values(problem, {run: feed for run, feed in values.items() if feed.keys() == names})
         seen = self._observe(change(problem) if change else problem, restored)
         return Healed(seen, seen.suspect.outputs)
 
@@ -345,21 +311,3 @@ class RegionParts(Parts):
         feeds = {run: self.ports.feed(self.oracle.store, feed) for run, feed in self.problem.runs.items()}
         computed = self.oracle.run(self.problem.suspect.of(exposing), Session(feeds)).outputs if results else {}
         return {run: {name: values[name] for name in results if name in values} for run, values in computed.items()}
-
-
-def _with_given_values(mixed: Problem, values: RunValues) -> Problem:
-    """In the runs that have `values`, with inputs in place of the nodes that compute them."""
-    graph, ports = mixed.suspect.graph, mixed.suspect.ports
-    assert ports
-    given = {name: GIVEN.format(name) for feed in values.values() for name in feed if name in graph.producer}
-    unused = {name: f"{name}_unused" for name in given}
-    nodes = [helper.make_node("Identity", [given[name]], [name], given[name]) for name in given]
-    nodes += [renamed(node, {}, unused) for node in graph.nodes.values()]
-    inputs = [graph.declared[name] for name in graph.inputs]
-    inputs += [declare(given[name], None, values_of(name, values.values())) for name in given]
-    both = graph.rebuilt(nodes, inputs, list(graph.proto.graph.output))
-    needed = both.ordered(both.ancestors(both.outputs, both.nodes))
-    graph = both.rebuilt([both.nodes[node] for node in needed], inputs, list(graph.proto.graph.output))
-    ports = replace(ports, rewritten=graph, inputs={**ports.inputs, **{own: own for own in given.values()}})
-    feeds = {run: {**mixed.runs[run], **{given[name]: feed[name] for name in given}} for run, feed in values.items()}
-    return mixed.fed(feeds).with_suspect(graph=graph, ports=ports)

@@ -1,7 +1,5 @@
 """The inputs of a decoder in each step, in the layouts of optimum and of onnxruntime-genai's builder."""
 
-import contextlib
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +10,7 @@ import onnx
 from onnx import helper
 
 from bisect_ort.errors import BisectError
+from bisect_ort.tensors.inputs.formats import read_json
 from bisect_ort.tensors.inputs.gather import Inputs
 from bisect_ort.tensors.inputs.slots import Slot, input_slots, listed, main_slots
 from bisect_ort.tensors.store import Array, Feed, Store, Tensor
@@ -130,6 +129,8 @@ def _empty_cache(slot: Slot, batch: int, head_size: int | None) -> tuple[int, ..
 
 def _head_size(model: Path) -> int | None:
     """genai's builder may leave it open in the model."""
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        return int(json.loads(model.with_name("genai_config.json").read_bytes())["model"]["decoder"]["head_size"])
+    file = model.with_name("genai_config.json")
+    match read_json(file) if file.is_file() else None:
+        case {"model": {"decoder": {"head_size": int(size)}}}:
+            return size
     return None
