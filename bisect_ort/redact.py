@@ -23,7 +23,8 @@ _KEPT: dict[type, str] = {
     result.Loop: "state steps builds_up",
     result.Step: "worst same_token",
     result.Finding: "kind nodes heals proof run earlier_runs iterations repeats failure tensors details optimizers "
-    "level referee float64 repro repro_facts workarounds rewritten unsteady followers",
+    "level referee float64 repro repro_facts workarounds rewritten unsteady followers module module_class "
+    "module_source",
     result.Side: "runtime settings precision nodes_run",
     result.Run: "inputs failure",
     result.Comparison: "name run difference",
@@ -37,7 +38,19 @@ _KEPT: dict[type, str] = {
     Runtime: "provider label package release python system system_version machine api",
     Settings: "level disabled_optimizers session",
 }
-_SENTENCES = {"reason", "warnings", "notes", "note", "changes", "causes", "attributes", "source", "message", "logged"}
+_SENTENCES = {
+    "reason",
+    "warnings",
+    "notes",
+    "note",
+    "changes",
+    "cause",
+    "causes",
+    "attributes",
+    "source",
+    "message",
+    "logged",
+}
 _PATHS = {"library", "plugin", "command", "details", "options", "config", "environ"}
 _CODE = {"python", "cpp", "javascript"}
 # These hold nothing but names, sizes, counts and the sizes of errors. A private repro is synthetic throughout.

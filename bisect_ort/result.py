@@ -13,7 +13,9 @@ from bisect_ort.tensors.excerpt import Excerpt
 SCHEMA = 1
 
 Verdict: TypeAlias = Literal["agree", "fault", "noise", "inconclusive"]
-Kind: TypeAlias = Literal["wrong-result", "stateful", "precision", "overflow", "nondeterministic"] | FailureKind
+Kind: TypeAlias = (
+    Literal["wrong-result", "stateful", "precision", "overflow", "nondeterministic", "export"] | FailureKind
+)
 LossKind: TypeAlias = Literal["overflow", "underflow", "clipping"]
 SideName: TypeAlias = Literal["reference", "suspect"]
 Referee: TypeAlias = Literal["reference", "suspect", "neither", "unavailable"]
@@ -164,6 +166,8 @@ class Finding:
     Where two models are compared, `rewritten` are the nodes that stand for these, `changes` what differs,
     and `followers` the nodes that had to be restored too, and are not blamed.
     `unsteady` are the sides that differ from themselves, in a `nondeterministic` finding.
+    An `export` finding has the qualified name of its `module`, its class, the line of its `forward`, and the `cause`
+    if a run showed one.
     """
 
     kind: Kind
@@ -189,6 +193,10 @@ class Finding:
     changes: tuple[str, ...] = ()
     unsteady: tuple[SideName, ...] = ()
     followers: tuple[Node, ...] = ()
+    module: str | None = None
+    module_class: str | None = None
+    module_source: str | None = None
+    cause: str | None = None
 
 
 @dataclass(frozen=True)

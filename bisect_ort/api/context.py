@@ -2,10 +2,11 @@
 
 import contextlib
 import errno
+import functools
 import math
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,12 +29,15 @@ from bisect_ort.method.prove import Proof
 from bisect_ort.method.steps import examine
 from bisect_ort.parts.conversion.kept_parts import search_conversion
 from bisect_ort.parts.loop_parts import search_loop
+from bisect_ort.parts.modules.module_parts import search_export
 from bisect_ort.parts.nodes.node_parts import NodeParts
 from bisect_ort.probe import LoadedModel, Observation, Oracle, Problem, Tolerance
 from bisect_ort.probe.journal import Journal
 from bisect_ort.redact import redact
 from bisect_ort.result import Diagnosis, Finding
 from bisect_ort.targets.connect import Workspace, connect
+from bisect_ort.targets.pytorch import TorchRunner
+from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.target import Starting, Target
 from bisect_ort.tensors.inputs import Inputs, generate_inputs
 from bisect_ort.tensors.store import Feed, Store
@@ -55,6 +59,7 @@ class JobContext:
     scratch: Scratch
     workspace: Workspace
     started: float
+    on_cpu: Callable[[], Target]
 
     def examine(self, expected: Feed | None = None) -> None:
         examine(self.oracle, self.attempts, self._search, self.partial, expected)
@@ -81,6 +86,8 @@ class JobContext:
         return worded(diagnosis)
 
     def _search(self, oracle: Oracle, problem: Problem, seen: Observation, partial: PartialResult) -> Proof:
+        if not problem.reference.runner.capabilities.cuts:
+            return search_export(self.on_cpu(), oracle, problem, seen, partial)
         if problem.session.loop:
             return search_loop(oracle, problem, seen, partial)
         if self.second and self.second.search:
@@ -107,7 +114,8 @@ def set_up(job: Job) -> Iterator[JobContext]:
             graph = loaded.source.graph
             _check_tolerance(job.tolerance, loaded.graph.outputs)
             given = given_inputs(job, graph, store)
-            second = second_model(job, loaded, given, workspace, cleanup)
+            on_cpu = functools.cache(functools.partial(_start_cpu, workspace, cleanup))
+            second = second_model(job, loaded, given, store, on_cpu, cleanup)
             loaded, notes = (second.original, [*notes, *second.notes]) if second else (loaded, notes)
             tolerance = job.tolerance
             if tolerance.metric and given:
@@ -116,6 +124,8 @@ def set_up(job: Job) -> Iterator[JobContext]:
             while waiting:
                 targets.append(waiting.pop(0)())
                 cleanup.callback(targets[-1].runner.close)
+            if isinstance(targets[0].runner, TorchRunner):
+                targets[0].runner.stand_for(loaded.graph)
             memory = job.max_memory or min(psutil.virtual_memory().available // 2, _DEFAULT_MEMORY)
             names = loaded.names() | (second.models.rewritten.names() if second else set())
             journal = Journal(store.folder, job.timeout)
@@ -129,7 +139,7 @@ def set_up(job: Job) -> Iterator[JobContext]:
             problem = Problem.of_model(loaded.graph, targets[0], targets[1], tolerance)
             partial = PartialResult(loaded, second.models.problem(problem) if second else problem, warnings=[*notes])
             attempts = [given] if given else generate_inputs(graph, job.input_options, store)
-            yield JobContext(job, oracle, partial, attempts, second, scratch, workspace, started)
+            yield JobContext(job, oracle, partial, attempts, second, scratch, workspace, started, on_cpu)
         except ConnectionLost:
             scratch.keep = True
             raise
@@ -139,6 +149,12 @@ def set_up(job: Job) -> Iterator[JobContext]:
             raise BisectError(
                 f"{scratch.folder.parent} is full. Free some space, or name another with --scratch."
             ) from error
+
+
+def _start_cpu(workspace: Workspace, cleanup: contextlib.ExitStack) -> Target:
+    target = connect(TargetSpec("cpu"), "reference", workspace)()
+    cleanup.callback(target.runner.close)
+    return target
 
 
 def _check_tolerance(tolerance: Tolerance, outputs: Sequence[str]) -> None:

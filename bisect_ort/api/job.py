@@ -13,6 +13,7 @@ from bisect_ort.probe.events import Notice, Progress
 from bisect_ort.recording import Carried, is_recording, read_recording
 from bisect_ort.targets.converter import Conversion
 from bisect_ort.targets.programs.command_line import DIALECTS
+from bisect_ort.targets.pytorch import TORCH
 from bisect_ort.targets.spec import TargetSpec, overlaid
 from bisect_ort.tensors.inputs import InputOptions
 
@@ -66,6 +67,8 @@ def filled_in(job: Job) -> tuple[Job, Sequence[str]]:
         raise BisectError("--dataset holds all the runs, each by itself. Leave out --input, --feedback and --generate.")
     if job.tolerance.metric and (job.tolerance.judge or not job.dataset):
         raise BisectError("--metric scores a whole --dataset, and takes the place of --judge.")
+    if (job.suspect_model or job.convert) and (job.reference.name or "").lower().startswith(f"{TORCH}@"):
+        raise BisectError("PyTorch is compared with one model. Give the converted one as MODEL.")
     job, notes = _unpacked(job)
     if (job.reference.name or "").strip().lower() == "none":
         return _without_reference(job), notes

@@ -125,24 +125,30 @@ def follow_up(partial: PartialResult, findings: list[Finding], staged: Path | No
                     )
         return
     oracle = proof.parts.oracle
-    for number, culprit in enumerate(culprits):
+    # Nor is a mistake of the export, which is mended in PyTorch.
+    of_runtime = [(number, culprit) for number, culprit in enumerate(culprits) if culprit.role != "export"]
+    for number, culprit in of_runtime:
         with _optional("Looking for saturation", partial, oracle):
             findings[number] = replace(findings[number], notes=saturation_in(culprit.cut) + findings[number].notes)
     if not quick:
         with _optional("Explaining", partial, oracle), contextlib.closing(Referee(oracle.store.folder)) as referee:
-            if culprits:
+            if of_runtime:
                 referee.start()
             oracle.step("Explaining")
             for audit in partial.audits[:1]:
                 audit.replay(audit.nodes)
-            for number, culprit in enumerate(culprits):
+            for number, culprit in of_runtime:
                 findings[number] = explain(proof, culprit, findings[number], referee)
-    for number, culprit in enumerate(culprits):
+    for number, culprit in of_runtime:
         # An overflow is the model's own too.
         if staged and culprit.role != "overflow":
             with _optional("Writing a repro", partial, oracle):
                 findings[number] = with_repro(culprit, findings[number], number, staged, quick=quick, private=private)
-    if partial.verdict in ("fault", "noise") and not (quick or partial.is_near_tie):
+    if (
+        partial.verdict in ("fault", "noise")
+        and len(of_runtime) == len(culprits)
+        and not (quick or partial.is_near_tie)
+    ):
         with _optional("Trying workarounds", partial, oracle):
             findings[:], partial.workarounds = with_workarounds(proof, culprits, findings, staged, partial.loaded)
 

@@ -1,6 +1,5 @@
 """The model that the suspect runs, where that is another: the user's rewritten one, or a converter's."""
 
-import functools
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -20,9 +19,7 @@ from bisect_ort.parts.regions.two_models import TwoModels
 from bisect_ort.probe import LoadedModel, Observation
 from bisect_ort.probe.events import Step
 from bisect_ort.probe.metric import held_back
-from bisect_ort.targets.connect import Workspace, connect
 from bisect_ort.targets.converter import Converter
-from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.target import Target
 from bisect_ort.tensors.inputs import Inputs
 from bisect_ort.tensors.store import Store
@@ -49,11 +46,11 @@ class SecondModel:
 
 
 def second_model(
-    job: Job, loaded: LoadedModel, inputs: Inputs | None, workspace: Workspace, cleanup: ExitStack
+    job: Job, loaded: LoadedModel, inputs: Inputs | None, store: Store, on_cpu: Callable[[], Target], cleanup: ExitStack
 ) -> SecondModel | None:
     if not (job.suspect_model or job.convert):
         return None
-    store, names = Store(workspace.folder), random_names(loaded.graph.proto if job.convert else loaded.source)
+    names = random_names(loaded.graph.proto if job.convert else loaded.source)
 
     def comparable(model: LoadedModel) -> LoadedModel:
         # A converter's list needs the names that we gave to the nodes.
@@ -62,12 +59,6 @@ def second_model(
             return model
         fixed = with_fixed_noise(source, names)
         return LoadedModel(model.name, fixed, *prepare(fixed, None, False))
-
-    @functools.cache
-    def on_cpu() -> Target:
-        target = connect(TargetSpec("cpu"), "reference", workspace)()
-        cleanup.callback(target.runner.close)
-        return target
 
     notes = (Note("Each random node got the same fixed values in both models."),) * bool(names)
     if job.suspect_model:

@@ -68,7 +68,9 @@ def _job(
     suspect_precision: Annotated[
         Precision | None, _suspect("TYPE", "float32, tf32, float16 or bfloat16: what it computes float32 tensors in.")
     ] = None,
-    reference: Annotated[str | None, _reference("TARGET", "The side that is trusted (default: cpu), or none.")] = None,
+    reference: Annotated[
+        str | None, _reference("TARGET", "The side that is trusted: cpu (default), torch@FILE.py:FUNCTION or none.")
+    ] = None,
     reference_level: Annotated[Level | None, _reference("LEVEL", "As for the suspect (default: disable).")] = None,
     reference_python: Annotated[str | None, _reference("PATH", "As for the suspect.")] = None,
     reference_option: Annotated[list[str] | None, _reference("KEY=VALUE", "As for the suspect.")] = None,

@@ -43,7 +43,7 @@ def finding_of(culprit: Culprit, labels: Labels) -> Finding:
     for number in earlier:
         if isinstance(result := outer.seen.suspect.results.get(number), Failure):
             notes.append(Note("The earlier run {run} fails: {message}", run=number + 1, message=result.quoted))
-    return Finding(
+    finding = Finding(
         _kind(culprit),
         labelled(nodes, labels),
         culprit.heals,
@@ -58,6 +58,10 @@ def finding_of(culprit: Culprit, labels: Labels) -> Finding:
         tuple(notes),
         unsteady=culprit.unsteady if _kind(culprit) == "nondeterministic" else (),
     )
+    if origin := culprit.origin:
+        finding = replace(finding, module=origin.name, module_class=origin.type, module_source=origin.source)
+        return replace(finding, referee=origin.referee, cause=origin.cause)
+    return finding
 
 
 def _repeats(culprit: Culprit) -> Iterator[frozenset[str]]:
@@ -68,6 +72,8 @@ def _repeats(culprit: Culprit) -> Iterator[frozenset[str]]:
 
 def _kind(culprit: Culprit) -> Kind:
     failure = culprit.cut.symptom.failure
+    if culprit.role == "export":
+        return "export"
     if failure:
         return failure.kind
     if culprit.role == "overflow":

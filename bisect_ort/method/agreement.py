@@ -53,7 +53,8 @@ def _idle_nodes(oracle: Oracle, problem: Problem) -> int:
         ValueInfoProto(name=name) for name in (*(node.output[0] for node in added), *(loop.state if loop else ()))
     ]
     watched = graph.rebuilt([*graph.nodes.values(), *added], inputs, outputs)
-    runs = oracle.run(problem.reference.of(watched), problem.session).outputs.values()
+    side = problem.reference if problem.reference.runner.capabilities.cuts else problem.suspect
+    runs = oracle.run(side.of(watched), problem.session).outputs.values()
 
     def seen(name: str) -> set[bool]:
         return {bool(store.get(tensor).any()) for run in runs for tensor in tensors_in(run[name])}

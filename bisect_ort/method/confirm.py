@@ -37,7 +37,8 @@ def confirm(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResult) 
     tried: list[Confirmed] = []
     refused = None
     for inputs in attempts:
-        if inputs.links and (oracle.alone or partial.problem.has_two_models):
+        can_follow_a_loop = partial.problem.reference.runner.capabilities.cuts and not partial.problem.has_two_models
+        if inputs.links and (oracle.alone or not can_follow_a_loop):
             inputs = as_plain_runs(
                 oracle, partial.problem.suspect if oracle.alone else partial.problem.reference, inputs
             )

@@ -67,32 +67,45 @@ def _optimizers(proof: Proof, culprit: Culprit) -> tuple[str, ...]:
     return ()
 
 
+def side_taken_in(cut: CutResult, referee: Referee) -> Side:
+    """By onnx.reference, in the cut's last run."""
+    run, file = max(cut.seen.reference.outputs, default=None), cut.traced.oracle.file_of(cut.problem.graph)
+    opinion = None if run is None else referee.evaluate(file, cut.problem.runs[run])
+    return "unavailable" if run is None or opinion is None else _side_taken(_distances(cut, run, opinion))
+
+
 def _third_opinion(cut: CutResult, finding: Finding, referee: Referee) -> Finding:
     oracle, store, problem = cut.traced.oracle, cut.traced.store, cut.problem
-    run = max(cut.seen.reference.outputs, default=None)
-    if run is None or (opinion := referee.evaluate(oracle.file_of(problem.graph), problem.runs[run])) is None:
+    finding = replace(finding, referee=side_taken_in(cut, referee))
+    if finding.referee == "unavailable":
         return finding
-    sides = {"reference": cut.seen.reference.outputs[run], "suspect": cut.seen.suspect.outputs.get(run)}
-    compared = cut.seen.wrong(run) or problem.graph.outputs
-
-    def distances(truth: Feed) -> dict[str, Difference]:
-        return {
-            side: worst_of(
-                [compare(store, truth[name], values[name], problem.criterion.limit(name)) for name in compared]
-            )
-            for side, values in sides.items()
-            if values
-        }
-
-    finding = replace(finding, referee=_side_taken(distances(opinion)))
+    run = max(cut.seen.reference.outputs)
+    is_float32 = all(_is_float32(cut.seen.reference.outputs[run][name]) for name in _compared(cut, run))
+    if not (cut.seen.suspect.outputs.get(run) and is_float32):
+        return finding
     wide = {name: _as(store, value, np.float64) for name, value in problem.runs[run].items()}
-    if not sides["suspect"] or not all(_is_float32(cut.seen.reference.outputs[run][name]) for name in compared):
-        return finding
     exact = referee.evaluate(oracle.file_of(Graph(in_float64(self_contained(problem.graph.proto, store)))), wide)
-    found = distances({name: _as(store, value, np.float32) for name, value in exact.items()}) if exact else {}
+    found = (
+        _distances(cut, run, {name: _as(store, value, np.float32) for name, value in exact.items()}) if exact else {}
+    )
     if not found or any(difference.mismatch for difference in found.values()):
         return finding
     return replace(finding, float64=Float64(found["reference"].error, found["suspect"].error))
+
+
+def _compared(cut: CutResult, run: int) -> list[str]:
+    return cut.seen.wrong(run) or list(cut.seen.reference.outputs[run])
+
+
+def _distances(cut: CutResult, run: int, truth: Feed) -> dict[str, Difference]:
+    """Of each side that has results."""
+    store, limit, names = cut.traced.store, cut.problem.criterion.limit, _compared(cut, run)
+    sides = {"reference": cut.seen.reference.outputs[run], "suspect": cut.seen.suspect.outputs.get(run)}
+    return {
+        side: worst_of(compare(store, truth[name], values[name], limit(name)) for name in names)
+        for side, values in sides.items()
+        if values
+    }
 
 
 def _side_taken(distances: dict[str, Difference]) -> Side:

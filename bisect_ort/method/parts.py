@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from bisect_ort.notes import Note
 from bisect_ort.probe import CutResult, Observation, Oracle, Problem, RunValues, Symptom, TracedModel
-from bisect_ort.result import SideName
+from bisect_ort.result import Referee, SideName
 
 # Why some nodes are healed.
 Role: TypeAlias = Literal[
@@ -15,6 +15,7 @@ Role: TypeAlias = Literal[
     "fault",
     "overflow",
     "precision",
+    "export",
     # They only round.
     "source",
     "amplifier",
@@ -28,6 +29,17 @@ Role: TypeAlias = Literal[
 ]
 # Other settings, another target or a patched graph, for the suspect's side alone.
 Change: TypeAlias = Callable[[Problem], Problem]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The PyTorch module that some nodes were exported from, the side that onnx.reference takes, and the `cause`."""
+
+    name: str
+    type: str
+    source: str | None
+    referee: Referee
+    cause: Note | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,10 +65,11 @@ class Candidate:
     signature: str | None = None
     only_encloses: bool = False
     is_exhaustive: bool = True
+    origin: Origin | None = None
 
     @property
     def is_blamed(self) -> bool:
-        return self.role in ("fault", "overflow", "precision")
+        return self.role in ("fault", "overflow", "precision", "export")
 
     @property
     def is_rounding(self) -> bool:
@@ -92,6 +105,7 @@ class Culprit:
     notes: tuple[Note, ...] = ()
     unsteady: tuple[SideName, ...] = ()
     elsewhere: tuple["Culprit", ...] = ()
+    origin: Origin | None = None
 
     @property
     def with_elsewhere(self) -> tuple["Culprit", ...]:

@@ -247,6 +247,7 @@ def _culprits(
         repeats=tuple(other.nodes for other in group if other is not candidate),
         notes=(*candidate.notes, *proof.parts.doubts(candidate)),
         unsteady=unsteady,
+        origin=candidate.origin,
     )
     inner = [replace(each, outer=own.outer, healed=own.healed) for each in candidate.inner]
     inner = [each if heals else replace(each, heals=False, proof=None) for each in inner]

@@ -151,8 +151,8 @@ def _warn_of_nodes_not_examined(proof: Proof, partial: PartialResult) -> None:
 
 def trace_only(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResult) -> None:
     """Stops after the trace and the audit, of the first run that shows a symptom."""
-    if oracle.alone:
-        raise BisectError("A trace compares two sides. Name a --reference, or use `bisect-ort run`.")
+    if oracle.alone or not oracle.reference.capabilities.cuts:
+        raise BisectError("A trace compares two runtimes. Name one as --reference, or use `bisect-ort run`.")
     confirmed = confirm(oracle, attempts, partial)
     shown = (symptom.run for symptom in confirmed.seen.symptoms if symptom.run is not None)
     last = next(shown, max(confirmed.seen.reference.outputs))

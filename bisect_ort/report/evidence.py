@@ -56,6 +56,10 @@ def _run(diagnosis: Diagnosis, run: int) -> str:
 
 
 def _changes(finding: Finding) -> Iterator[str]:
+    if finding.cause:
+        yield finding.cause
+    if finding.kind == "export":
+        yield f"Its nodes at fault: {words.names(finding.nodes)}."
     if finding.rewritten and finding.kind != "precision":
         yield f"There it is {words.names(finding.rewritten)}."
     yield from finding.changes[:_MOST_CHANGES]

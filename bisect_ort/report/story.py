@@ -98,6 +98,8 @@ def _of_noise(diagnosis: Diagnosis) -> Story:
 
 
 def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
+    if finding.kind == "export":
+        return _of_export(diagnosis, finding)
     several = len(finding.nodes) > 1
     deed = _DEEDS[finding.kind][several]
     if finding.kind == "wrong-result" and any(each.difference.mismatch == "shape" for each in finding.tensors):
@@ -120,6 +122,12 @@ def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
         evidence.background(diagnosis, finding),
         finding.failure,
     )
+
+
+def _of_export(diagnosis: Diagnosis, finding: Finding) -> Story:
+    deed = _DEEDS[finding.failure.kind][0] if finding.failure else "differs from PyTorch"
+    told = evidence.for_claim(diagnosis, finding), evidence.background(diagnosis, finding)
+    return Story(words.module(finding), f"{deed} in the export.", *told, finding.failure)
 
 
 def asides(diagnosis: Diagnosis) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bisect_ort.graph.labels import Node
-from bisect_ort.result import Deviation, Diagnosis, Loss, Row, Side, Workaround
+from bisect_ort.result import Deviation, Diagnosis, Finding, Loss, Row, Side, Workaround
 from bisect_ort.tensors.compare import Difference
 
 _LEVELS = {
@@ -68,6 +68,12 @@ def name(node: Node) -> str:
 
 def names(nodes: Sequence[Node], most: int = 4) -> str:
     return listed([name(node) for node in nodes], most)
+
+
+def module(finding: Finding) -> str:
+    """As in "blocks.1.mix (Attention, net.py:25)"."""
+    facts = ", ".join(filter(None, [finding.module_class, finding.module_source]))
+    return f"{finding.module or 'The root module'} ({facts})"
 
 
 def place(node: Node) -> str:

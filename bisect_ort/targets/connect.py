@@ -27,6 +27,7 @@ from bisect_ort.targets.providers import (
     default_suspect,
     find_provider,
 )
+from bisect_ort.targets.pytorch import TORCH, TorchRunner
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.ssh import Machine
 from bisect_ort.targets.target import Runtime, Settings, Starting, Target
@@ -52,6 +53,8 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: 
     if word.lower() in DIALECTS:
         start_there = _workers(spec, "program", [], _named_python(spec) or Path(sys.executable), side, workspace)
         return connect_program(spec, side, Store(workspace.folder), lambda: start_there({}), workspace.timeout)
+    if word.lower() == TORCH:
+        return _connect_torch(spec, side, workspace)
     if word.lower() == WEB:
         return connect_web(spec, side, workspace.folder, workspace.timeout, workspace.notify)
     for library in Settings("all", config=spec.config).custom_ops:
@@ -80,6 +83,23 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: 
         if len(facts["owners"]) > 1:
             workspace.notify(overwritten(facts))
         return Target(runner, settings)
+
+    return Starting(ready, worker.close)
+
+
+def _connect_torch(spec: TargetSpec, side: str, workspace: Workspace) -> Starting:
+    place = (spec.name or "").partition("@")[2].strip()
+    file, _, function = place.rpartition(":")
+    if side != "reference":
+        raise BisectError(f"PyTorch can only be the reference. Use --reference {spec.name}.")
+    if not (function.isidentifier() and file.endswith(".py") and os.path.isfile(file := os.path.expanduser(file))):
+        raise BisectError(f"{spec.name} names no file and function. Write it as in torch@net.py:build.")
+    python = _named_python(spec) or Path(sys.executable)
+    start = _workers(spec, "torch_module", [os.path.abspath(file), function], python, side, workspace)
+    worker = start({})
+
+    def ready() -> Target:
+        return Target(TorchRunner(lambda: start({}), worker, place, workspace.timeout), Settings("disable"))
 
     return Starting(ready, worker.close)
 

@@ -1,9 +1,14 @@
 """The third opinion: `onnx.reference`, in a worker so that it can be stopped."""
 
+import platform
 import sys
 from pathlib import Path
 
+import onnx
+
+from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.process import CallError, Worker, WorkerDied, WorkerHung, feed_from_wire
+from bisect_ort.targets.target import Capabilities, Runner, Runtime, Settings
 from bisect_ort.tensors.store import Feed
 
 _SECONDS = 20
@@ -33,3 +38,26 @@ class Referee:
         if self._worker:
             self._worker.close()
         self._worker = None
+
+
+class RefereeRunner(Runner):
+    """`onnx.reference` as the reference of a search, where no runtime is right."""
+
+    capabilities = Capabilities(levels=False, state=False, placement=False, timing=False, releases=False)
+
+    def __init__(self, referee: Referee) -> None:
+        self._referee, self._model = referee, Path()
+        machine = platform.python_version(), platform.system(), platform.release(), platform.machine()
+        self.runtime = Runtime("onnx.reference", "onnx.reference", "onnx", onnx.__version__, onnx.__file__, *machine)
+
+    def load(self, model: Path, settings: Settings) -> None:
+        self._model = model
+
+    def run(self, feed: Feed) -> Feed | Failure:
+        return self._referee.evaluate(self._model, feed) or Failure("run-error", "run", "onnx.reference gave no result")
+
+    def unload(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._referee.close()

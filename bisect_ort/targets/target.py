@@ -105,6 +105,8 @@ class Capabilities:
     several_models: bool = False
     # It can run some of those on the CPU, and others on its provider.
     stages: bool = False
+    # It runs any model. PyTorch only computes the one that was exported.
+    cuts: bool = True
     # Operators that its maker allows to be less exact than float32, whatever the settings.
     approximated: tuple[str, ...] = ()
 

@@ -1,0 +1,1 @@
+"""The modules of a PyTorch model, as the parts of its export."""

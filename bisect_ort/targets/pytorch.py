@@ -1,0 +1,153 @@
+"""A PyTorch module as the reference. It computes the whole model, and no cut of it."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+
+from bisect_ort.errors import BisectError
+from bisect_ort.graph.graph import Graph
+from bisect_ort.notes import Note
+from bisect_ort.targets.process import START_SECONDS, CallError, Worker, WorkerDied, WorkerHung, feed_from_wire
+from bisect_ort.targets.target import Capabilities, Runner, Runtime, Settings
+from bisect_ort.tensors.store import Feed, Tensor
+
+TORCH = "torch"
+# A module's qualified name, and how often it was called before.
+Call: TypeAlias = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Module:
+    """`source` is the line of its `forward`, and `numbers` are those among its attributes."""
+
+    type: str
+    source: str | None
+    is_training: bool
+    numbers: tuple[int | float, ...]
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """The tensors that enter or leave the last call of the `stack`. Their keys are the same in every run."""
+
+    stack: tuple[Call, ...]
+    side: Literal["input", "output"]
+    tensors: Mapping[str, Tensor]
+
+    @property
+    def makers(self) -> tuple[Call, ...]:
+        """The calls in which a tensor that is new here was computed, the innermost last."""
+        return self.stack if self.side == "output" else self.stack[:-1]
+
+
+@dataclass(frozen=True)
+class Forward:
+    """One call of the root module. `conditions` are the lines that an experiment saw decide on a tensor or a size."""
+
+    outputs: Mapping[str, Tensor]
+    crossings: tuple[Crossing, ...]
+    conditions: tuple[str, ...]
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {key: tensor for crossing in self.crossings for key, tensor in crossing.tensors.items()}
+
+
+class TorchRunner(Runner):
+    capabilities = Capabilities(levels=False, placement=False, timing=False, releases=False, cuts=False)
+
+    def __init__(self, start: Callable[[], Worker], worker: Worker, place: str, timeout: float) -> None:
+        self._start, self._timeout = start, timeout
+        self._worker: Worker | None = worker
+        self._recalled: dict[str, Feed] = {}
+        self._answer: Feed | None = None
+        try:
+            facts = self._call("describe", START_SECONDS)
+        except CallError as error:
+            advice = "The function must take no arguments, and return the torch.nn.Module that was exported."
+            if error.type == "ModuleNotFoundError":
+                advice = "Name the interpreter in which you export with --reference-python."
+            raise BisectError(f"{place} gave no module: {error.type}: {str(error).rstrip('.')}. {advice}") from None
+        self.runtime = Runtime(provider="PyTorch", label="PyTorch", package=TORCH, **facts["runtime"])
+        self.modules = msgspec.convert(facts["modules"], dict[str, Module])
+        self._parameters: list[str] = facts["parameters"]
+        if facts["is_training"]:
+            self.notes += (Note("The module is in training mode. Return it with .eval(), unless you mean that."),)
+
+    def stand_for(self, graph: Graph) -> None:
+        """The module gets this model's inputs in their order, and its results take the names of the outputs."""
+        self._inputs, self._outputs = graph.inputs, graph.outputs
+        expected = self._parameters[: len(graph.inputs)]
+        if graph.inputs != expected and set(graph.inputs) <= set(self._parameters):
+            sentence = "The inputs {inputs} go by position to the parameters {parameters} of forward."
+            self.notes += (Note(sentence, inputs=", ".join(graph.inputs), parameters=", ".join(expected)),)
+
+    def recalling(self, values: Feed) -> Settings:
+        """With these settings, any model gives `values`: what PyTorch computed in the place of a cut."""
+        self._recalled[repr(values)] = values
+        return Settings("disable", {"values": repr(values)})
+
+    def load(self, model: Path, settings: Settings) -> None:
+        self._answer = self._recalled.get(settings.options.get("values", ""))
+
+    def run(self, feed: Feed) -> Feed:
+        return self._answer or self._as_outputs(self.forward(feed, wanted=()).outputs)
+
+    def unload(self) -> None:
+        self._answer = None
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+        self._worker = None
+
+    def forward(self, feed: Feed, wanted: Collection[str] | None = None) -> Forward:
+        """With the `wanted` tensors of its submodules, or all."""
+        try:
+            return self._forward(feed, wanted, None, None)
+        except CallError as error:
+            raise BisectError(
+                f"PyTorch fails on these inputs: {error.type}: {str(error).rstrip('.')}. The module gets "
+                f"{', '.join(self._inputs)} by position, and its forward takes {', '.join(self._parameters)}. "
+                "If those don't correspond, return a module that wraps it."
+            ) from None
+
+    def experiment(self, feed: Feed, wanted: Collection[str], within: str, branch: int | None = None) -> Forward | None:
+        """A module takes the other way at one of its conditions, or else changes its mode. None if that fails."""
+        try:
+            return self._forward(feed, wanted, within, branch)
+        except CallError:
+            return None
+
+    def weights(self, module: str) -> Feed:
+        return feed_from_wire(self._call("weights", self._timeout, module=module))
+
+    def _forward(self, feed: Feed, wanted: Collection[str] | None, within: str | None, branch: int | None) -> Forward:
+        inputs: Sequence[object] = [feed[name] for name in self._inputs]
+        keys = None if wanted is None else list(wanted)
+        reply = self._call("run", self._timeout, inputs=inputs, wanted=keys, within=within, branch=branch)
+        return msgspec.convert(reply, Forward)
+
+    def _as_outputs(self, results: Feed) -> Feed:
+        """By name if the module names them all, and else by position."""
+        if results.keys() >= set(self._outputs):
+            return {name: results[name] for name in self._outputs}
+        if len(results) != len(self._outputs):
+            raise BisectError(
+                f"The module returns {len(results)} tensors, and the model has {len(self._outputs)} outputs: "
+                f"{', '.join(self._outputs)}. Return a module that gives just those, in that order."
+            )
+        return dict(zip(self._outputs, results.values(), strict=True))
+
+    def _call(self, name: str, timeout: float, **arguments: Any) -> Any:
+        worker = self._worker = self._worker or self._start()
+        try:
+            return worker.call(name, timeout, **arguments)
+        except (WorkerDied, WorkerHung) as error:
+            cause = ". ".join([str(error), *worker.logged()[-1:]]).rstrip(". ")
+            self.close()
+            advice = "Raise --timeout." if isinstance(error, WorkerHung) else "Check that your file runs by itself."
+            raise BisectError(f"PyTorch gave no result: {cause}. {advice}") from None

@@ -1,0 +1,149 @@
+"""The backend for a PyTorch module. Hooks note the tensors that enter and leave each call of a submodule."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import inspect
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+from unittest import mock
+
+import torch
+
+from .files import Files
+from .ort_backend import platform_facts
+
+
+class Backend:
+    def __init__(self, folder: str, file: str, function: str) -> None:
+        self.files = Files(folder)
+        # As for a script, the modules beside it can be imported.
+        sys.path.insert(0, os.path.dirname(file))
+        sys.argv = [file]
+        spec = importlib.util.spec_from_file_location("bisect_ort_users_file", file)
+        assert spec and spec.loader
+        script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(script)
+        self.root = getattr(script, function)()
+        if not isinstance(self.root, torch.nn.Module):
+            raise TypeError(f"it returns {type(self.root).__name__}")
+        self.modules = dict(self.root.named_modules())
+        for parameter in self.root.parameters():
+            parameter.requires_grad_(False)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "runtime": {**platform_facts(), "release": str(torch.__version__), "library": torch.__file__},
+            "parameters": list(inspect.signature(self.root.forward).parameters),
+            "is_training": any(module.training for module in self.modules.values()),
+            "modules": {name: _facts(module) for name, module in self.modules.items()},
+        }
+
+    def weights(self, module: str) -> dict[str, Any]:
+        found = self.modules[module]
+        named = [*found.named_parameters(module), *found.named_buffers(module)]
+        return {name: self._write(tensor) for name, tensor in named if tensor.is_floating_point()}
+
+    def run(self, inputs: list[Any], wanted: list[str] | None, within: str | None, branch: int | None) -> Any:
+        """Notes the `wanted` tensors, or all. An experiment changes the module named by `within`: it takes the other
+        way at its condition number `branch`, or else switches between training and evaluation.
+        """
+        device = next(self.root.parameters(), torch.zeros(0)).device
+        arguments = tuple(torch.from_numpy(self.files.read(value)).to(device) for value in inputs)
+        notes = _Notes(self._write, wanted)
+        torch.manual_seed(0)
+        with torch.no_grad(), contextlib.ExitStack() as undo:
+            for name, module in self.modules.items():
+                if name and not isinstance(module, torch.jit.ScriptModule):
+                    enter, leave = functools.partial(notes.enter, name), notes.leave
+                    undo.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
+                    undo.enter_context(module.register_forward_hook(leave))
+            # Training moves a module's running statistics.
+            for buffer in self.root.buffers():
+                undo.callback(buffer.copy_, buffer.clone())
+
+            def forward(*arguments: Any) -> Any:
+                notes.enter("", self.root, arguments, {})
+                outputs = self.root(*arguments)
+                notes.leave(self.root, arguments, outputs)
+                notes.outputs = {name: self._write(tensor) for name, tensor in _tensors(outputs)}
+                return arguments[0]
+
+            if within is not None and branch is not None:
+                undo.enter_context(mock.patch.object(torch.Tensor, "__bool__", notes.deciding(within, branch)))
+                # Under the tracer a size is a tensor, so a condition on it is seen too.
+                torch.jit.trace(forward, arguments, check_trace=False)
+            else:
+                for module in self.modules[within].modules() if within is not None else ():
+                    undo.enter_context(mock.patch.object(module, "training", not module.training))
+                forward(*arguments)
+        return {"outputs": notes.outputs, "crossings": notes.crossings, "conditions": notes.conditions}
+
+    def _write(self, tensor: Any) -> Any:
+        tensor = tensor.detach().cpu()
+        return self.files.write((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy())
+
+
+class _Notes:
+    """A tensor is written when it is seen, since a later module may work on it in place."""
+
+    def __init__(self, write: Any, wanted: list[str] | None) -> None:
+        self.outputs: dict[str, Any] = {}
+        self.crossings: list[dict[str, Any]] = []
+        self.conditions: list[str] = []
+        self._write, self._wanted = write, wanted
+        self._stack: list[tuple[str, int]] = []
+        self._calls: Counter[str] = Counter()
+
+    def enter(self, name: str, module: Any, arguments: Any, keywords: Any) -> None:
+        self._stack.append((name, self._calls[name]))
+        self._calls[name] += 1
+        self._note("input", [arguments, keywords])
+
+    def leave(self, module: Any, arguments: Any, outputs: Any) -> None:
+        self._note("output", outputs)
+        self._stack.pop()
+
+    def deciding(self, within: str, branch: int) -> Any:
+        as_it_is = torch.Tensor.__bool__
+
+        def decide(tensor: Any) -> bool:
+            if all(name != within for name, _ in self._stack):
+                return bool(as_it_is(tensor))
+            caller = sys._getframe(1)
+            self.conditions.append(f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno}")
+            return bool(as_it_is(tensor)) != (len(self.conditions) - 1 == branch)
+
+        return decide
+
+    def _note(self, side: str, values: Any) -> None:
+        keyed = ((f"{self._stack[-1]} {side} {path}", tensor) for path, tensor in _tensors(values))
+        tensors = {key: self._write(tensor) for key, tensor in keyed if self._wanted is None or key in self._wanted}
+        self.crossings.append({"stack": list(self._stack), "side": side, "tensors": tensors})
+
+
+def _tensors(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """In the order in which the exporters list them."""
+    if isinstance(value, torch.Tensor):
+        if value.layout == torch.strided and not (value.is_nested or value.is_quantized):
+            yield path, value
+    elif isinstance(value, (Mapping, tuple, list)):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _tensors(item, f"{path}.{key}" if path else str(key))
+    elif hasattr(value, "__dataclass_fields__"):
+        yield from _tensors(vars(value), path)
+
+
+def _facts(module: Any) -> dict[str, Any]:
+    code = getattr(inspect.unwrap(module.forward), "__code__", None)
+    return {
+        "type": type(module).__name__,
+        "source": code and f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}",
+        "is_training": module.training,
+        "numbers": [value for value in vars(module).values() if type(value) in (int, float)],
+    }
