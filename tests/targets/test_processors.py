@@ -18,7 +18,8 @@ from tests.targets.runtimes import linux_only
 def emulated(folder, processor):
     needs(shutil.which("qemu-x86_64"), "needs qemu-user")
     python = folder / processor
-    python.write_text(f'#!/bin/sh\nexec qemu-x86_64 -cpu {processor} "{sys.executable}" "$@"\n')
+    # A kernel that is forced on numpy would be the host's.
+    python.write_text(f'#!/bin/sh\nunset OPENBLAS_CORETYPE\nexec qemu-x86_64 -cpu {processor} "{sys.executable}" "$@"\n')
     python.chmod(0o755)
     return TargetSpec("cpu", python=python)
 
