@@ -27,7 +27,7 @@ _KEPT: dict[type, str] = {
     "module_source",
     result.Side: "runtime settings precision nodes_run",
     result.Run: "inputs failure",
-    result.Comparison: "name run difference",
+    result.Comparison: "name run difference top",
     result.Detail: "node inputs outputs source branches",
     result.Workaround: "summary cures model slowdown baseline release stages condition",
     result.Rewrite: "model paired ranking argument healed format code converted",
@@ -56,7 +56,8 @@ _CODE = {"python", "cpp", "javascript"}
 # These hold nothing but names, sizes, counts and the sizes of errors. A private repro is synthetic throughout.
 _WHOLE = (
     *(result.Model, result.Row, result.Port, result.Rate, result.Float64, result.Deviation, result.Nonfinite),
-    *(result.Leeway, result.Probe, result.Cost, result.ReproFacts, result.Dataset, result.Converted, Node, Difference),
+    *(result.Leeway, result.Probe, result.Cost, result.ReproFacts, result.Dataset, result.Converted, result.Top),
+    *(Node, Difference),
 )
 
 _PART = r"[^\s\\/'\"`;,()=]+"

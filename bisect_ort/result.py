@@ -50,13 +50,22 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Top:
+    """Of so many `rows` of scores, the suspect has `changed` the class or the token that scores highest."""
+
+    changed: int
+    rows: int
+
+
+@dataclass(frozen=True)
 class Comparison:
-    """One tensor on both sides. `run` counts from 0."""
+    """One tensor on both sides. `run` counts from 0. Only an output that holds scores has a `top`."""
 
     name: str
     run: int
     difference: Difference
     excerpt: Excerpt | None = None
+    top: Top | None = None
 
 
 @dataclass(frozen=True)
@@ -373,6 +382,7 @@ class Diagnosis:
     `harmless` nodes are wrong by themselves without reaching an output. `narrowed` is where an unfinished search stood.
     `complete` is true if every run agrees once the reference computes the findings, sources and amplifiers, and
     no body of theirs is left unsearched.
+    `command` holds the words after `bisect-ort run`, if the job was started that way.
     `quick` is true if the steps after the proof were left out, so that no optimizers or workarounds were looked for.
     """
 
@@ -405,6 +415,7 @@ class Diagnosis:
     complete: bool = False
     rate: Rate | None = None
     history: History | None = None
+    command: tuple[str, ...] = ()
     quick: bool = False
     private: bool = False
     interrupted: bool = False

@@ -8,6 +8,7 @@ import msgspec
 
 from bisect_ort.describe import table
 from bisect_ort.describe.details import detail
+from bisect_ort.describe.top_class import top_of
 from bisect_ort.graph.labels import Labels, Node, labelled
 from bisect_ort.graph.protos import walk
 from bisect_ort.method.partial import PartialResult
@@ -178,7 +179,11 @@ def _outputs(oracle: Oracle, partial: PartialResult) -> tuple[Comparison, ...]:
     differences = {key: found for key, found in seen.differences.items() if key[1] in declared}
     if partial.verdict == "agree":
         differences = {key: replace(found, agrees=True, wrong=0) for key, found in differences.items()}
-    return tuple(_comparisons(oracle.store, replace(seen, differences=differences)))
+    found = []
+    for each in _comparisons(oracle.store, replace(seen, differences=differences)):
+        sides = seen.reference.outputs[each.run][each.name], seen.suspect.outputs[each.run][each.name]
+        found.append(replace(each, top=top_of(confirmed.problem.graph, oracle.store, each.name, *sides)))
+    return tuple(found)
 
 
 def _comparisons(store: Store, seen: Observation) -> Iterator[Comparison]:
@@ -207,11 +212,11 @@ def _why_no_culprit(
     if row.node in sources:
         return "It rounds otherwise than the reference, within its limit."
     if row.node in amplifiers:
-        return "It is right on its own inputs, and only amplifies rounding."
+        return "It computes correctly, and only amplifies rounding."
     if row.node in harmless:
-        return "It is wrong by itself, but the outputs are no better with it healed."
+        return "It is wrong by itself, but the outputs are no better when the reference computes it."
     if row.own and row.own.agrees:
-        return "It is right on its own inputs: it inherits the difference."
+        return "It computes correctly, and only passes on a difference in its inputs."
     return "It could not be shown to cause the symptom by itself."
 
 

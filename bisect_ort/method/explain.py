@@ -131,6 +131,10 @@ def try_generated_input(oracle: Oracle, partial: PartialResult) -> None:
     confirmed = partial.confirmed
     if confirmed is None or partial.rate or confirmed.problem.session.loop:
         return
+    # Other input may merely take another branch, and no input is the cause of several faults.
+    culprits = partial.proof.culprits if partial.proof else []
+    if len(culprits) > 1 or any(each.cut is not each.outer or each.role == "export" for each in culprits):
+        return
     problem = confirmed.problem
     # A load fails before it sees an input, and a hang would cost its whole time limit again.
     symptom = next(

@@ -20,7 +20,7 @@ Reason: TypeAlias = Literal[
     "near tie",
 ]
 _SENTENCES: dict[Reason, str] = {
-    "rounding": "No node is wrong beyond rounding. With those named computed by the reference, every output agrees.",
+    "rounding": "No node is wrong beyond rounding. If the reference computes those named, every output agrees.",
     "near tie": "Every output is within its limit. Two tokens score so nearly alike that rounding picks one.",
     "unsteady": "The nodes that showed the symptom did not show it again in a fresh process.",
     "unexplained": "No set of nodes that shows the symptom by itself could be shown to cause it in the model.",

@@ -32,7 +32,7 @@ def search_loop(oracle: Oracle, problem: Problem, seen: Observation, partial: Pa
         in_a_step = locate_all(nodes, partial)
         loop = LoopParts(problem, in_a_step.parts.traced, nodes, in_a_step.kept)
         if in_a_step.rounding and in_a_step.complete and _worst(oracle, seen) <= _ALIKE * worst_of_one:
-            sentence = "Single steps differ by rounding, so only {steps} were healed, with the reference's state."
+            sentence = "Single steps differ by rounding, so the proof covers only {steps}, with the reference's state."
             partial.warn(
                 sentence, steps=f"the first and the worst ({', '.join(str(step + 1) for step in sorted(steps))})"
             )

@@ -62,7 +62,8 @@ def settings_for(blamed: Sequence[Blamed]) -> Iterator[Fix]:
 
 
 def at_level(settings: Settings, level: Level) -> Fix:
-    return Fix("level", f"Lower the optimization level to {level}", replace(settings, level=level))
+    summary = "Turn the graph optimizations off" if level == "disable" else f"Use only the {level} graph optimizations"
+    return Fix("level", summary, replace(settings, level=level))
 
 
 def variants_of(suspect: Deployment, nodes: Mapping[str, str], named_by_us: set[str]) -> Iterator[Fix]:

@@ -1,43 +1,64 @@
 """What to do next, in sentences that the terminal and the page share."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from bisect_ort.report import dataset, words
+from bisect_ort.report import commands, dataset, words
 from bisect_ort.result import Diagnosis, Finding, History, Workaround
+from bisect_ort.targets.pytorch import TORCH
 
 
-def without_workaround(diagnosis: Diagnosis) -> str:
-    """What to do next, where no workaround says it. Commands stand in backticks."""
+@dataclass(frozen=True)
+class NextStep:
+    """Flags stand in backticks. There is a `command` only if the user's own is known."""
+
+    text: str
+    command: str = ""
+
+
+def next_step(diagnosis: Diagnosis) -> NextStep:
+    """What to do next, where no workaround says it."""
+    typed = diagnosis.command
     if diagnosis.verdict == "agree":
-        again = "If the model still misbehaves, run again with the inputs that show it (`--input`)."
+        text = "If the model still misbehaves, run again with the inputs that show it (`--input`)."
         if diagnosis.rewrite or diagnosis.suspect.runtime.command or diagnosis.loop:
-            return again
-        return f"{again} If it takes earlier runs, repeat the flag for each, in order."
+            return NextStep(text)
+        return NextStep(f"{text} If it takes earlier runs, repeat the flag for each, in order.")
     if diagnosis.verdict == "noise":
-        return _for_noise(diagnosis)
-    if diagnosis.rewrite and not diagnosis.interrupted:
-        if diagnosis.verdict == "fault":
-            return "Rewrite the model again without these nodes, or name a folder for the mixed model."
-        return "Mend what the reason names, or run each model by itself with `bisect-ort run`."
-    if diagnosis.verdict == "inconclusive":
-        if diagnosis.interrupted or diagnosis.narrowed:
-            return "Run again and let the search finish, with a larger `--max-time` if one was set."
-        if all(each.difference.agrees for each in diagnosis.outputs) and not diagnosis.failure:
-            return "Check what the reason names, and run again."
-        return "Look at where the error first rises (`bisect-ort trace`), or try other inputs or another `--reference`."
-    if all(finding.kind == "overflow" for finding in diagnosis.findings):
-        return "Convert the model again, and keep these nodes in float32."
-    if optimizers := list(dict.fromkeys(name for finding in diagnosis.findings for name in finding.optimizers)):
-        return f"Create the InferenceSession with `disabled_optimizers={optimizers}`"
-    if diagnosis.quick:
-        return "Run again without `--quick` to look for a workaround and shrink the repro."
+        return NextStep(_for_noise(diagnosis))
     if diagnosis.interrupted:
-        return "Run again to the end to look for a workaround."
-    if diagnosis.suspect.runtime.command or diagnosis.suspect.runtime.host:
-        return "No workaround was found. Try another release of the runtime, or send the repro to its makers."
+        text = "Run again to the end, without `--max-time`. The search goes on from here."
+        return NextStep(text, commands.again(typed, without=["--max-time"]))
+    if diagnosis.rewrite and diagnosis.verdict == "fault":
+        return NextStep("Convert or rewrite the model again, and leave these nodes as they are.")
+    if diagnosis.rewrite:
+        return NextStep("Mend what is named above, or run each model by itself with `bisect-ort run`.")
+    if diagnosis.verdict == "inconclusive":
+        is_unexplained = diagnosis.failure or not all(each.difference.agrees for each in diagnosis.outputs)
+        if not is_unexplained or diagnosis.alone or diagnosis.reference.runtime.package == TORCH:
+            return NextStep("Check what is named above, and run again.", commands.again(typed))
+        text = "Try other inputs or another `--reference`, or look at where the error first rises (`bisect-ort trace`)."
+        return NextStep(text, commands.as_other(typed, "trace"))
+    return _for_a_fault(diagnosis)
+
+
+def _for_a_fault(diagnosis: Diagnosis) -> NextStep:
+    typed, runtime = diagnosis.command, diagnosis.suspect.runtime
+    if any(finding.kind == "export" for finding in diagnosis.findings):
+        return NextStep("Mend that in PyTorch, export the model again, and compare once more.", commands.again(typed))
+    if all(finding.kind == "overflow" for finding in diagnosis.findings):
+        return NextStep("Convert the model again, and keep these nodes in float32.")
+    if optimizers := list(dict.fromkeys(name for finding in diagnosis.findings for name in finding.optimizers)):
+        return NextStep(f"Create the InferenceSession with `disabled_optimizers={optimizers}`")
+    if diagnosis.quick:
+        text = "Run again without `--quick` to look for a workaround and shrink the repro."
+        return NextStep(text, commands.again(typed, without=["--quick"]))
+    if runtime.command or runtime.host:
+        return NextStep("No workaround was found. Try another release of the runtime, or send the repro to its makers.")
     if diagnosis.history:
-        return "No workaround was found. The releases that were tried may hold a good one."
-    return "No workaround was found. `bisect-ort versions` looks for a release without the fault."
+        return NextStep("No workaround was found. The releases that were tried may hold a good one.")
+    text = "No workaround was found. `bisect-ort versions` looks for a release without the fault."
+    return NextStep(text, commands.as_other(typed, "versions"))
 
 
 def _for_noise(diagnosis: Diagnosis) -> str:
@@ -57,8 +78,10 @@ def _for_noise(diagnosis: Diagnosis) -> str:
 
 
 def for_repros(findings: Sequence[Finding]) -> str:
+    if any(each.referee == "suspect" and not each.failure for each in findings):
+        return "Find out which side is wrong before you post a repro."
     if all(each.repro_facts and each.repro_facts.archive for each in findings):
-        return "Post its issue.md and its zip."
+        return "To report the bug, post its issue.md and its zip."
     return "A repro that has no zip is too large for an issue: share its folder in another way, if you can."
 
 

@@ -4,25 +4,40 @@ from collections.abc import Iterator
 
 from bisect_ort.report import words
 from bisect_ort.result import Diagnosis, Finding
+from bisect_ort.targets.pytorch import TORCH
 
-_REFEREE = {
-    "reference": "onnx.reference agrees with the reference here.",
-    "suspect": "onnx.reference can share a bug with either side, so check the reference too.",
-    "neither": "onnx.reference agrees with neither side here.",
+_THIRD = "ONNX's own evaluator (onnx.reference)"
+_DOUBTS = {
+    "suspect": f"{_THIRD} gets the suspect's values. It has bugs too, so check which side is right.",
+    "neither": f"{_THIRD} gets the values of neither side, so check which one is right.",
 }
-_NO_OPINION = "onnx.reference could not run these nodes: try another release as --reference, or give --expected."
+_NO_OPINION = f"{_THIRD} can't run these nodes: try another release as --reference, or give --expected."
+_OF_AN_EXPORT = {
+    "suspect": f"The export is at fault, and not the runtime: {_THIRD} gets the same values from it.",
+    "reference": f"{_THIRD} gets PyTorch's values, so the runtime may be at fault, but no node of it was shown to be.",
+    "neither": f"Whether the export or the runtime is at fault is open: {_THIRD} agrees with neither.",
+    "unavailable": f"Whether the export or the runtime is at fault is open: {_THIRD} can't run these nodes.",
+}
 _MOST_CHANGES = 3
 
 
-def for_claim(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
-    if finding.kind == "precision":
-        return (*_of_outputs(diagnosis), *_changes(finding), _proof(diagnosis, finding))
-    return (*_circumstances(diagnosis, finding), *_changes(finding), *_symptom(finding), _proof(diagnosis, finding))
+def lead(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
+    circumstances = () if finding.kind == "precision" else _circumstances(diagnosis, finding)
+    return (*circumstances, *_changes(finding), *_whose_fault(diagnosis, finding))
+
+
+def proof(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
+    symptom = _of_outputs(diagnosis) if finding.kind == "precision" else _symptom(diagnosis, finding)
+    return (*symptom, _proof(diagnosis, finding))
 
 
 def background(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
-    told = (*_sides(diagnosis, finding), *_causes(diagnosis, finding), *_patterns(diagnosis, finding))
+    told = (*_third_opinion(finding), *_causes(diagnosis, finding), *_patterns(diagnosis, finding))
     return (*told, *finding.notes, *_checks(diagnosis, finding))
+
+
+def reference_name(diagnosis: Diagnosis) -> str:
+    return "PyTorch" if diagnosis.reference.runtime.package == TORCH else "the reference"
 
 
 def is_proven(finding: Finding) -> bool:
@@ -70,29 +85,28 @@ def _changes(finding: Finding) -> Iterator[str]:
 def _of_outputs(diagnosis: Diagnosis) -> Iterator[str]:
     if wrong := [each for each in diagnosis.outputs if not each.difference.agrees]:
         worst = max(wrong, key=lambda each: each.difference.severity)
-        if worst.difference.mismatch:
-            yield f"The output {worst.name} is wrong: {words.gap(worst.difference)}."
-        else:
+        if not worst.difference.mismatch:
             error, limit = words.number(worst.difference.error), words.number(worst.difference.limit)
             yield f"The output {worst.name} has a relative error of {error}, where the limit is {limit}."
 
 
-def _symptom(finding: Finding) -> Iterator[str]:
+def _symptom(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
     if not (wrong := [each.difference for each in finding.tensors if not each.difference.agrees]):
         return
     worst = max(wrong, key=lambda difference: difference.severity)
     share = words.share(worst.wrong, worst.total)
     differ = "differs" if worst.wrong == 1 else "differ"
+    alone = f"Run alone on the same inputs as {'the original' if diagnosis.rewrite else reference_name(diagnosis)}"
     if worst.mismatch == "shape":
-        yield f"Given the same inputs, the result is {words.gap(worst)}."
+        yield f"{alone}, the result is {words.gap(worst)}."
     elif worst.mismatch == "nonfinite":
-        yield f"Given the same inputs, {share} {differ}, and NaN or Inf are in other places."
+        yield f"{alone}, {share} {differ}, and NaN or Inf are in other places."
     elif worst.mismatch == "exact":
-        yield f"Given the same inputs, {share} {differ}, in a type that has no rounding."
+        yield f"{alone}, {share} {differ}, in a type that has no rounding."
     else:
         yield (
-            f"Given the same inputs, {share} {differ}, at worst by {words.number(worst.worst)}: "
-            f"a relative error of {words.number(worst.error)}, where the limit is {words.number(worst.limit)}."
+            f"{alone}, {share} {differ}, by up to {words.number(worst.worst)}. Relative to their size that is "
+            f"{words.number(worst.error)}, and rounding explains {words.number(worst.limit)}."
         )
 
 
@@ -106,21 +120,21 @@ def _proof(diagnosis: Diagnosis, finding: Finding) -> str:
         return f"With the values of {these} fixed for both sides, {_cure(diagnosis) if whole else 'this symptom goes'}."
     if finding.proof == "separation" and not diagnosis.rewrite:
         # Here the surgery alone cures it, so the heal says nothing about the reference's values.
-        rest = "the rest of the model does not" if whole else "it goes once all that was found is taken out"
-        return f"Cut out of the model, {these} still show{'s' * (total == 1)} it, and {rest}."
+        rest = "the rest of the model does not" if whole else "it goes once all the nodes found are taken out"
+        return f"Run alone, {these} still show{'s' * (total == 1)} the fault, and {rest}."
     if diagnosis.outputs and not diagnosis.failure and all(each.difference.agrees for each in diagnosis.outputs):
         return f"The outputs stay within their limit on these inputs, but {these} move{'s' * (total == 1)} them."
     if whole:
         return all_healed(diagnosis, these)
     if diagnosis.rewrite:
         return f"The outputs agree only with {these} restored too."
-    return f"With {these} computed by the reference, this symptom goes."
+    return f"With {these} {_healed(diagnosis)}, this fault goes."
 
 
 def _healed(diagnosis: Diagnosis) -> str:
     if diagnosis.rewrite and diagnosis.rewrite.converted:
         return "kept in float32"
-    return "restored from the original" if diagnosis.rewrite else "computed by the reference"
+    return "restored from the original" if diagnosis.rewrite else f"computed by {reference_name(diagnosis)}"
 
 
 def _and_others(diagnosis: Diagnosis) -> str:
@@ -128,7 +142,7 @@ def _and_others(diagnosis: Diagnosis) -> str:
         return " and others"
     if diagnosis.sources:
         return f" and {len(diagnosis.sources) + len(diagnosis.amplifiers)} that only round"
-    return f" and {words.count(len(diagnosis.amplifiers), 'amplifier')}" if diagnosis.amplifiers else ""
+    return f" and {len(diagnosis.amplifiers)} that only amplify rounding" if diagnosis.amplifiers else ""
 
 
 def _cure(diagnosis: Diagnosis) -> str:
@@ -148,9 +162,9 @@ def _patterns(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
 def _checks(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
     if diagnosis.rewrite:
         if healed := diagnosis.rewrite.healed:
-            yield f"The largest error is then {words.error(healed)}."
-    elif finding.kind == "wrong-result" and finding.heals and finding.proof == "substitution":
-        yield "As a control, the suspect's own values fed in the same way leave it wrong."
+            yield f"With all that was found restored, the largest error is {words.error(healed)}."
+    elif finding.kind in ("wrong-result", "export") and finding.heals and finding.proof == "substitution":
+        yield "Putting the wrong values back in their place brings the same wrong outputs back."
     if exact := finding.float64:
         yield (
             f"Against float64, the suspect's error is {words.number(exact.suspect)} "
@@ -167,14 +181,21 @@ def _causes(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
         yield "It shows with optimizations off too."
 
 
-def _sides(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
+def _third_opinion(finding: Finding) -> Iterator[str]:
+    if finding.referee == "reference" and finding.kind not in ("export", "overflow"):
+        yield f"{_THIRD} {'runs these nodes' if finding.failure else 'confirms the expected values'}."
+
+
+def _whose_fault(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
     """Which side is wrong, as far as anything shows it."""
     if diagnosis.alone:
         yield "No side runs this model, so the model or its input may be at fault as well as the runtime."
     elif finding.kind == "overflow":
         yield "The runtime is right by the specification: the model needs float32 here."
-    elif finding.referee in _REFEREE:
-        yield _REFEREE[finding.referee]
-    elif finding.kind == "wrong-result" and not diagnosis.rewrite:
-        how = "Run without --quick to ask onnx.reference." if diagnosis.quick else _NO_OPINION
+    elif finding.kind == "export":
+        yield from [] if finding.cause else [_OF_AN_EXPORT[finding.referee]]
+    elif finding.referee in _DOUBTS:
+        yield _DOUBTS[finding.referee]
+    elif finding.kind == "wrong-result" and finding.referee == "unavailable" and not diagnosis.rewrite:
+        how = "Run without --quick for one." if diagnosis.quick else _NO_OPINION
         yield f"There is no third opinion on which side is wrong. {how}"

@@ -19,16 +19,20 @@ _DEEDS = {
     "nondeterministic": ("gives other values from one run to the next", "give other values from one run to the next"),
     "precision": ("loses too much precision", "lose too much precision"),
 }
-_SOURCE = "A source is a correct node that rounds otherwise than the reference, as it is allowed to."
-_AMPLIFIER = "An amplifier is a correct node that turns a difference in rounding into a visible one."
+_SOURCE = "Such rounding is allowed, so this is no bug of the runtime."
+_AMPLIFIER = "The nodes compute correctly, and turn a tiny difference in their inputs into a visible one."
 
 
 @dataclass(frozen=True)
 class Story:
-    """The headline is `subject` and `claim`. `evidence` backs it; `background` adds to it, weightiest first."""
+    """The headline is `subject` and `claim`. The `lead` says how wrong, where, and whose fault it is, and is never cut.
+
+    `evidence` backs that, and `background` adds to it, weightiest first.
+    """
 
     subject: str
     claim: str
+    lead: tuple[str, ...] = ()
     evidence: tuple[str, ...] = ()
     background: tuple[str, ...] = ()
     failure: Failure | None = None
@@ -47,7 +51,8 @@ def suspect_name(diagnosis: Diagnosis) -> str:
     if diagnosis.alone or label != reference.runtime.label:
         return label
     if suspect.runtime.release != reference.runtime.release:
-        return f"{label} {suspect.runtime.release}"
+        is_ours = suspect.runtime.package.startswith("onnxruntime")
+        return f"ONNX Runtime {suspect.runtime.release} ({label})" if is_ours else f"{label} {suspect.runtime.release}"
     if suspect.runtime.host != reference.runtime.host:
         return f"{label} of {suspect.runtime.host or 'this machine'}"
     return f"{label} with {words.level(suspect)}" if suspect.settings.level != reference.settings.level else label
@@ -56,7 +61,25 @@ def suspect_name(diagnosis: Diagnosis) -> str:
 def of_verdict(diagnosis: Diagnosis) -> Story:
     """The whole diagnosis in one story. That of a lone finding is the finding's."""
     story = _of_verdict(diagnosis)
-    return replace(story, evidence=(*dataset.sentences(diagnosis), *steps.sentences(diagnosis), *story.evidence))
+    how_wrong = (*dataset.sentences(diagnosis), *steps.sentences(diagnosis), *_of_outputs(diagnosis))
+    return replace(story, lead=(*how_wrong, *story.lead))
+
+
+def _of_outputs(diagnosis: Diagnosis) -> Iterator[str]:
+    """The worst of them, and what became of the top class. A loop is told by its steps."""
+    wrong = [each for each in diagnosis.outputs if not each.difference.agrees]
+    if not wrong or diagnosis.loop:
+        return
+    told = [words.damage(max(wrong, key=lambda each: each.difference.severity))]
+    if others := len({each.name for each in wrong}) - 1:
+        told.append(f"{words.count(others, 'more output')} differ{'s' * (others == 1)}.")
+    scored = next((each.name for each in wrong if each.top), None)
+    tops = [each.top for each in diagnosis.outputs if each.top and each.name == scored]
+    changed, rows = sum(top.changed for top in tops), sum(top.rows for top in tops)
+    if tops:
+        where = f" in {changed:,} of {rows:,} predictions" if rows > 1 else ""
+        told.append(f"The top class or token {f'changes{where}' if changed else 'stays the same'}.")
+    yield " ".join(told)
 
 
 def _of_verdict(diagnosis: Diagnosis) -> Story:
@@ -68,12 +91,12 @@ def _of_verdict(diagnosis: Diagnosis) -> Story:
     if diagnosis.verdict == "fault":
         culprits = words.names([node for finding in findings for node in finding.nodes])
         cured = (evidence.all_healed(diagnosis, "all of them"),)
-        return Story(culprits, f"cause {len(findings)} faults {on_suspect}.", cured if diagnosis.complete else ())
+        return Story(culprits, f"cause {len(findings)} faults {on_suspect}.", (), cured if diagnosis.complete else ())
     if diagnosis.verdict == "agree":
         claim = (
             "The rewritten model agrees with the original"
             if diagnosis.rewrite
-            else f"{suspect} agrees with the reference"
+            else f"{suspect} agrees with {evidence.reference_name(diagnosis)}"
         )
         return Story("", f"{claim} on these inputs.", (*reason, *_agreement(diagnosis)))
     if diagnosis.verdict == "noise" and (diagnosis.sources or diagnosis.amplifiers):
@@ -89,12 +112,12 @@ def _of_noise(diagnosis: Diagnosis) -> Story:
     where = f"{_on_suspect(diagnosis)}. No fault was found."
     if not sources:
         verb = "amplifies" if len(amplifiers) == 1 else "amplify"
-        return Story(words.names(amplifiers, 3), f"{verb} rounding {where}", (diagnosis.reason,), (_AMPLIFIER,))
+        return Story(words.names(amplifiers, 3), f"{verb} rounding {where}", (_AMPLIFIER,), (diagnosis.reason,))
     claim = f"{'rounds' if len(sources) == 1 else 'round'} differently {where}"
     if not amplifiers:
-        return Story(words.names(sources, 3), claim, (diagnosis.reason,), (_SOURCE,))
-    amplified = f"Rounding is amplified by {words.names(amplifiers, 3)}."
-    return Story(words.names(sources, 3), claim, (amplified, diagnosis.reason), (_SOURCE, _AMPLIFIER))
+        return Story(words.names(sources, 3), claim, (_SOURCE,), (diagnosis.reason,))
+    amplified = f"It grows into a visible difference at {words.names(amplifiers, 3)}."
+    return Story(words.names(sources, 3), claim, (_SOURCE, amplified), (diagnosis.reason,))
 
 
 def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
@@ -114,20 +137,22 @@ def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
     if finding.kind == "wrong-result" and not diagnosis.rewrite and finding.referee != "reference":
         deed, where = "differ" if several else "differs", f"between {suspect} and the reference"
     if finding.referee == "suspect" and not finding.failure:
-        where += f", and onnx.reference agrees with {suspect}"
+        where += ", and the reference may be the wrong side"
     return Story(
         words.names(finding.nodes, 3 if finding.kind == "precision" else 4),
         f"{'together ' if several else ''}{deed} {where}.",
-        evidence.for_claim(diagnosis, finding),
-        evidence.background(diagnosis, finding),
+        *_told(diagnosis, finding),
         finding.failure,
     )
 
 
 def _of_export(diagnosis: Diagnosis, finding: Finding) -> Story:
     deed = _DEEDS[finding.failure.kind][0] if finding.failure else "differs from PyTorch"
-    told = evidence.for_claim(diagnosis, finding), evidence.background(diagnosis, finding)
-    return Story(words.module(finding), f"{deed} in the export.", *told, finding.failure)
+    return Story(words.module(finding), f"{deed} in the export.", *_told(diagnosis, finding), finding.failure)
+
+
+def _told(diagnosis: Diagnosis, finding: Finding) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
+    return evidence.lead(diagnosis, finding), evidence.proof(diagnosis, finding), evidence.background(diagnosis, finding)
 
 
 def asides(diagnosis: Diagnosis) -> list[str]:
@@ -141,7 +166,7 @@ def asides(diagnosis: Diagnosis) -> list[str]:
         told.append(f"Your function {diagnosis.judge} decided whether the outputs agree.")
     if rate := diagnosis.rate:
         told.append(
-            f"The symptom comes and goes: it showed in {rate.shown} of {rate.tried} sessions. Each probe got up to "
+            f"The symptom comes and goes: it showed in {rate.shown} of {rate.tried} sessions. Each test got up to "
             f"{rate.repeats} tries, for {rate.confidence * 100:.4g}% confidence."
         )
     first, note = diagnosis.first_divergence, diagnosis.first_divergence_note
@@ -165,7 +190,7 @@ def warnings(diagnosis: Diagnosis) -> list[str]:
     """What limits the verdict."""
     told = ["The search was interrupted; this is what it knew by then."] if diagnosis.interrupted else []
     if diagnosis.verdict == "fault" and not diagnosis.complete:
-        told.append("There may be more: the model was not shown to agree once what was found is set aside.")
+        told.append("There may be more faults: the rest of the model was not shown to be right.")
     return [*told, *diagnosis.warnings]
 
 

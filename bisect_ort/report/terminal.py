@@ -11,7 +11,7 @@ from tabulate import tabulate
 
 from bisect_ort.report import advice, evidence, steps, story, words
 from bisect_ort.report.pipeline import Examined, gravest
-from bisect_ort.result import Diagnosis, History, Row
+from bisect_ort.result import Diagnosis, Finding, History, Row
 
 _WIDTH, _HEIGHT = 80, 24
 _STYLES = {"agree": "bold green", "fault": "bold red", "noise": "bold yellow", "inconclusive": "bold magenta"}
@@ -28,41 +28,41 @@ class _Room:
     background: int = 9
     outputs: int = 6
     ranking: int = 5
-    message: int = 280
+    logged: int = 2
     steps: int = 5
     each: bool = True
     holds: bool = True
     asides: bool = True
+    evidence: bool = True
 
 
-# What goes, in order, until the summary fits.
+# What goes, in order, until the summary fits. The answer itself and a runtime's message stay whole.
 _CUTS: tuple[dict[str, Any], ...] = (
     {},
-    {"holds": False},
-    {"background": 4},
-    {"background": 3, "outputs": 3},
-    {"background": 2, "ranking": 3},
-    {"background": 1, "message": 210},
+    {"background": 3},
+    {"background": 1, "holds": False},
+    {"background": 0, "outputs": 3, "ranking": 3},
+    {"asides": False, "logged": 1},
     {"each": False, "steps": 3},
-    {"outputs": 1, "message": 140},
-    {"asides": False},
-    {"background": 0, "outputs": 0, "steps": 1},
+    {"outputs": 1},
+    {"outputs": 0, "ranking": 0, "steps": 1},
+    {"evidence": False},
 )
 
 
 def summary(diagnosis: Diagnosis, out: Path | None) -> Text:
-    """The fullest telling that fits one screen. Warnings are never left out."""
+    """What is wrong, what to do, and then how that is known: the fullest telling that fits one screen."""
     room = _Room()
     for cut in _CUTS:
         room = replace(room, **cut)
         blocks = [
-            _sides(diagnosis),
-            _outputs(diagnosis, room.outputs),
             _answer(diagnosis, room),
-            _ranking(diagnosis, room.ranking),
-            _paragraphs(story.asides(diagnosis) if room.asides else [], "", "dim"),
-            _paragraphs(story.warnings(diagnosis), "Warning: ", "yellow"),
             _next(diagnosis, out, room),
+            _paragraphs(story.warnings(diagnosis), "Warning: ", "yellow"),
+            _evidence(diagnosis, room),
+            _ranking(diagnosis, room.ranking),
+            _outputs(diagnosis, room.outputs),
+            [*_sides(diagnosis), *_files(diagnosis, out, room)],
         ]
         text = Text("\n\n").join(Text("\n").join(lines) for lines in map(list, blocks) if lines)
         if text.plain.count("\n") < _HEIGHT - 1:
@@ -175,7 +175,7 @@ def _outputs(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
     most += len(rows) == most + 1
     if len(rows) > most:
         rows.sort(key=lambda row: row[2])
-    labels = [words.shortened(words.printable(label), 28) for label, _, _ in rows[:most]]
+    labels = [words.short_name(words.printable(label), 28) for label, _, _ in rows[:most]]
     width = max(map(len, ["output", *labels])) + 2
     yield Text("output".ljust(width) + "agrees", "dim")
     for label, (_, answer, agrees) in zip(labels, rows, strict=False):
@@ -188,70 +188,89 @@ def _outputs(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
 def _answer(diagnosis: Diagnosis, room: _Room) -> Iterator[Text]:
     verdict = story.of_verdict(diagnosis)
     yield from _wrapped(verdict.headline, f"{diagnosis.verdict.capitalize()}: ", style=_STYLES[diagnosis.verdict])
-    yield from _body(verdict, room, "  ")
-    if diagnosis.verdict == "fault" and len(diagnosis.findings) == 1:
-        return
-    shown = diagnosis.findings[:8]
-    for position, finding in enumerate(shown, 1):
+    yield from _lead(verdict, room, "  ")
+    several = _several(diagnosis)
+    for position, finding in enumerate(several, 1):
         told = story.of_finding(diagnosis, finding)
         unproven = "" if evidence.is_proven(finding) else " (not proven)"
         yield from _wrapped(told.headline + unproven, f"{position}. ", "   ", "bold")
-        yield from _body(told, room, "   ") if room.each else ()
-    if rest := len(diagnosis.findings) - len(shown):
+        # Where many findings must share the screen, the first few keep their message.
+        yield from _lead(told, room, "   ") if room.each or position <= 3 else ()
+    if several and (rest := len(diagnosis.findings) - len(several)):
         yield Text(f"and {rest} more in the report", "dim")
+
+
+def _several(diagnosis: Diagnosis) -> Sequence[Finding]:
+    """The findings that the verdict's own story does not tell."""
+    return () if diagnosis.verdict == "fault" and len(diagnosis.findings) == 1 else diagnosis.findings[:8]
+
+
+def _lead(told: story.Story, room: _Room, indent: str) -> Iterator[Text]:
+    if told.failure:
+        failure = told.failure.trimmed()
+        for message in (words.cause(failure.message), *failure.logged[: room.logged]):
+            yield from _wrapped(message, f"{indent}| ", f"{indent}| ", "dim")
+    for sentence in told.lead:
+        yield from _wrapped(sentence, indent, indent)
+
+
+def _evidence(diagnosis: Diagnosis, room: _Room) -> Iterator[Text]:
+    def of(told: story.Story) -> list[str]:
+        return [*told.evidence, *told.background[: room.background]]
+
+    sentences = of(story.of_verdict(diagnosis))
+    for position, finding in enumerate(_several(diagnosis) if room.each else (), 1):
+        sentences.append(" ".join([f"{position}.", *of(story.of_finding(diagnosis, finding))]))
+    sentences += story.asides(diagnosis) if room.asides else []
+    for number, sentence in enumerate(sentences if room.evidence else ()):
+        yield from _wrapped(sentence, ("" if number else "Why").ljust(8), " " * 8)
 
 
 def _ranking(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
     ranking = diagnosis.rewrite.ranking[:most] if diagnosis.rewrite and not diagnosis.failure else ()
     if ranking:
-        yield Text("error    of the outputs, with only this converted", "dim")
+        yield Text("How far off the outputs are if only these nodes are converted:", "dim")
     for entry in ranking:
         causes = ", ".join(entry.kinds)
         told = words.names(entry.nodes, 2) + (f": {causes}" if causes else "")
         yield from _wrapped(told, words.loss(entry).ljust(9), " " * 9)
 
 
-def _body(told: story.Story, room: _Room, indent: str) -> Iterator[Text]:
-    if told.failure:
-        failure = told.failure.trimmed()
-        for message in (failure.message, *failure.logged[: min(room.background, 2)]):
-            yield from _wrapped(words.shortened(message, room.message), f"{indent}| ", f"{indent}| ", "dim")
-    for sentence in (*told.evidence, *told.background[: room.background]):
-        yield from _wrapped(sentence, indent, indent)
-
-
 def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]:
-    most = room.steps
     best = advice.best_workarounds(diagnosis)
-    for workaround in best[:most]:
+    for workaround in best[: room.steps]:
         yield from _wrapped(advice.of_workaround(diagnosis, workaround), "Try     ", " " * 8)
+        if out and workaround.model:
+            yield _copyable("Model", out / workaround.model)
+        elif out and workaround.stages:
+            yield _copyable("Model", out / workaround.stages[0], f"   (the first of {len(workaround.stages)})")
+    if out and any(workaround.python or workaround.javascript for workaround in best):
+        yield Text(" " * 8 + "The report has the lines to paste.", "dim")
     if not best or diagnosis.verdict == "noise":
-        yield from _wrapped(advice.without_workaround(diagnosis), "Next    ", " " * 8)
+        step = advice.next_step(diagnosis)
+        yield from _wrapped(step.text, "Or      " if best else "Next    ", " " * 8)
+        if step.command:
+            yield _copyable("", step.command)
     if argument := advice.converter_argument(diagnosis):
         yield _copyable("Convert", argument)
         yield Text(" " * 8 + _TAKERS[argument.partition("=")[0]], "dim")
     if diagnosis.history:
         yield from _wrapped(advice.of_history(diagnosis.history), "History ", " " * 8)
+
+
+def _files(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]:
     if out is None:
         return
-    for workaround in best[:most]:
-        if workaround.model:
-            yield _copyable("Model", out / workaround.model)
-        elif workaround.stages:
-            yield _copyable("Model", out / workaround.stages[0], f"   (the first of {len(workaround.stages)})")
-    if room.asides and any(workaround.python or workaround.javascript for workaround in best):
-        yield Text(" " * 8 + "The report has the lines to paste.", "dim")
-    repros = [finding for finding in diagnosis.findings if finding.repro]
+    most, repros = room.steps, [finding for finding in diagnosis.findings if finding.repro]
     for finding in repros[:most]:
         facts: Sequence[str] = [words.count(finding.repro_facts.nodes, "node")] if finding.repro_facts else []
         if finding is repros[:most][-1] and len(repros) > most:
             facts = [*facts, f"{words.count(len(repros) - most, 'more repro')} beside it"]
         yield _copyable("Repro", out / str(finding.repro), f"   ({'; '.join(facts)})" if facts else "")
     holds = list(dict.fromkeys(held for each in repros if each.repro_facts for held in each.repro_facts.holds))
-    if holds:
-        brief = ["The report says what of yours it holds."]
-        told = [advice.for_repros(repros), *(holds if room.holds else brief)]
-        yield from _wrapped(" ".join(told), " " * 8, " " * 8, "dim")
+    # Nobody is told to post a repro without being told what of theirs it holds.
+    if holds and room.holds:
+        yield from _wrapped(" ".join([advice.for_repros(repros), *holds]), " " * 8, " " * 8, "dim")
     yield _copyable("Report", out / "report.html")
 
 

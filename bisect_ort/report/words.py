@@ -1,9 +1,10 @@
 """Figures, names and short phrases, spelt the same way in every report."""
 
+import re
 from collections.abc import Sequence
 
 from bisect_ort.graph.labels import Node
-from bisect_ort.result import Deviation, Diagnosis, Finding, Loss, Row, Side, Workaround
+from bisect_ort.result import Comparison, Deviation, Diagnosis, Finding, Loss, Row, Side, Workaround
 from bisect_ort.tensors.compare import Difference
 
 _LEVELS = {
@@ -12,6 +13,7 @@ _LEVELS = {
     "extended": "extended optimizations",
     "all": "all optimizations",
 }
+_PASSED_ON = re.compile(r"Non-zero status code returned while running \S+ node\. Name:'.*?' Status Message: ")
 _MISMATCHES = {"shape": "shape", "nonfinite": "NaN/Inf", "exact": "unequal"}
 
 
@@ -60,9 +62,23 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: (most - 3) // 3]}...{text[-((most - 3) * 2 // 3) :]}"
 
 
+def short_name(text: str, most: int) -> str:
+    """Whole parts of a long name go, from the front. Those with a number stay, since they tell the layers apart."""
+    parts = re.split(r"(?<=/)", text)
+    for at, part in enumerate(parts[:-1]):
+        if len("".join(parts)) > most and len(part) > len(".../") and not re.search(r"\d", part):
+            parts[at] = ".../"
+    return shortened(re.sub(r"(\.\.\./)+", ".../", "".join(parts)), 2 * most)
+
+
+def cause(message: str) -> str:
+    """A runtime's message without the nodes that only passed the error on."""
+    return _PASSED_ON.sub("", message)
+
+
 def name(node: Node) -> str:
     """With the operator, where the name doesn't give it away."""
-    title = shortened(node.title, 64)
+    title = short_name(node.title, 64)
     return title if node.op_type.lower() in title.lower() else f"{title} ({node.op_type})"
 
 
@@ -101,6 +117,18 @@ def gap(difference: Difference) -> str:
     if difference.reference.startswith(("string", "bool")):
         return f"{share(difference.wrong, difference.total)}, first{where}" if where else "the value"
     return f"{share(difference.wrong, difference.total)}, worst {number(difference.worst)}{where}"
+
+
+def damage(output: Comparison) -> str:
+    """How an output of the model is wrong."""
+    difference, name = output.difference, short_name(output.name, 64)
+    if difference.mismatch == "shape":
+        return f"The output {name} is {difference.suspect} instead of {difference.reference}."
+    wrong = share(difference.wrong, difference.total)
+    if difference.mismatch == "nonfinite":
+        return f"The output {name} has NaN or Inf in other places, and differs in {wrong}."
+    by = "" if difference.reference.startswith(("string", "bool")) else f", by up to {number(difference.worst)}"
+    return f"The output {name} differs in {wrong}{by}."
 
 
 def provider(diagnosis: Diagnosis, row: Row) -> str:
