@@ -71,7 +71,7 @@ def diagnose(
             raise BisectError(f"{worst.name}: {worst.error}")
         return worst.diagnosis
     try:
-        return run(job, folder, quick, private, None)
+        return run(job, folder, quick, private)
     except RunsNowhere as error:
         raise BisectError(f'{error}\nreference="none" finds the nodes at fault with no side that works.') from None
 

@@ -15,6 +15,7 @@ from bisect_ort.targets.converter import Conversion
 from bisect_ort.targets.programs.command_line import DIALECTS
 from bisect_ort.targets.spec import TargetSpec, overlaid
 from bisect_ort.tensors.inputs import InputOptions
+from bisect_ort.tensors.inputs.reader import paths_in
 
 Given: TypeAlias = str | Path | Mapping[str, ArrayLike]
 
@@ -27,6 +28,7 @@ class Job:
     input_options: InputOptions = field(default_factory=InputOptions)
     convert: Conversion | None = None
     dataset: Path | None = None
+    expected: Given | None = None
     feedback: Sequence[str] = ()
     generate: int | None = None
     reference: TargetSpec = field(default_factory=TargetSpec)
@@ -46,11 +48,9 @@ class Job:
 
     @property
     def files(self) -> list[Path]:
-        return [
-            Path(given)
-            for given in (self.model, self.suspect_model, self.dataset, *self.inputs)
-            if isinstance(given, str | Path)
-        ]
+        """Each file and folder that it may read."""
+        named = (self.model, self.suspect_model, self.dataset, self.expected, *self.inputs)
+        return [path for given in named if isinstance(given, str | Path) for path in paths_in(given)]
 
     def notify(self, text: str) -> None:
         self.progress(Notice(text))

@@ -3,10 +3,11 @@
 import contextlib
 import hashlib
 import itertools
+import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,30 +17,34 @@ from filelock import FileLock
 from bisect_ort.errors import BisectError
 
 _MANIFEST, _READY, _LOCK = ".bisect-ort-files.json", ".bisect-ort-new", ".bisect-ort-lock"
+_ANOTHER_OUT = "Name another folder with --out."
 
 
 def check_writable(out: Path) -> None:
     """Said before the work starts, and without making the folder."""
-    nearest = next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())
+    whole = out.absolute()
+    nearest = next((folder for folder in (whole, *whole.parents) if os.path.lexists(folder)), whole)
     try:
-        tempfile.TemporaryFile(dir=nearest).close()
+        with tempfile.TemporaryDirectory(prefix=".bisect-ort-", dir=nearest) as trial:
+            # A name may be too long, or hold a character that the file system refuses.
+            for name in whole.relative_to(nearest).parts:
+                Path(trial, name).mkdir(exist_ok=True)
     except OSError as error:
-        raise BisectError(f"Can't write to {out}: {error.strerror}. Name another folder with --out.") from error
+        raise BisectError(f"Can't write to {out}: {error.strerror}. {_ANOTHER_OUT}") from error
 
 
 def written_in(out: Path) -> list[str]:
-    return [name for name in _manifest(out) if (out / name).is_file()]
+    return [name for name in _manifest(out) if os.path.isfile(out / name)]
 
 
 def holds_any(out: Path, paths: Iterable[Path]) -> bool:
     """Are any of these among the files that a new result would replace?"""
-    ours = [(out / name).resolve() for name in written_in(out)]
-    return any(
-        file.is_relative_to(path.resolve()) for path in paths if path.resolve() != out.resolve() for file in ours
-    )
+    ours = [_real(out / name) for name in written_in(out)]
+    given = set(map(_real, paths)) - {_real(out)}
+    return any(file.is_relative_to(path) for path in given for file in ours)
 
 
-def publish(staged: Path, out: Path, notify: Callable[[str], None], replace_all: bool = True) -> None:
+def publish(staged: Path, out: Path, replace_all: bool = True, advice: str = _ANOTHER_OUT) -> None:
     """Move the files under `staged` into `out`. With `replace_all`, the rest of an earlier result goes."""
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -47,23 +52,18 @@ def publish(staged: Path, out: Path, notify: Callable[[str], None], replace_all:
         with FileLock(out / _LOCK), ThreadPoolExecutor(1) as undisturbed:
             # The pool waits only for a thread that has finished starting.
             undisturbed.submit(int).result()
-            moved_aside = undisturbed.submit(_move_in, staged, out, replace_all).result()
+            undisturbed.submit(_move_in, staged, out, replace_all).result()
     except OSError as error:
-        raise BisectError(
-            f"Can't write to {out}: {error.strerror or error}. Name another folder with --out."
-        ) from error
+        raise BisectError(f"Can't write to {out}: {error.strerror or error}. {advice}") from error
     finally:
         with contextlib.suppress(OSError):
             (out / _LOCK).unlink()
-    for path, kept in moved_aside.items():
-        notify(f"{path} was not written by bisect-ort, and is now {kept.name}.")
 
 
-def _move_in(staged: Path, out: Path, replace_all: bool) -> dict[Path, Path]:
-    """Returns the files of others that were in the way, and where they are now."""
+def _move_in(staged: Path, out: Path, replace_all: bool) -> None:
     earlier = {name: digest for name, digest in _manifest(out).items() if _digest(out / name) == digest}
     new = {path.relative_to(staged).as_posix(): _digest(path) for path in staged.rglob("*") if path.is_file()}
-    ready, moved_aside = out / _READY, {}
+    ready = out / _READY
     try:
         # All is copied before anything is replaced, so that a full disk leaves the earlier result whole.
         ready.mkdir(exist_ok=True)
@@ -72,8 +72,11 @@ def _move_in(staged: Path, out: Path, replace_all: bool) -> dict[Path, Path]:
             shutil.move(staged / name, ready / name)
         (ready / _MANIFEST).write_bytes(msgspec.json.encode(new if replace_all else earlier | new))
         for name in new:
+            for folder in (out / parent for parent in reversed(Path(name).parents[:-1])):
+                if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
+                    _move_aside(folder)
             if name not in earlier and os.path.lexists(out / name) and _digest(out / name) != new[name]:
-                moved_aside[out / name] = _move_aside(out / name)
+                _move_aside(out / name)
             (out / name).parent.mkdir(parents=True, exist_ok=True)
         for name in (*new, _MANIFEST):
             os.replace(ready / name, out / name)
@@ -84,7 +87,6 @@ def _move_in(staged: Path, out: Path, replace_all: bool) -> dict[Path, Path]:
         for folder in Path(name).parents[:-1]:
             with contextlib.suppress(OSError):
                 (out / folder).rmdir()
-    return moved_aside
 
 
 def _manifest(out: Path) -> dict[str, str | None]:
@@ -92,7 +94,12 @@ def _manifest(out: Path) -> dict[str, str | None]:
         listed = msgspec.json.decode((out / _MANIFEST).read_bytes(), type=dict[str, str])
     except (OSError, msgspec.DecodeError):
         return {}
-    return {name: digest for name, digest in listed.items() if (out / name).resolve().is_relative_to(out.resolve())}
+    return {name: digest for name, digest in listed.items() if _real(out / name).is_relative_to(_real(out))}
+
+
+def _real(path: Path) -> Path:
+    """Unlike `Path.resolve`, it takes a link that leads in a circle."""
+    return Path(os.path.realpath(path))
 
 
 def _digest(path: Path) -> str | None:
@@ -102,6 +109,8 @@ def _digest(path: Path) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _move_aside(path: Path) -> Path:
+def _move_aside(path: Path) -> None:
     names = (path.with_name(f"{path.stem}.kept-{number}{path.suffix}") for number in itertools.count(1))
-    return path.rename(next(name for name in names if not os.path.lexists(name)))
+    kept = path.rename(next(name for name in names if not os.path.lexists(name)))
+    # This is no progress: it must reach the user with --quiet too, and from Python.
+    logging.getLogger("bisect_ort").warning("%s was not written by bisect-ort, and is now %s.", path, kept.name)

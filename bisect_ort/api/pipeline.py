@@ -16,7 +16,7 @@ from bisect_ort.report.pipeline import Examined
 
 def is_pipeline(job: Job) -> bool:
     """What the user says of one model's inputs can't hold for all."""
-    is_of_one_model = job.inputs or job.dataset or job.suspect_model or job.feedback or job.generate
+    is_of_one_model = job.inputs or job.dataset or job.suspect_model or job.feedback or job.generate or job.expected
     return not is_of_one_model and is_recording(job.model) and len(used_sessions(job.model)) > 1
 
 
@@ -29,12 +29,12 @@ def run_pipeline(job: Job, out: Path | None, quick: bool, private: bool) -> list
         job.notify(f"{folder.name}: {recording.model.name}")
         left = job.max_time and max(job.max_time - (time.monotonic() - started), 0)
         try:
-            diagnosis = run(replace(job, model=folder, max_time=left), out and out / folder.name, quick, private, None)
+            diagnosis = run(replace(job, model=folder, max_time=left), out and out / folder.name, quick, private)
             results.append(Examined(folder.name, recording.model.name, diagnosis))
         except BisectError as error:
             results.append(Examined(folder.name, recording.model.name, None, str(error)))
     if out:
         with tempfile.TemporaryDirectory() as staged:
             Path(staged, "report.html").write_bytes(render_pipeline(results, private).encode())
-            publish(Path(staged), out, job.notify)
+            publish(Path(staged), out)
     return results

@@ -35,13 +35,13 @@ class Interrupted(KeyboardInterrupt):
         self.diagnosis, self.out = diagnosis, out
 
 
-def run(job: Job, out: Path | None, quick: bool, private: bool, expected: Path | None) -> Diagnosis:
+def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
     if out:
         check_out(job, out)
     with set_up(replace(job, quick=quick)) as context:
         findings, store = list[Finding](), context.oracle.store
         staged = fresh_stage(context) if out else None
-        saved = read_expected(expected, context.partial.loaded.source.graph, store) if expected else None
+        saved = read_expected(job.expected, context.partial.loaded.source.graph, store) if job.expected else None
 
         def steps() -> None:
             context.examine(saved)
@@ -59,7 +59,7 @@ def run(job: Job, out: Path | None, quick: bool, private: bool, expected: Path |
                 if log.stat().st_size:
                     (staged / "logs").mkdir(exist_ok=True)
                     shutil.copyfile(log, staged / "logs" / log.name)
-            publish(staged, out, job.notify)
+            publish(staged, out)
     if isinstance(stop, KeyboardInterrupt):
         raise Interrupted(diagnosis, out)
     return diagnosis

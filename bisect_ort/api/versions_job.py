@@ -68,7 +68,7 @@ def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bo
         diagnosis = context.finished(replace(diagnosis, findings=tuple(entered), history=history), private)
         write_reports(diagnosis, staged)
         (staged / "versions.json").write_bytes(msgspec.json.format(msgspec.json.encode(diagnosis.history)) + b"\n")
-        publish(staged, out, job.notify, replace_all=not earlier)
+        publish(staged, out, replace_all=not earlier)
     return history
 
 

@@ -1,13 +1,11 @@
 """`bisect-ort report`: draw the page again from report.json."""
 
-import os
+import tempfile
 import webbrowser
 from pathlib import Path
 from typing import Annotated
 
 import typer
-
-from bisect_ort.errors import BisectError
 
 
 def report(
@@ -15,21 +13,16 @@ def report(
     open_page: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
 ) -> None:
     """Draw report.html again from the report.json in DIR."""
+    from bisect_ort.api.output import publish
     from bisect_ort.cli.progress import say
     from bisect_ort.report.page import render
     from bisect_ort.report.stored import load
 
     html = render(load(folder))
     page = (folder if folder.is_dir() else folder.parent) / "report.html"
-    partial = page.with_name(f".report-{os.getpid()}.part")
-    try:
-        partial.write_bytes(html.encode())
-        partial.replace(page)
-    except OSError as error:
-        raise BisectError(f"Cannot write {page}: {error.strerror}. Copy report.json to a writable folder.") from error
-    finally:
-        if partial.exists():
-            partial.unlink()
+    with tempfile.TemporaryDirectory() as staged:
+        Path(staged, page.name).write_bytes(html.encode())
+        publish(Path(staged), page.parent, replace_all=False, advice="Copy report.json to a writable folder.")
     say(str(page))
     if open_page:
         open_in_browser(page)

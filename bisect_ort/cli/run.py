@@ -37,7 +37,7 @@ def run(
     convert: Annotated[
         str | None, option("Suspect", "TO", "float16, int8-dynamic or int8-static: find what must stay in float32.")
     ] = None,
-    expected: Annotated[Path | None, option("Inputs", "FILE", "Saved outputs to hold both sides against.")] = None,
+    expected: Annotated[str | None, option("Inputs", "FILE", "Saved outputs to hold both sides against.")] = None,
     out: Out = None,
     quick: Annotated[bool, option("Results", "", "Stop once the culprits are proven.", "--quick")] = False,
     private: Private = False,
@@ -58,7 +58,7 @@ def run(
     from bisect_ort.report.pipeline import gravest
     from bisect_ort.report.terminal import pipeline_summary
 
-    job = replace(job, suspect_model=suspect_model, convert=cast("Conversion | None", convert))
+    job = replace(job, suspect_model=suspect_model, expected=expected, convert=cast("Conversion | None", convert))
     # A repro that is tried again must not be replaced by its own result.
     defaults = (Path(f"bisect-out-{number}" if number > 1 else "bisect-out") for number in itertools.count(1))
     out = out or next(folder for folder in defaults if not holds_any(folder, job.files))
@@ -66,11 +66,11 @@ def run(
     try:
         with watch(quiet, verbose) as progress:
             job = replace(job, progress=progress)
-            if is_pipeline(job) and not expected:
+            if is_pipeline(job):
                 results = run_pipeline(job, out, quick, private)
                 diagnosis = gravest(results).diagnosis
             else:
-                diagnosis = api.run(job, out, quick, private, expected)
+                diagnosis = api.run(job, out, quick, private)
         code = _EXIT_CODES[diagnosis.verdict if diagnosis else "error"]
     except RunsNowhere as error:
         words = ["bisect-ort", *sys.argv[1:], "--reference", "none"]

@@ -1,5 +1,6 @@
+import shutil
 import webbrowser
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 
@@ -28,13 +29,22 @@ def test_it_draws_the_same_page_again_and_opens_it(out, monkeypatch, capsys):
     assert "No browser" in printed.err
 
 
+def test_it_keeps_a_page_that_is_not_ours_and_replaces_its_own(out, caplog):
+    report(out)
+    assert "is now report.kept-1.html" in caplog.text
+    (out / "report.json").write_bytes(to_json(replace(fault(), reason="Another reason.")))
+    report(out)
+    assert b"Another reason." in (out / "report.html").read_bytes()
+    assert [path.read_text() for path in out.glob("*kept*")] == ["the old page"]
+
+
 def test_a_full_disk_leaves_the_old_page(out, monkeypatch):
-    def write_half(path, data):
-        path.write_text("half")
+    def write_half(source, target):
+        target.write_text("half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", write_half)
-    with pytest.raises(BisectError, match="No space left"):
+    monkeypatch.setattr(shutil, "move", write_half)
+    with pytest.raises(BisectError, match=r"No space left on device\. Copy report\.json"):
         report(out)
     assert (out / "report.html").read_text() == "the old page"
     assert sorted(path.name for path in out.iterdir()) == ["report.html", "report.json"]

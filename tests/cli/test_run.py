@@ -6,12 +6,15 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
 import psutil
 import pytest
 
 from tests.models import X, chain, save
 from tests.planted import Fault, planted
+from tests.targets.runtimes import linux_only
 from tests.user_files import cli, write
+from tests.user_files import save as save_as
 
 RUN = ("run", "model.onnx", "--input", "x.npz", "--quick")
 
@@ -44,6 +47,8 @@ def test_agreement_on_the_real_runtime_states_what_ran(own_scratch):
         (("--suspect-option", "fast"), "KEY=VALUE"),
         (("--max-memory", "lots"), "no size"),
         (("--out", "model.onnx/results"), "Can't write to"),
+        (("--out", "a" * 300), "Can't write to"),
+        (("--out", "bisect-out/" + "a" * 300), "Can't write to"),
         (("--scratch", "model.onnx"), "--scratch"),
     ],
 )
@@ -94,6 +99,42 @@ def test_a_repro_that_is_run_again_is_not_replaced():
         assert cli("run", str(repro), "--out", "bisect-out")[0] == 2
         assert cli("run", str(repro))[0] == 0
     assert (report()["verdict"], Path("bisect-out-2/report.json").is_file()) == ("fault", True)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [("--input", "x={}/input_0.pb"), ("--expected", "{}/output_0.pb"), ("--expected", "n7={}/output_0.pb")],
+    ids=" ".join,
+)
+def test_a_file_of_the_earlier_result_that_is_given_stays(words):
+    with planted(Fault(("n7",))):
+        cli(*RUN)
+    repro = Path("bisect-out", report()["findings"][0]["repro"])
+    model = onnx.load(repro / "model.onnx")
+    names = {"x": model.graph.input[0].name, "n7": model.graph.output[0].name}
+    name, equals, file = words[1].format(repro / "test_data_set_0").rpartition("=")
+    again = ("run", save_as(model, "cut.onnx"), words[0], names.get(name, "") + equals + file, "--quick")
+    with planted():
+        code, output = cli(*again, "--out", "bisect-out")
+        assert (code, "Name another --out" in output) == (2, True), output
+        cli(*again)
+    assert (Path(file).is_file(), Path("bisect-out-2/report.json").is_file()) == (True, True)
+
+
+def test_a_file_where_a_folder_must_go_is_kept_and_named_even_when_quiet(caplog):
+    write("bisect-out/repro-1-Tanh", "mine")
+    with planted(Fault(("n7",))):
+        code, output = cli(*RUN, "--quiet")
+    assert (code, "is now repro-1-Tanh.kept-1" in caplog.text) == (1, True), output
+    assert Path("bisect-out/repro-1-Tanh.kept-1").read_text() == "mine"
+
+
+@linux_only
+@pytest.mark.parametrize("target", ["link", "nowhere"])
+def test_a_link_to_no_folder_is_refused_as_out(target):
+    Path("link").symlink_to(target)
+    code, output = cli(*RUN, "--out", "link")
+    assert (code, "Can't write to link" in output) == (2, True), output
 
 
 def stopping(stop):

@@ -1,5 +1,6 @@
 """Reads a file or a folder, and decides which of the model's names each value belongs to."""
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -62,9 +63,9 @@ class Reader:
         if isinstance(word, str) and "=" in word:
             for name in sorted(self.slots, key=len, reverse=True):
                 if word.startswith(f"{name}="):
-                    return self.slots[name], Path(word[len(name) + 1 :]).expanduser()
+                    return self.slots[name], Path(os.path.expanduser(word[len(name) + 1 :]))
             name, _, rest = word.partition("=")
-            if not Path(word).exists() and Path(rest).exists():
+            if not os.path.exists(word) and os.path.exists(rest):
                 raise BisectError(f"The model has no {self.role} named {name}. It has: {listed(self.main)}.")
         return None, Path(word)
 
@@ -170,6 +171,12 @@ class Reader:
         names = [slot.name for slot in self.main]
         self.fitter.notes.append(f"The arrays of {source} have no names, and were taken as {listed(names)}.")
         return dict(zip(names, values, strict=True))
+
+
+def paths_in(word: str | Path) -> list[Path]:
+    """Each file that `PATH` or `NAME=PATH` may mean, before the model's names are known."""
+    tails = [word[at.end() :] for at in re.finditer("=", word)] if isinstance(word, str) else []
+    return [Path(word), *map(Path, filter(os.path.exists, map(os.path.expanduser, filter(None, tails))))]
 
 
 def entries_of(folder: Path) -> list[Path]:
