@@ -1,26 +1,20 @@
 """One worker process: start it, call it with a time limit, and end it."""
 
 import contextlib
-import ctypes
 import json
 import os
 import queue
 import re
 import signal
-import struct
 import subprocess
-import sys
 import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
-import psutil
-
 from bisect_ort.errors import BisectError
+from bisect_ort.targets.children import ProcessTree
 from bisect_ort.tensors.store import Feed, Tensor, Value
 
 START_SECONDS = 300
@@ -37,8 +31,6 @@ _WINDOWS_CRASHES = {
     0xC0000374: "a corrupted heap",
     0xC0000409: "an abort",
 }
-# Linux kills a worker when the thread that started it ends, so all are started by one that lives as long as we do.
-_STARTER = ThreadPoolExecutor(1, "starter")
 
 
 class CallError(Exception):
@@ -82,7 +74,7 @@ class Worker:
         with log.open("ab") as stderr:
             self._log_start = stderr.tell()
             try:
-                self._process = spawn(
+                self._tree = ProcessTree(
                     [python, _START, backend, folder, *arguments],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
@@ -91,6 +83,7 @@ class Worker:
                 )
             except OSError as error:
                 raise BisectError(f"Can't start {python}: {error.strerror}. Name a Python interpreter.") from error
+        self._process = self._tree.root
         threading.Thread(target=self._read, args=(self._process.stdout,), daemon=True).start()
 
     def call(self, name: str, timeout: float, **arguments: Any) -> Any:
@@ -114,13 +107,7 @@ class Worker:
             return _COLOURS.sub("", log.read().decode(errors="replace")).splitlines()
 
     def close(self) -> None:
-        if self._process.poll() is None:
-            # The interpreter may be a launcher, with the real one as its child.
-            with contextlib.suppress(psutil.Error):
-                for child in psutil.Process(self._process.pid).children(recursive=True):
-                    child.kill()
-            self._process.kill()
-        self._process.wait()
+        self._tree.kill()
         assert self._process.stdin
         with contextlib.suppress(OSError):
             self._process.stdin.close()
@@ -180,35 +167,10 @@ def describe_exit(code: int | str) -> str:
 def run_script(python: Path, script: Path, seconds: float) -> int | None:
     """Its exit code, or None if it did not end in time. It starts in its own folder."""
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-    process = spawn([python, script.name], cwd=script.parent, env={**os.environ, **WORKER_ENVIRON}, **quiet)
+    tree = ProcessTree([python, script.name], cwd=script.parent, env={**os.environ, **WORKER_ENVIRON}, **quiet)
     try:
-        return process.wait(seconds)
+        return tree.root.wait(seconds)
     except subprocess.TimeoutExpired:
         return None
     finally:
-        with contextlib.suppress(psutil.Error):
-            for each in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else ():
-                each.kill()
-        process.kill()
-        process.wait()
-
-
-def spawn(command: list[Any], **arguments: Any) -> "subprocess.Popen[bytes]":
-    process: subprocess.Popen[bytes] = _STARTER.submit(lambda: subprocess.Popen(command, **arguments)).result()
-    if sys.platform == "win32":
-        ctypes.windll.kernel32.AssignProcessToJobObject(_job(), ctypes.c_void_p(int(process._handle)))  # type: ignore
-    return process
-
-
-if sys.platform == "win32":
-    _EXTENDED_LIMITS, _KILL_ON_CLOSE = 9, 0x2000
-
-    @cache
-    def _job() -> ctypes.c_void_p:
-        """Windows kills the members of this job when our handle to it closes."""
-        kernel32 = ctypes.WinDLL("kernel32")
-        kernel32.CreateJobObjectW.restype = ctypes.c_void_p
-        job = ctypes.c_void_p(kernel32.CreateJobObjectW(None, None))
-        limits = struct.pack("16xI124x", _KILL_ON_CLOSE)
-        kernel32.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, len(limits))
-        return job
+        tree.kill()

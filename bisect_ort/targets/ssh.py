@@ -14,7 +14,8 @@ from typing import IO, Any
 
 from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.graph.weights import stored_model, weight_files
-from bisect_ort.targets.process import WORKER_ENVIRON, Worker, WorkerDied, WorkerHung, spawn
+from bisect_ort.targets.children import spawn
+from bisect_ort.targets.process import WORKER_ENVIRON, Worker, WorkerDied, WorkerHung
 from bisect_ort.targets.worker import relay
 from bisect_ort.tensors.store import Store, Tensor
 
