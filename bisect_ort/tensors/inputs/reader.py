@@ -74,8 +74,9 @@ class Reader:
         sets = [path for path in entries if re.fullmatch(r"test_data_set_\d+", path.name)]
         protos = [path for path in entries if re.fullmatch(rf"{self.role}_\d+\.pb", path.name)]
         pictures = [path for path in entries if path.suffix.lower() in images.SUFFIXES]
-        if sets or (pictures and not protos):
-            self.fitter.notes.extend(left_out(folder, entries, sets or pictures))
+        # Inputs and expected outputs lie side by side.
+        test_data = [path for path in entries if re.fullmatch(r"(input|output)_\d+\.pb", path.name)]
+        self.fitter.notes.extend(left_out(folder, entries, sets or (test_data if protos else pictures or test_data)))
         if sets:
             for path in sets:
                 yield from self._folder(path, slot)
@@ -112,9 +113,9 @@ class Reader:
             yield self.named({slot.name: array}, path.name)
         elif suffix in images.SUFFIXES:
             slot = slot or self._only_slot(path)
-            pixels, note = images.read_image(path, slot, self.shapes.get(slot.name), self.options)
-            self.fitter.notes.append(note)
-            # The note above tells of this conversion.
+            pixels, notes = images.read_image(path, slot, self.shapes.get(slot.name), self.options)
+            self.fitter.notes.extend(notes)
+            # The notes above tell of this conversion.
             value = [pixels] if slot.kind == "sequence" else pixels
             yield Part(path.name, {slot.name: Fitter(self.fitter.store).fit(value, slot, path.name)})
         else:

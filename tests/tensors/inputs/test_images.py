@@ -1,7 +1,12 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
+from onnx import numpy_helper
 from PIL import Image
 
+from bisect_ort import BisectError
 from bisect_ort.tensors.inputs import InputOptions, read_inputs
 from tests.user_files import graph_taking, new_store, write
 
@@ -64,3 +69,70 @@ def test_a_folder_is_a_run_an_image_in_number_order_and_shares_the_other_inputs(
     arrays, inputs = read("uint8[H, W, 3] x, float k", "x=frames", f"k={write('k.json', '0.5')}")
     assert [array.max() for array in arrays] == [2, 10]
     assert inputs.sources == ("frame2.PNG, k.json", "frame10.PNG, k.json")
+
+
+RAMP = np.arange(10).reshape(2, 5)
+
+
+@pytest.mark.parametrize(
+    ("file", "stored", "declared", "wanted", "told"),
+    [
+        ("a.png", RAMP.astype("u2"), "float", RAMP / 65535, "from 16 bits"),
+        ("a.tif", RAMP.astype(">u2"), "float", RAMP / 65535, "from 16 bits"),
+        ("a.pgm", RAMP.astype("i4"), "float", RAMP / 65535, "from 16 bits"),
+        ("a.png", RAMP.astype("u2"), "uint16", RAMP, "values 0 to 65535"),
+        ("a.png", RAMP.astype("u2") * 1000, "uint8", (RAMP * 1000 / 257).round(), "rounded from 16 bits"),
+        ("a.tif", RAMP.astype("f4") / 16, "float", RAMP / 16, "the stored values"),
+        ("a.tif", RAMP.astype("i4") * 300 - 1000, "int16", RAMP * 300 - 1000, "the stored values"),
+    ],
+)
+def test_deep_grey_keeps_its_levels(read, file, stored, declared, wanted, told):
+    Image.fromarray(stored).save(file)
+    for channels in (1, 3):
+        (array,), inputs = read(f"{declared}[1, {channels}, H, W] x", file)
+        np.testing.assert_allclose(array[0], [wanted] * channels, rtol=1e-6)
+        assert told in inputs.notes[0]
+
+
+def png_of_48_bits():
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header, row = struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), zlib.compress(bytes(7))
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", row) + chunk(b"IEND", b"")
+
+
+def tiff_of_48_bits():
+    tags = {256: 1, 257: 1, 258: 16, 262: 2, 273: 8, 277: 3, 279: 6}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<I6xH", 14, len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.parametrize(
+    ("file", "data"),
+    [("a.png", png_of_48_bits()), ("a.tif", tiff_of_48_bits()), ("a.ppm", b"P6 1 1 1023\n" + bytes(6))],
+    ids=["png", "tiff", "ppm"],
+)
+def test_deep_colour_is_refused_and_not_cut(read, file, data):
+    with pytest.raises(BisectError, match="would be cut to 8"):
+        read("float[1, 3, H, W] x", write(file, data))
+
+
+@pytest.mark.parametrize("file", ["a.tif", "a.gif", "a.png", "a.webp"])
+def test_later_pages_are_named_as_left_out(read, file):
+    first, second = (Image.new("RGB", (5, 2), (level,) * 3) for level in (10, 200))
+    first.save(file, save_all=True, append_images=[second], lossless=True)
+    (array,), inputs = read("uint8[H, W, 3] x", file)
+    assert ((array == 10).all(), "but the first were left out" in inputs.notes[1]) == (True, True)
+    first.copy().save(file)
+    assert len(read("uint8[H, W, 3] x", file)[1].notes) == 1
+
+
+def test_what_else_a_folder_holds_is_named_as_left_out(read):
+    for name in ("input_0.pb", "output_0.pb", "input_mask.pb"):
+        write(f"sets/test_data_set_0/{name}", numpy_helper.from_array(PIXELS).SerializeToString())
+    write("sets/labels.txt", "cat")
+    assert read("uint8[H, W, 3] x", "sets")[1].notes == (
+        "Of sets, this was left out: labels.txt.",
+        "Of test_data_set_0, this was left out: input_mask.pb.",
+    )
