@@ -11,7 +11,7 @@ import traceback
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from bisect_ort.cli.demo import demo
 from bisect_ort.cli.doctor import doctor
@@ -25,10 +25,25 @@ from bisect_ort.errors import BisectError
 _BAD_INPUT, _INCONCLUSIVE = 2, 4
 
 
+class _Command(TyperCommand):
+    def get_params(self, context: Any) -> Any:
+        return _without_types(super().get_params(context))
+
+
+def _without_types(parameters: Any) -> Any:
+    """Some releases of typer show `<bool>` beside a flag that takes no value, their own `--help` included."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
 class _Commands(TyperGroup):
-    """typer would exit 1 for any of these, and 1 means that a fault was found."""
+    def get_params(self, context: Any) -> Any:
+        return _without_types(super().get_params(context))
 
     def invoke(self, context: Any) -> Any:
+        """typer would exit 1 for any of these, and 1 means that a fault was found."""
         try:
             return super().invoke(context)
         except BisectError as error:
@@ -65,8 +80,8 @@ def _drop_stdout() -> None:
 
 app = typer.Typer(cls=_Commands, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (run, trace, versions, demo, report, doctor, envs):
-    app.command()(command)
-app.command(context_settings={"allow_interspersed_args": False})(record)
+    app.command(cls=_Command)(command)
+app.command(cls=_Command, context_settings={"allow_interspersed_args": False})(record)
 
 
 def _print_version(asked: bool) -> None:

@@ -58,6 +58,12 @@ def test_bad_flags_exit_2(words, told, own_scratch):
     assert not [child for child in psutil.Process().children() if str(own_scratch) in " ".join(child.cmdline())]
 
 
+@pytest.mark.parametrize("command", [(), ("run",), ("report",), ("record",)])
+def test_help_shows_no_type_beside_a_flag_without_a_value(command):
+    code, output = cli(*command, "--help")
+    assert (code, "Show this message" in output, "<bool>" in output) == (0, True, False), output
+
+
 def test_an_internal_error_is_never_a_fault(monkeypatch):
     monkeypatch.setattr("bisect_ort.api.context.assemble", lambda *arguments: 1 / 0)
     with planted():
