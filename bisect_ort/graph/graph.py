@@ -7,6 +7,7 @@ from pathlib import Path
 
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
 
+from bisect_ort.graph.ort_format import is_outline, refuse_outline
 from bisect_ort.graph.protos import reads, writes
 from bisect_ort.tensors.store import Feed
 
@@ -26,6 +27,11 @@ class Graph:
         self.constants.update(node.output[0] for node in body.node if node.op_type == "Constant")
         self.inputs = [value.name for value in body.input if value.name not in self.constants]
         self.outputs = list(dict.fromkeys(value.name for value in body.output))
+
+    @property
+    def can_be_cut(self) -> bool:
+        """Of a .ort file we have only an outline."""
+        return not is_outline(self.proto)
 
     @property
     def opset(self) -> int:
@@ -139,6 +145,7 @@ class Graph:
     ) -> "Graph":
         """Another graph with this model's IR version, opsets and functions, and the constants that it reads."""
         source = self.proto
+        refuse_outline(source)
         model = ModelProto(ir_version=source.ir_version, opset_import=source.opset_import, functions=source.functions)
         body = model.graph
         body.name = "cut"

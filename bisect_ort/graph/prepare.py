@@ -9,6 +9,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, helper
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.labels import Labels, Node, Scope
+from bisect_ort.graph.ort_format import is_outline
 from bisect_ort.graph.protos import bodies, reads, walk
 
 _DEEPEST = 200
@@ -25,7 +26,7 @@ def prepare(model: ModelProto, file: Path | None, inline: bool) -> tuple[Graph, 
         needed = {entry.domain: entry for function in model.functions for entry in function.opset_import}
         copy.opset_import.extend(entry for domain, entry in needed.items() if domain not in imported)
         del copy.functions[:]
-    return Graph(copy, None if namer.changed else file), namer.labels
+    return Graph(copy, None if namer.changed and not is_outline(model) else file), namer.labels
 
 
 class _Namer:

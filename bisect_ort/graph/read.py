@@ -12,13 +12,13 @@ from google.protobuf.message import DecodeError
 
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.contents import Contents
+from bisect_ort.graph.ort_format import read_outline
 from bisect_ort.graph.sanity import MOST_NESTING, check_limits
 from bisect_ort.graph.weight_files import find_weights
 from bisect_ort.tensors.inputs.foreign import check_readable, is_pickle
 
 _EXPORT = "Export it to ONNX first."
 _OTHER_FORMATS = [
-    (rb"....ORTM", "is in ONNX Runtime's .ort format, which can't be cut apart. Pass the .onnx file it was made from."),
     (rb"....TFL3", f"is a TensorFlow Lite model. {_EXPORT}"),
     (rb"GGUF", f"is a GGUF model. {_EXPORT}"),
     (rb"\x89HDF", f"is an HDF5 file, as Keras saves. {_EXPORT}"),
@@ -46,6 +46,10 @@ def read_model(path: Path) -> ModelFile:
         raise BisectError(
             f"{path} is a PyTorch checkpoint or another pickle, not an ONNX model. Export it with `torch.onnx.export`."
         )
+    if head[4:8] == b"ORTM":
+        outline = read_outline(path)
+        check_limits(Contents(outline), path)
+        return ModelFile(outline, path, {}, loadable=True)
     for pattern, message in _OTHER_FORMATS:
         if re.match(pattern, head, re.DOTALL):
             raise BisectError(f"{path} {message}")
@@ -65,7 +69,7 @@ def read_model(path: Path) -> ModelFile:
     # Runtimes disagree on links to external data, and some go by the file's suffix.
     beside = all(file == path.parent.resolve() / location for location, file in weights.items())
     linked = bool(weights) and (path.is_symlink() or not beside)
-    return ModelFile(proto, path, weights, loadable=not is_text and not linked and path.suffix != ".ort")
+    return ModelFile(proto, path, weights, loadable=not is_text and not linked and path.suffix.lower() != ".ort")
 
 
 def _parse_binary(path: Path, head: bytes) -> onnx.ModelProto:

@@ -9,6 +9,7 @@ from onnx.checker import MAXIMUM_PROTOBUF
 
 from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.ort_format import refuse_outline
 from bisect_ort.graph.read import read_model
 from bisect_ort.tensors.store import Array, Feed, Store, Tensor
 
@@ -56,6 +57,7 @@ def tiny_external(model: ModelProto) -> list[TensorProto]:
 
 
 def as_the_user_stored_it(graph: Graph, store: Store) -> bytes:
+    refuse_outline(graph.proto)
     if not has_tiny_external(graph):
         return graph.serialized
     model = ModelProto.FromString(graph.serialized)

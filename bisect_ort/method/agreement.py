@@ -24,7 +24,7 @@ def warn_of_idle_parts(oracle: Oracle, confirmed: Confirmed, partial: PartialRes
             partial.warn(sentence, name=name)
         elif all(_is_empty(value) or _is_constant(oracle.store, value) for value in values):
             partial.warn("Output {name} holds one value throughout, so its agreement shows little.", name=name)
-    idle = _idle_nodes(oracle, confirmed.problem)
+    idle = _idle_nodes(oracle, confirmed.problem) if confirmed.problem.graph.can_be_cut else 0
     if idle:
         sentence = "{idle} of {all} nodes saw no data: their tensors were empty, or their branch was not taken."
         partial.warn(sentence, idle=idle, all=len(partial.loaded.labels))

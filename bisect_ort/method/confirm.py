@@ -78,6 +78,8 @@ def _observe(oracle: Oracle, partial: PartialResult, inputs: Inputs) -> tuple[Pr
     """The reference computes in a wider type what it has no kernel for."""
     problem = _with_runs(oracle, partial, partial.problem, inputs)
     wider, seen = problem, oracle.observe(problem)
+    if not problem.graph.can_be_cut:
+        return with_first_wrong_step(oracle, problem, seen) if inputs.links else (problem, seen)
     while (missing := _missing_operator(seen.reference)) and missing not in wider.reference.widened:
         wider = replace(wider, reference=replace(wider.reference, widened=wider.reference.widened | {missing}))
         wider = _with_runs(oracle, partial, wider, inputs)
@@ -110,6 +112,10 @@ def _reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:
     assert failure
     _check_domains(problem, failure, "reference")
     _check_trivial_model(oracle, problem.reference, failure, "reference")
+    if not problem.graph.can_be_cut:
+        return BisectError(
+            f"The reference fails: {failure.trimmed().message}\nTo see where, pass the .onnx file it was made from."
+        )
     oracle.step("Finding where the reference fails")
     failures = TracedModel(oracle, problem.only([0])).trace.failures
     node = next((found.loaded.labels[name] for name in problem.graph.ordered(failures)), None)

@@ -93,6 +93,9 @@ def _evidence(oracle: Oracle, confirmed: Confirmed, search: Search, partial: Par
         misses_expected=bool(partial.misses) and all(partial.misses.values()),
         picks_another_token=any(each.reference != each.suspect for _, each in choices_in(oracle.store, problem, seen)),
     )
+    if not (problem.graph.can_be_cut and problem.suspect.graph.can_be_cut):
+        partial.warn("A .ort file was optimized when it was made, and no optimization level undoes that.")
+        return replace(evidence, could_not_search=bool(oracle.compare_at(seen, "slices").symptoms))
     if not seen.symptoms:
         return evidence
     if evidence.failed or evidence.beyond_limit:

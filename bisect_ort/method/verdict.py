@@ -8,6 +8,7 @@ from bisect_ort.notes import Note
 from bisect_ort.result import Verdict
 
 Reason: TypeAlias = Literal[
+    "not searched",
     "unsteady",
     "unexplained",
     "unexamined",
@@ -22,6 +23,7 @@ Reason: TypeAlias = Literal[
 _SENTENCES: dict[Reason, str] = {
     "rounding": "No node is wrong beyond rounding. With those named computed by the reference, every output agrees.",
     "near tie": "Every output is within its limit. Two tokens score so nearly alike that rounding picks one.",
+    "not searched": "A .ort file can't be cut apart. To find the node, pass the .onnx file that it was made from.",
     "unsteady": "The nodes that showed the symptom did not show it again in a fresh process.",
     "unexplained": "No set of nodes that shows the symptom by itself could be shown to cause it in the model.",
     "unexamined": "The model agrees only with some nodes set aside that could not be examined.",
@@ -48,6 +50,7 @@ class Evidence:
     rounding: bool = False
     unexamined: bool = False
     did_not_repeat: bool = False
+    could_not_search: bool = False
     # With all that healed, the model runs and agrees in every run.
     complete: bool = True
     # Each side gave the same outputs in a second session. It is only tried before noise is claimed.
@@ -70,6 +73,8 @@ def decide(evidence: Evidence) -> tuple[Verdict, Reason | None]:
 
 def _doubt(evidence: Evidence) -> Reason | None:
     """What was seen and is not accounted for."""
+    if evidence.could_not_search:
+        return "not searched"
     if evidence.did_not_repeat:
         return "unsteady"
     if not evidence.complete:
