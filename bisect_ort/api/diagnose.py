@@ -1,80 +1,119 @@
 """The Python form of `bisect-ort run`."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from bisect_ort.api.job import Given, Job
+from onnx import ModelProto
+
+from bisect_ort.api.arguments import Place, all_given, as_word, by_input, by_output, model_file, one_given
+from bisect_ort.api.job import Job, parse_memory
 from bisect_ort.api.pipeline import is_pipeline, run_pipeline
 from bisect_ort.api.run_job import run
 from bisect_ort.errors import BisectError, RunsNowhere
 from bisect_ort.probe import Tolerance
-from bisect_ort.probe.judge import Judge, JudgeFunction
+from bisect_ort.probe.events import Event, Notice
+from bisect_ort.probe.judge import Judge, JudgeFunction, load_function
 from bisect_ort.probe.metric import Metric, MetricFunction
 from bisect_ort.report.pipeline import gravest
 from bisect_ort.result import Diagnosis
 from bisect_ort.targets.converter import Conversion
 from bisect_ort.targets.spec import TargetSpec
+from bisect_ort.tensors.inputs import Given, InputOptions
 
 
 def diagnose(
-    model: str | Path,
-    inputs: Given | Sequence[Given] = (),
+    model: Place | ModelProto,
+    inputs: Given | Iterable[Given] = (),
     *,
     suspect: str | TargetSpec | None = None,
     reference: str | TargetSpec | None = None,
-    suspect_model: str | Path | None = None,
-    out: str | Path | None = None,
+    suspect_model: Place | ModelProto | None = None,
+    expected: Given | None = None,
+    out: Place | None = None,
     quick: bool = False,
     private: bool = False,
     rtol: float | Mapping[str, float] | None = None,
     atol: float | Mapping[str, float] | None = None,
-    judge: JudgeFunction | None = None,
+    judge: JudgeFunction | str | None = None,
     timeout: float = Job.timeout,
     max_time: float | None = None,
+    max_memory: int | str | None = None,
+    scratch: Place | None = None,
     feedback: Mapping[str, str] | None = None,
     generate: int | None = None,
-    dataset: str | Path | None = None,
-    metric: MetricFunction | None = None,
+    dataset: Place | None = None,
+    metric: MetricFunction | str | None = None,
     max_drop: float = 0.0,
     convert: Conversion | None = None,
+    seed: int = 0,
+    shape: Sequence[int] | Mapping[str, Sequence[int]] | None = None,
+    range: float | tuple[float, float] | Mapping[str, float | tuple[float, float]] | None = None,
+    image_scale: float | None = None,
+    image_mean: float | Sequence[float] | None = None,
+    image_std: float | Sequence[float] | None = None,
+    image_bgr: bool = False,
 ) -> Diagnosis:
     """Compare `model` on two targets, or with its rewritten `suspect_model`, and find the nodes at fault.
 
-    `inputs` is a mapping of arrays, a file, or a list of either with one run each. Without any, they are generated.
+    Each option does what the flag of its name does in `bisect-ort run`.
+    `inputs` is a mapping of arrays, an array, a file, or several of those. Without any, they are generated.
     `rtol` and `atol` may map output names to tolerances. `judge(reference, suspect)` gets the outputs of a run by name.
+    `shape` and `range` may map input names to a shape, and to the lowest and highest value.
     `feedback` maps outputs to the inputs that they are in the next run. `generate` decodes that many steps.
     `metric(outputs)` scores one side on the whole `dataset`, and may be lower on the suspect by `max_drop`.
     Reports, repros and patched models are written only if `out` names a folder.
     Of a recording of several InferenceSessions, it returns the gravest result.
     Raises BisectError for bad input or a target that can't be used.
     """
-    job = Job(
-        model=Path(model),
-        suspect_model=None if suspect_model is None else Path(suspect_model),
-        inputs=[inputs] if isinstance(inputs, str | Path | Mapping) else inputs,
-        reference=reference if isinstance(reference, TargetSpec) else TargetSpec(reference),
-        suspect=suspect if isinstance(suspect, TargetSpec) else TargetSpec(suspect),
-        tolerance=Tolerance(
-            _by_output(rtol), _by_output(atol), judge and Judge(judge), metric and Metric(metric, max_drop)
-        ),
-        timeout=timeout,
-        max_time=max_time,
-        feedback=[f"{output}={name}" for output, name in (feedback or {}).items()],
-        generate=generate,
-        dataset=None if dataset is None else Path(dataset),
-        convert=convert,
-    )
-    folder = None if out is None else Path(out)
+    if isinstance(judge, str):
+        judge = load_function("judge", judge, "reference, suspect")
+    if isinstance(metric, str):
+        metric = load_function("metric", metric, "outputs")
+    mean, std = (None if numbers is None else as_word(numbers) for numbers in (image_mean, image_std))
+    parent = None if scratch is None else Path(scratch)
+    with contextlib.ExitStack() as files:
+        first = files.enter_context(model_file(model, "model", parent))
+        second = files.enter_context(model_file(suspect_model, "suspect_model", parent)) if suspect_model else None
+        job = Job(
+            model=first,
+            suspect_model=second,
+            inputs=all_given(inputs),
+            input_options=InputOptions(
+                seed, by_input(shape, "x"), by_input(range, ":"), image_scale, mean, std, image_bgr
+            ),
+            expected=None if expected is None else one_given(expected, "expected"),
+            reference=reference if isinstance(reference, TargetSpec) else TargetSpec(reference),
+            suspect=suspect if isinstance(suspect, TargetSpec) else TargetSpec(suspect),
+            tolerance=Tolerance(
+                by_output(rtol), by_output(atol), judge and Judge(judge), metric and Metric(metric, max_drop)
+            ),
+            timeout=timeout,
+            max_time=max_time,
+            max_memory=parse_memory(max_memory) if isinstance(max_memory, str) else max_memory,
+            scratch=parent,
+            feedback=[f"{output}={name}" for output, name in (feedback or {}).items()],
+            generate=generate,
+            dataset=None if dataset is None else Path(dataset),
+            convert=convert,
+            progress=_log,
+        )
+        return _gravest_of(job, None if out is None else Path(out), quick, private)
+
+
+def _gravest_of(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
     if is_pipeline(job):
-        worst = gravest(run_pipeline(job, folder, quick, private))
+        worst = gravest(run_pipeline(job, out, quick, private))
         if worst.diagnosis is None:
             raise BisectError(f"{worst.name}: {worst.error}")
         return worst.diagnosis
     try:
-        return run(job, folder, quick, private)
+        return run(job, out, quick, private)
     except RunsNowhere as error:
         raise BisectError(f'{error}\nreference="none" finds the nodes at fault with no side that works.') from None
 
 
-def _by_output(tolerance: float | Mapping[str, float] | None) -> Mapping[str, float]:
-    return {} if tolerance is None else tolerance if isinstance(tolerance, Mapping) else {"": tolerance}
+def _log(event: Event) -> None:
+    if isinstance(event, Notice):
+        logging.getLogger("bisect_ort").warning("%s", event.text)

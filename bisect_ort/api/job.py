@@ -1,11 +1,10 @@
 """What the user asked for."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeAlias, get_args
-
-from numpy.typing import ArrayLike
+from typing import get_args
 
 from bisect_ort.errors import BisectError
 from bisect_ort.probe import Tolerance
@@ -14,10 +13,8 @@ from bisect_ort.recording import Carried, is_recording, read_recording
 from bisect_ort.targets.converter import Conversion
 from bisect_ort.targets.programs.command_line import DIALECTS
 from bisect_ort.targets.spec import TargetSpec, overlaid
-from bisect_ort.tensors.inputs import InputOptions
+from bisect_ort.tensors.inputs import Given, InputOptions
 from bisect_ort.tensors.inputs.reader import paths_in
-
-Given: TypeAlias = str | Path | Mapping[str, ArrayLike]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,10 +53,20 @@ class Job:
         self.progress(Notice(text))
 
 
+def parse_memory(size: str) -> int:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) *([KMGT])(?:i?B)?", size.strip(), re.I)):
+        raise BisectError(f"--max-memory {size} is no size. Write it as in 500M or 4G.")
+    return int(float(match[1]) * 1024.0 ** ("KMGT".index(match[2].upper()) + 1))
+
+
 def filled_in(job: Job) -> tuple[Job, Sequence[str]]:
     """With what it leaves unsaid, and notes on that."""
     if job.convert not in (None, *get_args(Conversion)):
         raise BisectError(f"--convert takes {', '.join(get_args(Conversion))}, and not {job.convert}.")
+    if not job.timeout > 0:
+        raise BisectError(f"--timeout takes seconds above 0, and not {job.timeout}.")
+    if job.convert and job.model.suffix.lower() == ".ort":
+        raise BisectError("--convert can't change a .ort file. Pass the .onnx file it was made from.")
     if job.convert and job.suspect_model:
         raise BisectError("--convert makes the second model itself. Leave out either it or --suspect-model.")
     if job.dataset and (job.inputs or job.feedback or job.generate):

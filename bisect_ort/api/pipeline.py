@@ -16,7 +16,9 @@ from bisect_ort.report.pipeline import Examined
 
 def is_pipeline(job: Job) -> bool:
     """What the user says of one model's inputs can't hold for all."""
-    is_of_one_model = job.inputs or job.dataset or job.suspect_model or job.feedback or job.generate or job.expected
+    is_of_one_model = (
+        job.inputs or job.dataset or job.suspect_model or job.feedback or job.generate or job.expected is not None
+    )
     return not is_of_one_model and is_recording(job.model) and len(used_sessions(job.model)) > 1
 
 

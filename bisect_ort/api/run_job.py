@@ -41,7 +41,8 @@ def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
     with set_up(replace(job, quick=quick)) as context:
         findings, store = list[Finding](), context.oracle.store
         staged = fresh_stage(context) if out else None
-        saved = read_expected(job.expected, context.partial.loaded.source.graph, store) if job.expected else None
+        graph = context.partial.loaded.source.graph
+        saved = None if job.expected is None else read_expected(job.expected, graph, store)
 
         def steps() -> None:
             context.examine(saved)

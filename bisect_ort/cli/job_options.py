@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
@@ -93,7 +92,7 @@ def _job(
     max_memory: Annotated[str | None, _limit("SIZE", "For the tensors of a trace, as in 500M (default: 1G).")] = None,
     scratch: Annotated[Path | None, _limit("DIR", "Where traces go meanwhile (default: the cache folder).")] = None,
 ) -> "Job":
-    from bisect_ort.api.job import Job
+    from bisect_ort.api.job import Job, parse_memory
     from bisect_ort.probe.criterion import Tolerance
     from bisect_ort.probe.judge import Judge, load_function
     from bisect_ort.probe.metric import Metric
@@ -139,7 +138,7 @@ def _job(
         ),
         timeout=timeout,
         max_time=max_time,
-        max_memory=_bytes(max_memory) if max_memory else None,
+        max_memory=parse_memory(max_memory) if max_memory else None,
         scratch=scratch,
     )
 
@@ -171,9 +170,3 @@ def _by_output(words: list[str] | None) -> dict[str, float]:
         return {name: float(number) for name, _, number in (word.rpartition("=") for word in words or ())}
     except ValueError as error:
         raise BisectError(f"A tolerance is written as in 1e-3 or masks=0.01: {error}.") from None
-
-
-def _bytes(size: str) -> int:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) *([KMGT])(?:i?B)?", size.strip(), re.I)):
-        raise BisectError(f"--max-memory {size} is no size. Write it as in 500M or 4G.")
-    return int(float(match[1]) * 1024.0 ** ("KMGT".index(match[2].upper()) + 1))

@@ -3,7 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
+
+from bisect_ort.errors import BisectError
+
+_Level = Literal["disable", "basic", "extended", "all"]
+_Precision = Literal["float32", "tf32", "float16", "bfloat16"]
 
 
 @dataclass(frozen=True)
@@ -12,13 +17,18 @@ class TargetSpec:
 
     name: str | None = None
     _: KW_ONLY
-    level: Literal["disable", "basic", "extended", "all"] | None = None
+    level: _Level | None = None
     python: str | Path | None = None
     options: Mapping[str, str] = field(default_factory=dict)
     config: Mapping[str, str] = field(default_factory=dict)
     host: str | None = None
-    precision: Literal["float32", "tf32", "float16", "bfloat16"] | None = None
+    precision: _Precision | None = None
     session: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, value, known in (("level", self.level, _Level), ("precision", self.precision, _Precision)):
+            if value not in (None, *get_args(known)):
+                raise BisectError(f"A target's {name} is one of {', '.join(get_args(known))}, and not {value!r}.")
 
 
 def overlaid(spec: TargetSpec, *others: TargetSpec) -> TargetSpec:

@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeAlias
 
 import onnx
-from numpy.typing import ArrayLike
 
 from bisect_ort.errors import BisectError
 from bisect_ort.tensors.inputs.fit import Fitter
 from bisect_ort.tensors.inputs.options import InputOptions, parse_shapes
-from bisect_ort.tensors.inputs.reader import Part, Reader
+from bisect_ort.tensors.inputs.reader import Given, Part, Reader
 from bisect_ort.tensors.inputs.slots import Slot, input_slots, listed
 from bisect_ort.tensors.store import Feed, Store, Tensor, describe
 
@@ -38,7 +36,7 @@ class Inputs:
 
 
 def read_inputs(
-    given: Sequence[str | Path | Mapping[str, ArrayLike]],
+    given: Sequence[Given],
     graph: onnx.GraphProto,
     options: InputOptions,
     store: Store,
@@ -49,19 +47,16 @@ def read_inputs(
     if options.ranges:
         raise BisectError("--range is for generated inputs. Leave out either it or --input.")
     reader = Reader("input", slots, Fitter(store), options, parse_shapes(options.shapes, slots), may_lack)
-    items = [
-        [reader.named(item, f"run {number}")] if isinstance(item, Mapping) else reader.read(item)
-        for number, item in enumerate(given, 1)
-    ]
+    items = [reader.read(item, f"run {number}") for number, item in enumerate(given, 1)]
     runs = [run for group in _groups(items) for run in _runs(group)]
     feeds = tuple(_whole(run, reader) for run in runs)
     return Inputs(feeds, tuple(run.source for run in runs), tuple(dict.fromkeys(reader.fitter.notes)))
 
 
-def read_expected(path: str | Path, graph: onnx.GraphProto, store: Store) -> Feed:
+def read_expected(given: Given, graph: onnx.GraphProto, store: Store) -> Feed:
     """Saved outputs, some or all. Of a file with several runs, the last."""
     slots = {value.name: Slot(value.name, _without_shape(value.type)) for value in graph.output}
-    part = Reader("output", slots, Fitter(store)).read(path)[-1]
+    part = Reader("output", slots, Fitter(store)).read(given, "expected")[-1]
     if not part.feed:
         raise BisectError(f"{part.source} holds {listed(part.unknown)}, but the model's outputs are: {listed(slots)}.")
     return part.feed

@@ -5,7 +5,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+from numpy.typing import ArrayLike
 
 from bisect_ort.errors import BisectError
 from bisect_ort.tensors.inputs import formats, images
@@ -13,7 +15,10 @@ from bisect_ort.tensors.inputs.fit import Fitter
 from bisect_ort.tensors.inputs.foreign import check_readable, is_pickle
 from bisect_ort.tensors.inputs.options import InputOptions
 from bisect_ort.tensors.inputs.slots import Slot, listed, main_slots
-from bisect_ort.tensors.store import Feed
+from bisect_ort.tensors.store import Array, Feed
+
+# A path or `NAME=PATH`, arrays by name, or the only array.
+Given: TypeAlias = str | os.PathLike[str] | Mapping[str, ArrayLike] | Array
 
 _RAW = (".bin", ".raw", ".dat")
 _FORMS = "a .npz, .npy, .pb, .json or raw .bin file, an image, or a folder of images or of test_data_set_N folders"
@@ -41,9 +46,18 @@ class Reader:
     def main(self) -> list[Slot]:
         return [slot for slot in main_slots(self.slots.values()) if slot.name not in self.may_lack]
 
-    def read(self, word: str | Path) -> list[Part]:
-        """`word` is a path or `NAME=PATH`. There is a part for each run that it holds."""
-        slot, path = self._split(word)
+    def read(self, given: Given, label: str) -> list[Part]:
+        """A part for each run that it holds. Values that come from no file are called `label`."""
+        if isinstance(given, Mapping):
+            return [self.named(given, label)]
+        if not isinstance(given, str | os.PathLike):
+            if len(self.main) != 1:
+                raise BisectError(
+                    f"An array does not say which {self.role} it is, and the model has: {listed(self.main)}. "
+                    "Pass a mapping from names to arrays."
+                )
+            return [self.named({self.main[0].name: given}, label)]
+        slot, path = self._split(given)
         try:
             return list(self._folder(path, slot) if path.is_dir() else self._file(path, slot))
         except OSError as error:
@@ -58,7 +72,7 @@ class Reader:
         feed = {name: self.fitter.fit(value, self.slots[name], source) for name, value in known.items()}
         return Part(source, feed, tuple(name for name in values if name not in known))
 
-    def _split(self, word: str | Path) -> tuple[Slot | None, Path]:
+    def _split(self, word: str | os.PathLike[str]) -> tuple[Slot | None, Path]:
         # Both a name and a path may hold `=`.
         if isinstance(word, str) and "=" in word:
             for name in sorted(self.slots, key=len, reverse=True):
