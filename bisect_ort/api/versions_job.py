@@ -33,8 +33,10 @@ from bisect_ort.targets.web import npm
 
 def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bool) -> History:
     """A repro inside `out` adds its history to the report there. Anything else gets a whole new result."""
+    check_writable(out)
     earlier = _report_holding(job.model, out)
-    check_writable(out) if earlier else check_out(job, out)
+    if not earlier:
+        check_out(job, out)
     with set_up(job) as context, contextlib.ExitStack() as cleanup:
         staged, findings = fresh_stage(context), list[Finding]()
         try:

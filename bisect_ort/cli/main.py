@@ -23,6 +23,7 @@ from bisect_ort.cli.versions import versions
 from bisect_ort.errors import BisectError
 
 _BAD_INPUT, _INCONCLUSIVE = 2, 4
+_BAD_PATH = (errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 class _Command(TyperCommand):
@@ -61,6 +62,8 @@ class _Commands(TyperGroup):
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 _drop_stdout()
                 raise _refusal(f"Can't write {error.filename or 'the output'}: {error.strerror}. Free some.") from None
+            if isinstance(error, OSError) and error.errno in _BAD_PATH and error.filename:
+                raise _refusal(f"Can't use {error.filename}: {error.strerror}. Check the path.") from None
             traceback.print_exc()
             typer.echo("This is a bug in bisect-ort. Please report it with the lines above.", err=True)
             raise typer.Exit(_BAD_INPUT if context.invoked_subcommand == "trace" else _INCONCLUSIVE) from None

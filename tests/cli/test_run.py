@@ -136,11 +136,18 @@ def test_a_file_where_a_folder_must_go_is_kept_and_named_even_when_quiet(caplog)
 
 
 @linux_only
+@pytest.mark.parametrize("command", ["run", "versions"])
 @pytest.mark.parametrize("target", ["link", "nowhere"])
-def test_a_link_to_no_folder_is_refused_as_out(target):
+def test_a_link_to_no_folder_is_refused_as_out(target, command):
     Path("link").symlink_to(target)
-    code, output = cli(*RUN, "--out", "link")
+    code, output = cli(command, "model.onnx", "--out", "link")
     assert (code, "Can't write to link" in output) == (2, True), output
+
+
+@linux_only
+def test_a_name_that_no_file_can_have_is_bad_input():
+    code, output = cli("run", "a" * 300)
+    assert (code, "File name too long. Check the path" in output) == (2, True), output
 
 
 def stopping(stop):
