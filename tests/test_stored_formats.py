@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from bisect_ort import diagnose
+from bisect_ort.recording import read_recording
 from bisect_ort.recording.hook.bisect_ort_files import FORMAT
 from bisect_ort.report.stored import load, to_json
 from bisect_ort.result import SCHEMA
@@ -34,6 +35,13 @@ def test_a_report_opens_whole_and_is_drawn(tmp_path, path):
     shutil.copy(path, tmp_path / "report.json")
     assert cli("report", str(tmp_path))[0] == 0
     assert stored["findings"][0]["workarounds"][0]["summary"] in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_recording_that_an_editor_saved_with_a_byte_order_mark(tmp_path):
+    manifest = shutil.copytree(STORED / "2/recording/session-1", tmp_path / "copy") / "recording.json"
+    before = read_recording(manifest.parent)
+    manifest.write_text(manifest.read_text("utf-8"), "utf-8-sig")
+    assert read_recording(manifest.parent) == before
 
 
 @linux_only

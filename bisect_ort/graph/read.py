@@ -102,4 +102,8 @@ def _parse_text(path: Path, head: bytes) -> onnx.ModelProto:
         raise BisectError(
             f"{path} is text, but not a valid ONNX model: {' '.join(str(reason).split()):.300}"
         ) from error
-    raise BisectError(f"{path} is text, not an ONNX model. Pass a .onnx file, or ONNX text, which starts with `<`.")
+    first_line = start.partition("\n")[0][:30]
+    raise BisectError(
+        f"{path} is text, not an ONNX model: it starts with {first_line!r}. "
+        "Pass a .onnx file, or ONNX text, which starts with `<`."
+    )

@@ -136,7 +136,7 @@ def _read_manifest(path: Path) -> _Manifest:
 
 def _decoded(path: Path, kind: type[_Content]) -> _Content:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
+        return msgspec.json.decode(path.read_text("utf-8-sig"), type=kind)
     except (OSError, UnicodeError, RecursionError, msgspec.DecodeError) as error:
         raise BisectError(f"{path} is damaged ({error}). Copy or record it again.") from error
 

@@ -23,7 +23,7 @@ def load(path: Path) -> Diagnosis:
     if path.is_dir():
         path = path / "report.json"
     try:
-        data = path.read_bytes()
+        data = path.read_text("utf-8-sig")
         schema = msgspec.json.decode(data, type=_Stamp).schema
         if schema > SCHEMA:
             raise BisectError(

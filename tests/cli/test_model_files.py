@@ -117,6 +117,7 @@ BAD = {
     "a tensor": (lambda: write("m.pb", numpy_helper.from_array(WEIGHTS).SerializeToString()), "no ONNX graph"),
     "noise": (lambda: write("m.onnx", b"\xff\x01\x02" * 9), "not an ONNX model"),
     "bad text": (lambda: write("m.onnxtxt", TEXT.replace("=>", "->")), "line: 3"),
+    "text in a fence": (lambda: write("m.onnxtxt", f"```onnx\n{TEXT}```"), "starts with '```onnx'"),
     "weights missing": (lambda: external(data=None), "w.bin, which is missing"),
     "weights short": (lambda: external(data=b"1234"), "has 4 bytes, and the model reads 8"),
     "weights in LFS": (lambda: external(data=LFS), "w.bin is a Git LFS pointer"),

@@ -38,6 +38,12 @@ def test_it_keeps_a_page_that_is_not_ours_and_replaces_its_own(out, caplog):
     assert [path.read_text() for path in out.glob("*kept*")] == ["the old page"]
 
 
+def test_it_reads_a_report_that_an_editor_saved_with_a_byte_order_mark(out):
+    (out / "report.json").write_text(to_json(fault()).decode(), "utf-8-sig")
+    report(out)
+    assert (out / "report.html").read_bytes() == render(fault()).encode()
+
+
 def test_a_full_disk_leaves_the_old_page(out, monkeypatch):
     def write_half(source, target):
         target.write_text("half")

@@ -156,6 +156,9 @@ def test_generation_feeds_what_a_plain_loop_does_and_ends_where_the_model_does(t
     for value in proto.graph.input[3:]:
         value.type.tensor_type.shape.dim[3].dim_param = "kv_cache_dim"
     onnx.save(proto, model)
+    (tmp_path / "genai_config.json").write_text(json.dumps({"model": {"decoder": {"head_size": "16"}}}))
+    with pytest.raises(BisectError, match="gives the head_size '16'"):
+        diagnose(model, prompt, suspect="cpu", generate=100)
     (tmp_path / "genai_config.json").write_text(json.dumps({"model": {"decoder": {"head_size": 16}}}))
     found = diagnose(model, prompt, suspect="cpu", generate=100)
     session, text = onnxruntime.InferenceSession(model), np.load(prompt)["input_ids"]

@@ -38,6 +38,9 @@ class Command(Dialect):
     @staticmethod
     def read_outputs(files: Mapping[str, Path], stdout: str) -> dict[str, Array]:
         listed = json.loads(files["outputs.json"].read_bytes())["outputs"]
+        for each in listed:
+            if not isinstance(each["shape"], list) or not all(isinstance(size, int) for size in each["shape"]):
+                raise ValueError(f"the shape of {each['name']} must be a list of integers, and is {each['shape']}")
         return {each["name"]: np.fromfile(files[each["file"]], each["type"]).reshape(each["shape"]) for each in listed}
 
     def cause(self, finished: Finished) -> tuple[Phase, str, Sequence[str]]:

@@ -131,6 +131,8 @@ def _head_size(model: Path) -> int | None:
     """genai's builder may leave it open in the model."""
     file = model.with_name("genai_config.json")
     match read_json(file) if file.is_file() else None:
-        case {"model": {"decoder": {"head_size": int(size)}}}:
-            return size
+        case {"model": {"decoder": {"head_size": int(size) | float(size)}}} if size % 1 == 0:
+            return int(size)
+        case {"model": {"decoder": {"head_size": other}}}:
+            raise BisectError(f"{file} gives the head_size {other!r:.40}. Write a whole number there, without quotes.")
     return None

@@ -47,11 +47,25 @@ def read_json(path: Path) -> object:
         return json.loads(path.read_bytes(), object_pairs_hook=lambda pairs: _unwrap(pairs, path))
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
-        raise BisectError(f"{path} is not valid JSON: {error.msg} at {place}. Correct it there.") from error
+        raise BisectError(f"{path} is not valid JSON at {place}: {_slip_in(error)}. Correct it there.") from error
     except UnicodeError as error:
         raise BisectError(f"{path} is not JSON in UTF-8 or UTF-16. Save it as UTF-8.") from error
     except (RecursionError, ValueError, LookupError, TypeError) as error:
         raise BisectError(f"{path} is damaged ({error}). Save it again.") from error
+
+
+def _slip_in(error: json.JSONDecodeError) -> str:
+    """The parser says what it expected, and not what it met."""
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not (before or rest):
+        return "the file is empty"
+    if rest.startswith("```"):
+        return "a Markdown fence stands there"
+    if rest.startswith(("//", "/*", "#")):
+        return "JSON has no comments"
+    if before.endswith(",") and rest.startswith(("]", "}")):
+        return "a comma follows the last item"
+    return f"{error.msg.removesuffix(' at')}, where it has {rest[:20]!r}" if rest else "the file ends too early"
 
 
 def _unwrap(pairs: list[tuple[str, Any]], path: Path) -> object:

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from bisect_ort import BisectError, TargetSpec, diagnose
+from bisect_ort.targets.programs.command import Command
 from tests.models import parse, save
 from tests.targets.programs.support import HERE, SQRT, X, culprits, repro_exit, target
 from tests.targets.runtimes import evaluate, linux_only, saved
@@ -106,6 +107,12 @@ def test_a_program_that_hangs_is_ended(start, store):
 def test_a_program_that_cannot_be_used_is_no_fault(tmp_path, suspect, said):
     with pytest.raises(BisectError, match=said):
         diagnose(save(tmp_path, SQRT), X, suspect=suspect)
+
+
+def test_a_shape_of_other_numbers_than_integers_is_named(tmp_path):
+    (tmp_path / "outputs.json").write_text('{"outputs": [{"name": "y", "shape": [1.0, 2]}]}')
+    with pytest.raises(ValueError, match=r"shape of y must be a list of integers, and is \[1.0, 2\]"):
+        Command.read_outputs({"outputs.json": tmp_path / "outputs.json"}, "")
 
 
 def test_a_value_that_cannot_cross_is_no_fault(tmp_path):
