@@ -1,10 +1,13 @@
 """Reads a file or a folder, and decides which of the model's names each value belongs to."""
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+from numpy.typing import ArrayLike
 
 from bisect_ort.errors import BisectError
 from bisect_ort.tensors.inputs import formats, images
@@ -12,7 +15,10 @@ from bisect_ort.tensors.inputs.fit import Fitter
 from bisect_ort.tensors.inputs.foreign import check_readable, is_pickle
 from bisect_ort.tensors.inputs.options import InputOptions
 from bisect_ort.tensors.inputs.slots import Slot, listed, main_slots
-from bisect_ort.tensors.store import Feed
+from bisect_ort.tensors.store import Array, Feed
+
+# A path or `NAME=PATH`, arrays by name, or the only array.
+Given: TypeAlias = str | os.PathLike[str] | Mapping[str, ArrayLike] | Array
 
 _RAW = (".bin", ".raw", ".dat")
 _FORMS = "a .npz, .npy, .pb, .json or raw .bin file, an image, or a folder of images or of test_data_set_N folders"
@@ -40,9 +46,18 @@ class Reader:
     def main(self) -> list[Slot]:
         return [slot for slot in main_slots(self.slots.values()) if slot.name not in self.may_lack]
 
-    def read(self, word: str | Path) -> list[Part]:
-        """`word` is a path or `NAME=PATH`. There is a part for each run that it holds."""
-        slot, path = self._split(word)
+    def read(self, given: Given, label: str) -> list[Part]:
+        """A part for each run that it holds. Values that come from no file are called `label`."""
+        if isinstance(given, Mapping):
+            return [self.named(given, label)]
+        if not isinstance(given, str | os.PathLike):
+            if len(self.main) != 1:
+                raise BisectError(
+                    f"An array does not say which {self.role} it is, and the model has: {listed(self.main)}. "
+                    "Pass a mapping from names to arrays."
+                )
+            return [self.named({self.main[0].name: given}, label)]
+        slot, path = self._split(given)
         try:
             return list(self._folder(path, slot) if path.is_dir() else self._file(path, slot))
         except OSError as error:
@@ -57,14 +72,14 @@ class Reader:
         feed = {name: self.fitter.fit(value, self.slots[name], source) for name, value in known.items()}
         return Part(source, feed, tuple(name for name in values if name not in known))
 
-    def _split(self, word: str | Path) -> tuple[Slot | None, Path]:
+    def _split(self, word: str | os.PathLike[str]) -> tuple[Slot | None, Path]:
         # Both a name and a path may hold `=`.
         if isinstance(word, str) and "=" in word:
             for name in sorted(self.slots, key=len, reverse=True):
                 if word.startswith(f"{name}="):
-                    return self.slots[name], Path(word[len(name) + 1 :]).expanduser()
+                    return self.slots[name], Path(os.path.expanduser(word[len(name) + 1 :]))
             name, _, rest = word.partition("=")
-            if not Path(word).exists() and Path(rest).exists():
+            if not os.path.exists(word) and os.path.exists(rest):
                 raise BisectError(f"The model has no {self.role} named {name}. It has: {listed(self.main)}.")
         return None, Path(word)
 
@@ -73,8 +88,9 @@ class Reader:
         sets = [path for path in entries if re.fullmatch(r"test_data_set_\d+", path.name)]
         protos = [path for path in entries if re.fullmatch(rf"{self.role}_\d+\.pb", path.name)]
         pictures = [path for path in entries if path.suffix.lower() in images.SUFFIXES]
-        if sets or (pictures and not protos):
-            self.fitter.notes.extend(left_out(folder, entries, sets or pictures))
+        # Inputs and expected outputs lie side by side.
+        test_data = [path for path in entries if re.fullmatch(r"(input|output)_\d+\.pb", path.name)]
+        self.fitter.notes.extend(left_out(folder, entries, sets or (test_data if protos else pictures or test_data)))
         if sets:
             for path in sets:
                 yield from self._folder(path, slot)
@@ -111,9 +127,9 @@ class Reader:
             yield self.named({slot.name: array}, path.name)
         elif suffix in images.SUFFIXES:
             slot = slot or self._only_slot(path)
-            pixels, note = images.read_image(path, slot, self.shapes.get(slot.name), self.options)
-            self.fitter.notes.append(note)
-            # The note above tells of this conversion.
+            pixels, notes = images.read_image(path, slot, self.shapes.get(slot.name), self.options)
+            self.fitter.notes.extend(notes)
+            # The notes above tell of this conversion.
             value = [pixels] if slot.kind == "sequence" else pixels
             yield Part(path.name, {slot.name: Fitter(self.fitter.store).fit(value, slot, path.name)})
         else:
@@ -170,6 +186,12 @@ class Reader:
         names = [slot.name for slot in self.main]
         self.fitter.notes.append(f"The arrays of {source} have no names, and were taken as {listed(names)}.")
         return dict(zip(names, values, strict=True))
+
+
+def paths_in(word: str | Path) -> list[Path]:
+    """Each file that `PATH` or `NAME=PATH` may mean, before the model's names are known."""
+    tails = [word[at.end() :] for at in re.finditer("=", word)] if isinstance(word, str) else []
+    return [Path(word), *map(Path, filter(os.path.exists, map(os.path.expanduser, filter(None, tails))))]
 
 
 def entries_of(folder: Path) -> list[Path]:
