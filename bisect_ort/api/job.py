@@ -37,6 +37,8 @@ class Job:
     max_memory: int | None = None
     scratch: Path | None = None
     quick: bool = False
+    # The words after `bisect-ort run`, from which the next step's command is made.
+    typed: tuple[str, ...] = ()
     progress: Progress = lambda event: None
 
     # There is no reference, and the one named only computes values for the suspect's cuts.
@@ -47,7 +49,9 @@ class Job:
     @property
     def files(self) -> list[Path]:
         """Each file and folder that it may read."""
-        named = (self.model, self.suspect_model, self.dataset, self.expected, *self.inputs)
+        word, _, place = (self.reference.name or "").partition("@")
+        script = place.rpartition(":")[0] if word.lower() == TORCH else None
+        named = (script, self.model, self.suspect_model, self.dataset, self.expected, *self.inputs)
         return [path for given in named if isinstance(given, str | Path) for path in paths_in(given)]
 
     def notify(self, text: str) -> None:

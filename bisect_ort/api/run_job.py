@@ -11,6 +11,8 @@ from bisect_ort.api.job import Job
 from bisect_ort.api.output import check_writable, holds_any, publish
 from bisect_ort.describe.assemble import culprits_of, finding_of
 from bisect_ort.errors import BisectError, ConnectionLost
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.shapes import infer_types
 from bisect_ort.method.explain import explain, try_generated_input
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.method.saturation import saturation_in
@@ -25,7 +27,9 @@ from bisect_ort.repro.rewrite import with_rewrite_repro
 from bisect_ort.repro.write import with_repro
 from bisect_ort.result import Diagnosis, Finding
 from bisect_ort.targets.referee import Referee
-from bisect_ort.tensors.inputs import read_expected
+from bisect_ort.tensors.inputs import Given, read_expected
+from bisect_ort.tensors.inputs.slots import listed
+from bisect_ort.tensors.store import Feed, Store
 
 
 class Interrupted(KeyboardInterrupt):
@@ -41,8 +45,7 @@ def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
     with set_up(replace(job, quick=quick)) as context:
         findings, store = list[Finding](), context.oracle.store
         staged = fresh_stage(context) if out else None
-        graph = context.partial.loaded.source.graph
-        saved = None if job.expected is None else read_expected(job.expected, graph, store)
+        saved = None if job.expected is None else _expected(job.expected, context.partial, store)
 
         def steps() -> None:
             context.examine(saved)
@@ -53,6 +56,7 @@ def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
 
         stop = _until_stopped(context, steps)
         diagnosis = replace(context.diagnosis(findings, staged), quick=quick, interrupted=stop is not None)
+        diagnosis = replace(diagnosis, command=job.typed)
         diagnosis = context.finished(diagnosis, private)
         if out and staged:
             write_reports(diagnosis, staged)
@@ -64,6 +68,15 @@ def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
     if isinstance(stop, KeyboardInterrupt):
         raise Interrupted(diagnosis, out)
     return diagnosis
+
+
+def _expected(given: Given, partial: PartialResult, store: Store) -> Feed:
+    graph = partial.loaded.graph
+    inner = {name: known for name, known in infer_types(graph).items() if name in graph.producer}
+    saved = read_expected(given, graph.proto.graph, store, inner)
+    if saved.unknown:
+        partial.warn("Expected, and not compared, since the model lacks them: {names}.", names=listed(saved.unknown))
+    return saved.feed
 
 
 def trace(job: Job) -> Diagnosis:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from bisect_ort.cli.record import command_line
+from bisect_ort.report.commands import command_line
 
 _FAULT, _TROUBLE, _INCONCLUSIVE, _INTERRUPTED = 1, 2, 4, 130
 

@@ -9,6 +9,8 @@ from typing import Annotated
 
 import typer
 
+from bisect_ort.report.commands import command_line
+
 
 def record(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="As in: -- python infer.py cat.jpg")],
@@ -43,8 +45,3 @@ def record(
     say(f"Next: {command_line(['bisect-ort', 'run', str(out)])}")
     if len(folders) == MOST_SESSIONS:
         say(f"Only the first {MOST_SESSIONS} InferenceSessions are recorded.")
-
-
-def command_line(words: Sequence[str]) -> str:
-    """As the user can paste it."""
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -1,9 +1,6 @@
 """`bisect-ort run` and `bisect-ort trace`."""
 
 import itertools
-import os
-import shlex
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -55,10 +52,13 @@ def run(
     from bisect_ort.api.pipeline import is_pipeline, run_pipeline
     from bisect_ort.cli.progress import say, show, watch
     from bisect_ort.cli.report import open_in_browser
+    from bisect_ort.report.commands import command_line
     from bisect_ort.report.pipeline import gravest
     from bisect_ort.report.terminal import pipeline_summary
 
     job = replace(job, suspect_model=suspect_model, expected=expected, convert=cast("Conversion | None", convert))
+    if sys.argv[1:2] == ["run"] and "".join(sys.argv[2:]).isprintable():
+        job = replace(job, typed=tuple(sys.argv[2:]))
     # A repro that is tried again must not be replaced by its own result.
     defaults = (Path(f"bisect-out-{number}" if number > 1 else "bisect-out") for number in itertools.count(1))
     out = out or next(folder for folder in defaults if not holds_any(folder, job.files))
@@ -73,8 +73,7 @@ def run(
                 diagnosis = api.run(job, out, quick, private)
         code = _EXIT_CODES[diagnosis.verdict if diagnosis else "error"]
     except RunsNowhere as error:
-        words = ["bisect-ort", *sys.argv[1:], "--reference", "none"]
-        command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+        command = command_line(["bisect-ort", *sys.argv[1:], "--reference", "none"])
         raise BisectError(f"{error}\nTo find the nodes at fault with no side that works:\n{command}") from None
     except api.Interrupted as interrupted:
         diagnosis, code = interrupted.diagnosis, INTERRUPTED

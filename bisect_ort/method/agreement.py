@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from onnx import TensorProto, ValueInfoProto, helper
 
+from bisect_ort.errors import BisectError
 from bisect_ort.graph.operators import SELECTING
 from bisect_ort.graph.protos import bodies, walk
 from bisect_ort.graph.shapes import infer_types
 from bisect_ort.method.partial import Confirmed, PartialResult
-from bisect_ort.probe import Oracle, Problem
+from bisect_ort.probe import Oracle, Problem, TracedModel
 from bisect_ort.tensors.compare import Difference, compare
+from bisect_ort.tensors.inputs.slots import listed
 from bisect_ort.tensors.store import Feed, Store, Tensor, Value, tensors_in
 
 # No trace of the side that gave them can show a small slice to be rounding, so it gets this much more room.
@@ -80,9 +82,11 @@ def _is_constant(store: Store, value: Value) -> bool:
     return bool((flat == flat[0]).all() or (flat != flat).all())
 
 
-def compare_with_expected(store: Store, confirmed: Confirmed, expected: Feed, partial: PartialResult) -> None:
+def compare_with_expected(oracle: Oracle, confirmed: Confirmed, expected: Feed, partial: PartialResult) -> None:
     """In the last run."""
     run, criterion = len(confirmed.inputs.feeds) - 1, confirmed.problem.criterion.at("slices")
+    store, graph = oracle.store, confirmed.problem.graph
+    inner = [name for name in graph.producer if name in expected and name not in graph.outputs]
 
     def missed(outputs: Feed) -> dict[str, Difference]:
         found = {}
@@ -91,15 +95,30 @@ def compare_with_expected(store: Store, confirmed: Confirmed, expected: Feed, pa
             limit = replace(limit, slice_leeway=limit.slice_leeway and _SLICE_LEEWAY)
             found[name] = compare(store, expected[name], outputs[name], limit)
         if criterion.tolerance.judge:
-            found = criterion.compare(store, expected, {name: outputs[name] for name in found})
+            found |= criterion.compare(store, expected, {name: outputs[name] for name in found if name not in inner})
         return {name: difference for name, difference in found.items() if not difference.agrees}
 
     reference, suspect = (side.outputs.get(run) for side in (confirmed.seen.reference, confirmed.seen.suspect))
+    if inner and reference is not None:
+        values = _with_inner_values(oracle, confirmed.problem, run, inner)
+        # Only the reference is traced. Where the suspect has other values, the search tells of that.
+        reference = {**values, **reference}
+        wrong = missed(reference)
+        if first := next((name for name in graph.producer if name in wrong), None):
+            sentence = "The first expected tensor that the reference misses is {name}, the result of {node}."
+            partial.warn(sentence, name=first, node=partial.loaded.labels[graph.producer[first]].title)
     partial.misses = {
         "reference": None if reference is None else missed(reference),
         "suspect": None if suspect is None else missed(suspect),
     }
     told = {}
-    for side, wrong in partial.misses.items():
-        told[side] = "gives no outputs" if wrong is None else f"differs in {', '.join(wrong)}" if wrong else "agrees"
+    for side, names in partial.misses.items():
+        told[side] = "gives no outputs" if names is None else f"differs in {listed(names)}" if names else "agrees"
     partial.warn("Compared with the expected outputs, the reference {reference} and the suspect {suspect}.", **told)
+
+
+def _with_inner_values(oracle: Oracle, problem: Problem, run: int, names: list[str]) -> Feed:
+    if problem.session.loop or not (problem.reference.runner.capabilities.cuts and problem.graph.can_be_cut):
+        raise BisectError("Here --expected takes only outputs. Leave the other tensors out.")
+    values = TracedModel(oracle, problem.only([run]), exposed=names).trace.values[run]
+    return {name: values[name] for name in names if name in values}

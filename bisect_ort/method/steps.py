@@ -46,7 +46,7 @@ def examine(
     if expected and oracle.alone:
         raise BisectError("With --reference none only failures are looked for. Leave out --expected.")
     if expected:
-        compare_with_expected(oracle.store, confirmed, expected, partial)
+        compare_with_expected(oracle, confirmed, expected, partial)
     # 2. If it shows a symptom, locate the nodes behind it and prove them.
     evidence = _evidence_in_float32_first(oracle, confirmed, search, partial)
     # 3. Decide, from the evidence alone.
@@ -90,7 +90,7 @@ def _evidence(oracle: Oracle, confirmed: Confirmed, search: Search, partial: Par
         beyond_limit=bool(oracle.compare_at(seen, "whole").wrong()),
         runs_not_compared=len(seen.reference.outputs) < len(problem.runs),
         has_no_reference=oracle.alone,
-        misses_expected=bool(partial.misses) and all(partial.misses.values()),
+        misses_expected=_both_miss(partial),
         picks_another_token=any(each.reference != each.suspect for _, each in choices_in(oracle.store, problem, seen)),
     )
     if not (problem.graph.can_be_cut and problem.suspect.graph.can_be_cut):
@@ -125,6 +125,13 @@ def _evidence(oracle: Oracle, confirmed: Confirmed, search: Search, partial: Par
     if decide(evidence)[1] == "rounding":
         return replace(evidence, repeats_itself=not partial.rate and both_sides_repeat(oracle, problem, seen))
     return evidence
+
+
+def _both_miss(partial: PartialResult) -> bool:
+    """A tensor inside the model is the same for both, unless the search finds a fault."""
+    by_reference = partial.misses.get("reference") or {}
+    is_inside = not by_reference.keys() <= set(partial.problem.graph.outputs)
+    return bool(by_reference) and (is_inside or bool(partial.misses["suspect"]))
 
 
 def _locate_and_prove(oracle: Oracle, confirmed: Confirmed, search: Search, partial: PartialResult) -> Proof | None:

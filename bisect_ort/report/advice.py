@@ -35,6 +35,8 @@ def next_step(diagnosis: Diagnosis) -> NextStep:
         return NextStep("Mend what is named above, or run each model by itself with `bisect-ort run`.")
     if diagnosis.verdict == "inconclusive":
         is_unexplained = diagnosis.failure or not all(each.difference.agrees for each in diagnosis.outputs)
+        if diagnosis.model.name.lower().endswith(".ort"):
+            return NextStep("Run again with the .onnx file that this one was made from.")
         if not is_unexplained or diagnosis.alone or diagnosis.reference.runtime.package == TORCH:
             return NextStep("Check what is named above, and run again.", commands.again(typed))
         text = "Try other inputs or another `--reference`, or look at where the error first rises (`bisect-ort trace`)."

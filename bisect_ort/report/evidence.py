@@ -74,7 +74,7 @@ def _changes(finding: Finding) -> Iterator[str]:
     if finding.cause:
         yield finding.cause
     if finding.kind == "export":
-        yield f"Its nodes at fault: {words.names(finding.nodes)}."
+        yield f"Its nodes at fault: {words.names(finding.nodes, 3)}."
     if finding.rewritten and finding.kind != "precision":
         yield f"There it is {words.names(finding.rewritten)}."
     yield from finding.changes[:_MOST_CHANGES]

@@ -90,6 +90,9 @@ def _of_verdict(diagnosis: Diagnosis) -> Story:
         return of_finding(diagnosis, findings[0])
     if diagnosis.verdict == "fault":
         culprits = words.names([node for finding in findings for node in finding.nodes])
+        if all(finding.kind == "export" for finding in findings):
+            culprits = words.listed([finding.module or "the root module" for finding in findings])
+            on_suspect = "in the export"
         cured = (evidence.all_healed(diagnosis, "all of them"),)
         return Story(culprits, f"cause {len(findings)} faults {on_suspect}.", (), cured if diagnosis.complete else ())
     if diagnosis.verdict == "agree":
@@ -152,7 +155,11 @@ def _of_export(diagnosis: Diagnosis, finding: Finding) -> Story:
 
 
 def _told(diagnosis: Diagnosis, finding: Finding) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
-    return evidence.lead(diagnosis, finding), evidence.proof(diagnosis, finding), evidence.background(diagnosis, finding)
+    return (
+        evidence.lead(diagnosis, finding),
+        evidence.proof(diagnosis, finding),
+        evidence.background(diagnosis, finding),
+    )
 
 
 def asides(diagnosis: Diagnosis) -> list[str]:

@@ -40,11 +40,11 @@ def test_claims(diagnosis, said, unsaid):
 
 
 def test_no_workaround_is_said_only_after_looking_for_one():
-    assert "No workaround was found" in advice.without_workaround(failure())
-    assert "--quick" in advice.without_workaround(replace(failure(), quick=True))
+    assert "No workaround was found" in advice.next_step(failure()).text
+    assert "--quick" in advice.next_step(replace(failure(), quick=True)).text
     for unfinished in (replace(failure(), quick=True), replace(failure(), interrupted=True)):
-        assert "No workaround" not in advice.without_workaround(unfinished)
-    assert "disabled_optimizers=['GridFusion']" in advice.without_workaround(with_finding(fault(), workarounds=()))
+        assert "No workaround" not in advice.next_step(unfinished).text
+    assert "disabled_optimizers=['GridFusion']" in advice.next_step(with_finding(fault(), workarounds=())).text
 
 
 def test_a_workaround_for_every_fault_comes_first():

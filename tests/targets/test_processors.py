@@ -19,7 +19,9 @@ def emulated(folder, processor):
     needs(shutil.which("qemu-x86_64"), "needs qemu-user")
     python = folder / processor
     # A kernel that is forced on numpy would be the host's.
-    python.write_text(f'#!/bin/sh\nunset OPENBLAS_CORETYPE\nexec qemu-x86_64 -cpu {processor} "{sys.executable}" "$@"\n')
+    python.write_text(
+        f'#!/bin/sh\nunset OPENBLAS_CORETYPE\nexec qemu-x86_64 -cpu {processor} "{sys.executable}" "$@"\n'
+    )
     python.chmod(0o755)
     return TargetSpec("cpu", python=python)
 

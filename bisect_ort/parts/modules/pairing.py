@@ -4,6 +4,7 @@ A value that equals a tensor is paired with it. One that is wrong equals none, s
 only if later values become PyTorch's once the tensor takes that value's place.
 """
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby, islice
@@ -165,15 +166,16 @@ class Pairing:
 
     def _partners(self, tensor: Tensor, crossing: Crossing, values: list[str]) -> list[str]:
         """Those of the maker's scope first. They may have another shape, or none because a node failed."""
-        ranks = {}
+        # A fused node has the scope of one of its modules, which are siblings.
+        ranks, parent = {}, crossing.makers[-2][0] if len(crossing.makers) > 1 else ""
         for name in values:
             scope, value = self._scopes[self._graph.producer[name]], self._values.get(name)
             is_own = bool(crossing.makers) and scope == crossing.makers[-1][0]
             is_alike = describe(value) == describe(tensor)
-            if is_alike or is_own or (name not in self._values and scope is None):
-                is_inside = is_own or (len(crossing.makers) > 1 and is_within(scope, crossing.makers[-2][0]))
+            is_elsewhere = scope is not None and not is_within(scope, parent)
+            if (is_alike or is_own or name not in self._values) and not is_elsewhere:
                 distance = self._likeness.distance(tensor, value) if is_alike else 1
-                ranks[name] = (not is_own, not is_inside, not is_alike, distance > 4 * _NEAR or distance)
+                ranks[name] = (not is_own, not is_alike, distance > 4 * _NEAR or distance)
         return sorted(ranks, key=ranks.__getitem__)[:_GUESSES_FOR_A_TENSOR]
 
     def _gain(self, guess: Feed) -> int:
@@ -188,7 +190,18 @@ class Pairing:
             {name: followed[name] for node in nodes for name in graph.writes[node] if name in followed}
         )
         new = {name: tensor for name, tensor in found.items() if tensor not in guess.values()}
-        return sum(name in self._outputs or self._is_telling(tensor) for name, tensor in new.items())
+        # The activation of any layer turns a tensor into the next one. Only weights tell the layers apart.
+        weighted = [node for node in nodes if any(map(self._is_weight, graph.reads[node]))]
+        telling = {*weighted, *graph.descendants(weighted)}
+        return sum(
+            name in self._outputs or (graph.producer[name] in telling and self._is_telling(tensor))
+            for name, tensor in new.items()
+        )
+
+    def _is_weight(self, value: str) -> bool:
+        typed = self._traced.typed(value)
+        is_fixed = value in self._graph.constants or value in self._traced.known.folded
+        return is_fixed and typed is not None and is_float(typed[0]) and math.prod(typed[1]) > 1
 
     def _parting(self, number: int, guess: Feed) -> Parting:
         """The innermost call that had all the tensors which the nodes start from."""

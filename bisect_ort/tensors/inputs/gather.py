@@ -53,13 +53,17 @@ def read_inputs(
     return Inputs(feeds, tuple(run.source for run in runs), tuple(dict.fromkeys(reader.fitter.notes)))
 
 
-def read_expected(given: Given, graph: onnx.GraphProto, store: Store) -> Feed:
-    """Saved outputs, some or all. Of a file with several runs, the last."""
+def read_expected(given: Given, graph: onnx.GraphProto, store: Store, inner: Mapping[str, onnx.TypeProto]) -> Part:
+    """Saved outputs, some or all, and any of the `inner` tensors by name. Of a file with several runs, the last."""
     slots = {value.name: Slot(value.name, _without_shape(value.type)) for value in graph.output}
-    part = Reader("output", slots, Fitter(store)).read(given, "expected")[-1]
+    others = {name: Slot(name, _without_shape(known), False) for name, known in inner.items() if name not in slots}
+    part = Reader("output", slots | others, Fitter(store)).read(given, "expected")[-1]
     if not part.feed:
-        raise BisectError(f"{part.source} holds {listed(part.unknown)}, but the model's outputs are: {listed(slots)}.")
-    return part.feed
+        raise BisectError(
+            f"{part.source} holds {listed(part.unknown)}, but the model's outputs are: {listed(slots)}. "
+            "Save each array under the name of an output, or of a tensor inside the model."
+        )
+    return part
 
 
 def _without_shape(declared: onnx.TypeProto) -> onnx.TypeProto:
