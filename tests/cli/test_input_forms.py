@@ -113,7 +113,7 @@ MISTAKES = {
     "json as Python prints it": (lambda: file("a.json", "{'k': [1, 2]}"), "where it has \"'k'"),
     "json cut short": (lambda: file("a.json", TEXT[:-2]), "ends too early"),
     "json with numbers in quotes": (lambda: file("a.json", '{"k": ["1", "2"]}'), "holds the text '1'"),
-    "json with null": (lambda: file("a.json", '{"k": [1, null]}'), "holds null"),
+    "json with null": (lambda: file("a.json", '{"k": [1, null]}'), "null in JSON"),
     "ragged json": (lambda: as_x("a.json", "[[1], [2, 3]]"), "rows differ"),
     "json with a name twice": (lambda: file("a.json", '{"k": [1, 2], "k": [3, 4]}'), "names k twice"),
     "bad pb": (lambda: as_x("a.pb", X.tobytes()), "not an ONNX TensorProto"),

@@ -101,7 +101,13 @@ def _as_text(array: Array, slot: Slot, source: str) -> Array:
     strays = [item for item in items if not isinstance(item, str | bytes)] if wants_text else items
     if strays or not wants_text:
         odd = next((item for item in strays if not isinstance(item, int | float)), strays[0] if strays else "")
-        held = "null" if odd is None else f"the text {odd!r:.40}" if isinstance(odd, str) else f"{odd!r:.40}"
+        held = (
+            "None (null in JSON)"
+            if odd is None
+            else f"the text {odd!r:.40}"
+            if isinstance(odd, str)
+            else f"{odd!r:.40}"
+        )
         raise BisectError(f"{source} holds {held}, but the model takes {slot}. Save values of that type only.")
     try:
         text = [item.decode() if isinstance(item, bytes) else item.encode().decode() for item in items]
