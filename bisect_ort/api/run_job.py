@@ -11,7 +11,6 @@ from bisect_ort.api.job import Job
 from bisect_ort.api.output import check_writable, holds_any, publish
 from bisect_ort.describe.assemble import culprits_of, finding_of
 from bisect_ort.errors import BisectError, ConnectionLost
-from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.shapes import infer_types
 from bisect_ort.method.explain import explain, try_generated_input
 from bisect_ort.method.partial import PartialResult

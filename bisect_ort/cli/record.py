@@ -1,9 +1,5 @@
 """`bisect-ort record`."""
 
-import os
-import shlex
-import subprocess
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from bisect_ort.graph.labels import Node
 from bisect_ort.result import Comparison, Deviation, Diagnosis, Finding, Loss, Row, Side, Workaround
+from bisect_ort.targets.pytorch import TORCH
 from bisect_ort.tensors.compare import Difference
 
 _LEVELS = {
@@ -98,6 +99,8 @@ def place(node: Node) -> str:
 
 
 def level(side: Side) -> str:
+    if side.runtime.package == TORCH:
+        return "eager mode"
     return "its own optimizations" if side.runtime.command else _LEVELS[side.settings.level]
 
 

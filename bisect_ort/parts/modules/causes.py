@@ -1,5 +1,6 @@
 """The usual mistakes of an export. One is named only if undoing it makes the two sides agree."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -60,7 +61,9 @@ class Causes:
     def _sizes(self) -> Iterator[tuple[Note, Graph]]:
         small = {name: array for name, array in self._constants().items() if array.size <= _LONGEST_LIST_OF_SIZES}
         frozen = {int(size) for array in small.values() for size in array.flat if 1 <= size < 2**31 and size % 1 == 0}
-        actual = {size for tensor in tensors_in(tuple(self.parting.given.values())) for size in tensor.shape}
+        shapes = [tensor.shape for tensor in tensors_in(tuple(self.parting.given.values()))]
+        # A view may join neighbouring axes.
+        actual = {math.prod(shape[at : at + axes]) for shape in shapes for at in range(len(shape)) for axes in (1, 2)}
         for old, new in product(sorted(frozen, reverse=True), sorted(actual)):
             changed = {name: np.where(array == old, new, array).astype(array.dtype) for name, array in small.items()}
             sentence = (

@@ -1,0 +1,117 @@
+"""Real exports by both exporters, held against their modules."""
+
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+
+from bisect_ort import BisectError, TargetSpec, diagnose
+from bisect_ort.report.page import render
+from bisect_ort.report.terminal import summary
+from tests.support import needs
+
+NETS = Path(__file__).with_name("nets.py")
+
+
+@pytest.fixture(scope="module")
+def exports(tmp_path_factory):
+    needs(importlib.util.find_spec("torch") and importlib.util.find_spec("onnxscript"), "needs torch and onnxscript")
+    folder = tmp_path_factory.mktemp("exports")
+    subprocess.run([sys.executable, NETS], cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+def compared(exports, model, function, **options):
+    model = exports / f"{model}.onnx" if isinstance(model, str) else model
+    options = {"suspect": "cpu", **options}
+    return diagnose(model, exports / "feed.npz", reference=f"torch@{NETS}:{function}", **options)
+
+
+def modules(diagnosis):
+    return [(finding.kind, finding.module) for finding in diagnosis.findings]
+
+
+@pytest.mark.parametrize("model", ["sound", "sound_dynamo"])
+def test_a_sound_export_agrees(exports, model):
+    assert compared(exports, model, "sound").verdict == "agree"
+    assert "torch" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("model", "function", "module", "cause"),
+    [
+        ("frozen_size", "frozen_size", "blocks.1.mix", "the file has 6 where this input has 12"),
+        ("frozen_view", "frozen_view", "blocks.1.mix", "A size was frozen"),
+        ("clamped_dynamo", "clamped", "blocks.1.mix", "takes the other way at nets.py:"),
+        ("norm", "norm", "blocks.1.mix", "exported in training mode"),
+        ("dropout", "dropout", "blocks.1.mix", "exported in training mode"),
+        ("other_weights", "sound", "blocks.2.before", "with its blocks.2.before.weight, these"),
+        ("other_slope", "sound", "blocks.1.mix", "with alpha=0.2 on"),
+    ],
+)
+def test_a_mistake_is_traced_to_its_module_and_its_cause(exports, model, function, module, cause):
+    # The optimizer drops a Dropout even in training mode.
+    found = compared(exports, model, function, suspect=TargetSpec("cpu", level="disable"))
+    assert modules(found) == [("export", module)]
+    assert cause in found.findings[0].cause
+    assert found.complete
+    assert found.findings[0].heals
+
+
+def test_modules_are_paired_by_value_where_the_names_are_lost(exports):
+    model = onnx.load(exports / "clamped.onnx")
+    for number, node in enumerate(model.graph.node):
+        node.name = f"n{number}"
+    found = compared(exports, model, "clamped")
+    (finding,) = found.findings
+    assert (finding.module, finding.module_class, finding.referee) == ("blocks.1.mix", "Clamped", "suspect")
+    assert [node.op_type for node in finding.nodes] == ["Tanh"]
+    assert finding.proof == "substitution"
+    line = int(finding.module_source.removeprefix("nets.py:"))
+    assert NETS.read_text().splitlines()[line].strip() == "if x.shape[1] > 8:"
+    assert all("blocks.1.mix" in text for text in (summary(found, None).plain, render(found)))
+
+
+def test_a_later_mistake_hides_no_earlier_one(exports):
+    found = compared(exports, "two_mistakes", "two_mistakes", private=True)
+    assert modules(found) == [("export", "blocks.0.mix"), ("export", "blocks.2.mix")]
+    assert [finding.proof for finding in found.findings] == ["substitution"] * 2
+
+
+def test_inputs_in_another_order(exports):
+    model = onnx.load(exports / "sound.onnx")
+    model.graph.input.reverse()
+    found = compared(exports, model, "sound")
+    assert modules(found) == [("export", "")]
+    assert "swapped" in found.findings[0].cause
+
+
+def test_a_fault_of_the_suspect_gets_the_usual_search(exports, tmp_path):
+    found = compared(exports, "pooled", "pooled", suspect="cpu@1.24.4", out=tmp_path)
+    (finding,) = found.findings
+    assert (finding.kind, [node.op_type for node in finding.nodes]) == ("wrong-result", ["AveragePool"])
+    assert finding.repro
+    assert any("The export is sound" in warning for warning in found.warnings)
+
+
+def test_a_fault_that_the_cpu_shares_is_not_blamed_on_the_export(exports, tmp_path, monkeypatch):
+    from bisect_ort.api import context
+
+    monkeypatch.setattr(context, "TargetSpec", lambda _, spec=context.TargetSpec: spec("cpu@1.24.4"))
+    found = compared(exports, "pooled", "pooled", suspect="cpu@1.24.4", out=tmp_path)
+    (finding,) = found.findings
+    assert (finding.kind, [node.op_type for node in finding.nodes]) == ("wrong-result", ["AveragePool"])
+    assert finding.repro
+    assert found.workarounds
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [("no_module", "it returns int"), ("pooled", "returns 1 tensors, and the model has 2"), ("", "names no file")],
+)
+def test_a_function_that_does_not_fit_is_named(exports, function, message):
+    with pytest.raises(BisectError, match=message):
+        compared(exports, "sound", function)
