@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from bisect_ort.report import roles, strips
+from bisect_ort.report import culprits, roles, strips
 from bisect_ort.result import Deviation, Diagnosis, Loop, Row
-from bisect_ort.tensors.compare import worst_of
 
 _COLUMNS = 700
 _MARKS = 120
@@ -31,10 +30,7 @@ class Point(Place):
 
 @dataclass(frozen=True)
 class Chart:
-    """`own`, `accumulated` and the limits are SVG paths in a box of 100 by 100.
-
-    `hides` is true if the trace shows nothing wrong at some culprit.
-    """
+    """`own`, `accumulated` and the limits are SVG paths in a box of 100 by 100."""
 
     own: str
     own_wrong: str
@@ -47,7 +43,6 @@ class Chart:
     points: list[tuple[int, float, float]]
     elsewhere: list[tuple[float, float]]
     nodes_a_column: int
-    hides: bool
 
 
 def of(diagnosis: Diagnosis, marks: Mapping[int, str]) -> Chart | None:
@@ -73,12 +68,8 @@ def of(diagnosis: Diagnosis, marks: Mapping[int, str]) -> Chart | None:
         known = _known(row, proven.get(row.node.id))
         return _MISMATCH if row.node.id in failing else min(map(scale.y, known), default=_ZERO)
 
-    marked = [
-        Point(xs[row.node.id], height(row), row, role)
-        for role in roles.TITLES
-        for row in rows
-        if marks.get(row.node.id) == role
-    ][:_MARKS]
+    by_id = {row.node.id: row for row in rows}
+    marked = [Point(xs[at], height(by_id[at]), by_id[at], role) for at, role in marks.items() if at in by_id][:_MARKS]
     stretches = _stretches([point for point, _ in accumulated], gap=max(_GAP * step / len(rows) * 100, 2))
     covered = {point.row.node.id for point in marked}
     elsewhere = [(at, at) for at, row in enumerate(rows) if roles.ran_elsewhere(diagnosis, row)]
@@ -94,7 +85,6 @@ def of(diagnosis: Diagnosis, marks: Mapping[int, str]) -> Chart | None:
         points=[(each.row.node.id, each.x, each.y) for each in [*marked, *(point for point, _ in own + accumulated)]],
         elsewhere=strips.spans(elsewhere, len(rows)),
         nodes_a_column=step,
-        hides=any(row.node.id in proven and all(each.agrees for each in _known(row)) for row in rows),
     )
 
 
@@ -123,12 +113,12 @@ def _proven_errors(diagnosis: Diagnosis) -> dict[int, Deviation]:
     """By node id, the error of its finding's nodes when they ran by themselves."""
     errors: dict[int, Deviation] = {}
     for finding in diagnosis.findings:
-        if finding.tensors and not (worst := worst_of([each.difference for each in finding.tensors])).agrees:
-            errors |= {node.id: Deviation(False, worst.error, worst.limit, worst.mismatch) for node in finding.nodes}
+        if error := culprits.proven_error(diagnosis, finding):
+            errors |= {node.id: error for node in finding.nodes}
     return errors
 
 
-def _known(row: Row, proven: Deviation | None = None) -> list[Deviation]:
+def _known(row: Row, proven: Deviation | None) -> list[Deviation]:
     """The nearest measures of what a node itself did."""
     return [proven] if proven else [each for each in (row.own, row.accumulated) if each]
 

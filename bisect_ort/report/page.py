@@ -11,32 +11,44 @@ from importlib.resources import files
 from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from bisect_ort.report import advice, chart, drawing, evidence, heatmaps, roles, steps, story, strips, words
+from bisect_ort.report import (
+    advice,
+    chart,
+    culprits,
+    drawing,
+    evidence,
+    heatmaps,
+    node_table,
+    roles,
+    steps,
+    story,
+    strips,
+    words,
+)
 from bisect_ort.report.pipeline import Examined, gravest
 from bisect_ort.result import Comparison, Diagnosis, Side
 
 _STYLES = ("base.css", "answer.css", "figures.css")
+_SCRIPTS = ("helpers.js", "table.js", "chart.js", "selection.js", "maps.js", "page.js")
 
-# What keeps the page of a huge model small. Rows past the plain ones are packed, and take the script to unpack.
-_PLAIN_ROWS = 1200
+# What keeps the page of a huge model small.
 _PICTURED_TENSORS = 8
 
 _UNKNOWN = "not recorded"
 
 
 def render(diagnosis: Diagnosis) -> str:
-    script = _static("page.js")
+    script = "".join(map(_static, _SCRIPTS))
     pictured = _pictured(diagnosis)
     marks = roles.of(diagnosis)
-    by_note = sorted(diagnosis.nodes, key=lambda row: row.node.id not in marks)
     return (
         _environment()
         .get_template("page.html")
         .render(
             d=diagnosis,
             marks=marks,
-            plain_rows=sorted(by_note[:_PLAIN_ROWS], key=lambda row: row.node.id),
-            packed_rows=by_note[_PLAIN_ROWS:],
+            table=node_table.of(diagnosis, marks),
+            hidden=culprits.hidden(diagnosis),
             pictured=pictured,
             glance=_glance(diagnosis, pictured),
             targets=_targets(diagnosis),
@@ -122,8 +134,10 @@ def _environment() -> Environment:
     environment.globals.update(
         advice=advice,
         chart=chart,
+        culprits=culprits,
         drawing=drawing,
         heatmaps=heatmaps,
+        node_table=node_table,
         roles=roles,
         evidence=evidence,
         steps=steps,

@@ -14,19 +14,23 @@ TITLES = {
 
 
 def of(diagnosis: Diagnosis) -> dict[int, str]:
-    """By node id. A node with several parts gets the weightiest."""
+    """By node id, the weightiest first. A node with several parts gets the weightiest of them."""
     culprits = [node for each in diagnosis.findings for group in (each.nodes, *each.repeats) for node in group]
     enclosing = {(node.scope[:depth], scope.index) for node in culprits for depth, scope in enumerate(node.scope)}
     groups = {
-        "first": [diagnosis.first_divergence] if diagnosis.first_divergence else [],
-        "encloses": [row.node for row in diagnosis.nodes if (row.node.scope, row.node.index) in enclosing],
-        "narrowed": diagnosis.narrowed,
-        "harmless": diagnosis.harmless,
+        "culprit": culprits,
         "source": diagnosis.sources,
         "amplifier": diagnosis.amplifiers,
-        "culprit": culprits,
+        "harmless": diagnosis.harmless,
+        "narrowed": diagnosis.narrowed,
+        "encloses": [row.node for row in diagnosis.nodes if (row.node.scope, row.node.index) in enclosing],
+        "first": [diagnosis.first_divergence] if diagnosis.first_divergence else [],
     }
-    return {node.id: role for role, nodes in groups.items() for node in nodes}
+    found: dict[int, str] = {}
+    for role, nodes in groups.items():
+        for node in nodes:
+            found.setdefault(node.id, role)
+    return found
 
 
 def ran_elsewhere(diagnosis: Diagnosis, row: Row) -> bool:

@@ -18,6 +18,7 @@ from bisect_ort.result import (
     Finding,
     Float64,
     History,
+    Loss,
     Model,
     Nonfinite,
     Port,
@@ -25,6 +26,7 @@ from bisect_ort.result import (
     Rate,
     Release,
     ReproFacts,
+    Rewrite,
     Row,
     Run,
     Side,
@@ -143,6 +145,49 @@ def fault():
 
 def with_finding(diagnosis, **changes):
     return replace(diagnosis, findings=(replace(diagnosis.findings[0], **changes),))
+
+
+def outputs_only():
+    """As most verdicts of agree are: no node was traced."""
+    return replace(agree(), nodes=tuple(replace(row, own=None, accumulated=None) for row in rows(40)))
+
+
+def fusion():
+    """Two nodes that are right in the trace, and a workaround whose last argument is far to the right."""
+    call = "session = onnxruntime.InferenceSession('detector.onnx', options, providers=['DmlExecutionProvider'], "
+    python = "# A line.\n" * 14 + call + "disabled_optimizers={'GridFusion'})"
+    workaround = replace(fault().findings[0].workarounds[0], python=python)
+    diagnosis = with_finding(fault(), nodes=(node(CULPRIT), node(CULPRIT + 1)), workarounds=(workaround,))
+    return replace(diagnosis, nodes=rows(40), first_divergence=None)
+
+
+def quantized():
+    """23 culprits, of which the last in the graph are the worst. Only the first in the graph have details."""
+    worst_first = tuple(map(node, range(34, 11, -1)))
+    details = tuple(replace(fault().findings[0].details[0], node=each) for each in worst_first[::-1][:12])
+    ranking = tuple(Loss((each,), (node(0),), each.id / 100) for each in worst_first)
+    diagnosis = with_finding(fault(), kind="precision", nodes=worst_first, details=details, optimizers=(), repro=None)
+    rewrite = Rewrite(diagnosis.model, 40, ranking, format="integers")
+    return replace(diagnosis, rewrite=rewrite, nodes=rows(40), first_divergence=None, history=None)
+
+
+def failures_in_ifs():
+    """Three load errors: in both branches of one If, and in an If within another. A workaround cures the first."""
+    first, second = (Scope("choose", "If", 3, body) for body in ("then_branch", "else_branch"))
+    outer, inner = Scope("outer", "If", 10, "then_branch"), Scope("inner", "If", 11, "else_branch")
+    nodes = {
+        3: Node("choose", "If", (), 3, 3),
+        4: node(4, scope=(first,)),
+        5: node(5, scope=(second,)),
+        10: Node("outer", "If", (), 10, 10),
+        11: Node("inner", "If", (outer,), 11, 11),
+        12: node(12, scope=(outer, inner)),
+    }
+    errors = {at: Failure("load-error", "load", f"No kernel for node {at}.") for at in (4, 5, 12)}
+    findings = [Finding("load-error", (nodes[at],), True, "separation", failure=error) for at, error in errors.items()]
+    findings[0] = replace(findings[0], workarounds=fault().findings[0].workarounds[:1])
+    table = tuple(Row(nodes.get(row.node.id, row.node), row.sources, row.output) for row in rows(40))
+    return replace(failure(), failure=errors[4], findings=tuple(findings), nodes=table)
 
 
 def noise():

@@ -6,14 +6,34 @@ from dataclasses import replace
 
 import numpy as np
 import PIL.Image
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bisect_ort.graph.labels import Scope
-from bisect_ort.report import chart, drawing, heatmaps, roles, strips
+from bisect_ort.report import chart, culprits, drawing, heatmaps, roles, strips
 from bisect_ort.report.page import render
 from bisect_ort.result import Row
-from tests.report.examples import CULPRIT, compared, failure, fault, huge, node, private, rows, several
+from tests.report.examples import (
+    CULPRIT,
+    compared,
+    failure,
+    fault,
+    fusion,
+    huge,
+    node,
+    outputs_only,
+    private,
+    quantized,
+    rows,
+    several,
+    with_finding,
+)
+
+
+def colours(source):
+    picture = PIL.Image.open(io.BytesIO(base64.b64decode(source.partition(",")[2])))
+    return np.array(picture.convert("RGBA"))
 
 
 def test_a_huge_model_gives_a_small_page():
@@ -36,10 +56,77 @@ def test_only_what_differs_between_the_targets_is_marked():
 def test_a_heat_map_is_clear_at_zero_and_has_its_own_colours_for_nan_and_inf():
     values = np.array([[-1, 0, 1, np.nan, np.inf]], np.float32)
     source = heatmaps.source(compared("y", np.ones_like(values), values).excerpt.planes[0].suspect)
-    picture = PIL.Image.open(io.BytesIO(base64.b64decode(source.partition(",")[2])))
-    low, zero, high, nan, inf = map(tuple, np.array(picture.convert("RGBA"))[0].tolist())
+    low, zero, high, nan, inf = map(tuple, colours(source)[0].tolist())
     assert low[2] > low[0] and high[0] > high[2] and zero[3] == 0
     assert len({low, high, nan, inf}) == 4
+
+
+@pytest.mark.parametrize(
+    ("sizes", "gaps"),
+    [((1, 1, 1), (0.3, 0.2, 0.1)), ((100, 2, 0.1), (3, 2, 0.1)), ((1, 10, 10), (100, 1, 0.5))],
+    ids=["one size", "mixed sizes", "beyond the scale"],
+)
+def test_the_worst_slice_has_the_strongest_colour(sizes, gaps):
+    want = np.array([np.full((8, 8), size) for size in sizes], np.float32)
+    got = want.copy()
+    got[:, 2, 3] += gaps
+    excerpt = compared("y", want, got).excerpt
+    differences = [heatmaps.maps(excerpt, plane)[-1] for plane in excerpt.planes]
+    opacities = [colours(heatmaps.source(each.image, each.scale / each.fullest))[2, 3, 3] for each in differences]
+    assert 255 == opacities[0] > opacities[1] > opacities[2]
+
+
+@pytest.mark.parametrize(
+    ("shape", "plane", "down", "across"),
+    [
+        ((), 0, None, None),
+        ((1, 10), 0, None, (1, 0, 9)),
+        ((1, 32, 40, 3), 0, (1, 0, 31), (2, 0, 39)),
+        ((256, 60), 0, (0, 0, 254), (1, 0, 59)),
+        ((256, 60), 1, (0, 232, 255), (1, 36, 59)),
+    ],
+)
+def test_a_heat_map_has_the_axes_of_its_tensor(shape, plane, down, across):
+    want, got = np.ones(shape, np.float32), np.ones(shape, np.float32)
+    got.flat[-1] = 2
+    image = compared("y", want, got).excerpt.planes[plane].difference
+    assert heatmaps.axes(image) == tuple(each and heatmaps.Axis(*each) for each in (down, across))
+
+
+def test_only_a_fault_that_no_node_of_its_group_shows_is_hidden():
+    assert set(culprits.hidden(fusion())) == {CULPRIT, CULPRIT + 1}
+    assert not culprits.hidden(replace(fusion(), nodes=rows(40, CULPRIT)))
+    assert not culprits.hidden(failure())
+
+
+def test_a_hidden_fault_is_put_down_to_fusion_only_where_something_points_to_it():
+    def reason(**changes):
+        return culprits.hidden(with_finding(fusion(), nodes=(node(CULPRIT),), **changes))[CULPRIT].reason
+
+    assert "fusing" in reason()
+    assert "earlier runs" in reason(optimizers=(), earlier_runs=(0,))
+    assert reason(optimizers=(), level="disable") == ""
+
+
+def test_each_culprit_of_a_conversion_keeps_its_own_error_and_the_worst_is_labelled():
+    drawn = chart.of(quantized(), roles.of(quantized()))
+    assert drawn.marks[0].row.node.id == 34
+    assert len({mark.y for mark in drawn.marks}) > 1
+    assert not culprits.hidden(quantized())
+
+
+def test_an_agree_page_says_what_was_compared_and_has_no_empty_columns():
+    page = render(outputs_only())
+    section = page.partition('<section id="compared"')[2].partition("</section>")[0]
+    for fact in ("bag.npy", "float32[1, 3, 96, 96]", "boxes", "not compared one by one"):
+        assert fact in section
+    for title in (">Own error<", ">Accumulated<", ">Over the limit<"):
+        assert title in render(fault()) and title not in page
+
+
+def test_the_answer_defines_relative_error_where_there_is_one():
+    assert "<dfn>relative error</dfn>" in render(fault()).partition("</section>")[0]
+    assert "<dfn>" not in render(failure())
 
 
 def test_thinning_the_chart_keeps_a_lone_wrong_node():
@@ -50,7 +137,6 @@ def test_thinning_the_chart_keeps_a_lone_wrong_node():
 
 def test_a_culprit_that_the_trace_hides_stands_at_the_error_it_has_alone():
     shown, hidden = (chart.of(each, roles.of(each)) for each in (fault(), replace(fault(), nodes=rows(40))))
-    assert (shown.hides, hidden.hides) == (False, True)
     assert hidden.marks[0].y == shown.marks[0].y
     assert chart.of(failure(), {}) is None
 
