@@ -1,9 +1,12 @@
 """Every kind of page in real Chromium."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
 from bisect_ort.report.page import render
-from tests.report.examples import CULPRIT, KINDS, MARKUP, huge
+from tests.report.examples import CULPRIT, KINDS, MARKUP, compared, failures_in_ifs, fusion, huge, quantized, rows
 
 EVERY_KIND = pytest.mark.parametrize("kind", KINDS)
 BOTH_HANDS = pytest.mark.parametrize("hand", ["mouse", "keyboard"])
@@ -14,16 +17,17 @@ def visit(browser, tmp_path):
     """Opens a page from a file, and afterwards fails the test on any console error, dialog or request."""
     contexts, trouble = [], []
 
-    def open_page(diagnosis, scripts=True, width=1280):
+    def open_page(diagnosis, scripts=True, width=1280, fragment=""):
         path = tmp_path / "report.html"
         path.write_text(render(diagnosis), encoding="utf-8")
-        contexts.append(browser.new_context(viewport={"width": width, "height": 720}, java_script_enabled=scripts))
+        viewport = {"width": width, "height": 720}
+        contexts.append(browser.new_context(viewport=viewport, java_script_enabled=scripts, has_touch=width < 500))
         page = contexts[-1].new_page()
         page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
         page.on("pageerror", trouble.append)
         page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
         page.on("request", lambda sent: sent.url.startswith(("data:", path.as_uri())) or trouble.append(sent.url))
-        page.goto(path.as_uri())
+        page.goto(path.as_uri() + fragment)
         if scripts:
             page.wait_for_selector("body[data-ready]")
         return page
@@ -51,6 +55,32 @@ def selected_node(page):
     return int(page.locator("#selected dd").first.text_content())
 
 
+def selected_row(page):
+    (number,) = page.locator("#node-table [aria-current] td:first-child").all_text_contents()
+    return int(number)
+
+
+def is_in_view(page, selector):
+    """It is on the screen from top to bottom, and nothing covers or clips its middle."""
+    return page.locator(selector).evaluate(
+        """shown => {
+            const {left, top, right, bottom} = shown.getBoundingClientRect();
+            const middle = document.elementFromPoint((left + Math.min(right, innerWidth)) / 2, (top + bottom) / 2);
+            return top >= 0 && bottom <= innerHeight && shown.contains(middle);
+        }"""
+    )
+
+
+def go_back(page):
+    """Waits until the page has dealt with it."""
+    page.evaluate(
+        """new Promise(done => {
+            addEventListener("popstate", () => requestAnimationFrame(() => requestAnimationFrame(done)));
+            history.back();
+        })"""
+    )
+
+
 @EVERY_KIND
 @pytest.mark.parametrize("scripts", [True, False], ids=["scripts", "no-scripts"])
 def test_the_first_screen_holds_the_verdict_the_culprit_and_the_next_step(visit, kind, scripts):
@@ -71,9 +101,10 @@ def test_the_first_screen_holds_the_verdict_the_culprit_and_the_next_step(visit,
 def test_it_fits_a_phone_and_axe_finds_nothing_serious(visit, kind):
     from axe_playwright_python.sync_playwright import Axe
 
-    page = visit(KINDS[kind](), width=400)
+    page = visit(KINDS[kind](), width=390)
+    assert is_in_view(page, "#next-step")
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-    assert page.evaluate("document.documentElement.scrollWidth") == 400
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
     # Only colours change in the dark.
     for scheme, rules in [("light", {}), ("dark", {"runOnly": ["color-contrast", "link-in-text-block"]})]:
         page.emulate_media(color_scheme=scheme)
@@ -120,7 +151,7 @@ def test_the_chart_selects_a_node_and_leads_to_its_row(visit, hand):
     else:
         page.press("#picker", "ArrowRight")
     assert selected_node(page) == CULPRIT + 1
-    use(page, "#selected a", hand)
+    use(page, "#to-table", hand)
     assert 0 < page.locator(f"#node-{CULPRIT + 1}[aria-current]").bounding_box()["y"] < 720
     use(page, f".drawing a[href='#node-{CULPRIT - 1}']", hand)
     assert selected_node(page) == CULPRIT - 1
@@ -166,3 +197,158 @@ def test_every_node_of_a_huge_model_can_be_reached_with_few_in_the_document(visi
     assert shown_nodes(page) == [19999]
     page.press("#picker", "End")
     assert selected_node(page) == 19999
+
+
+@pytest.mark.parametrize("hand", ["mouse", "finger", "keyboard"])
+def test_a_row_can_be_selected_and_leads_to_the_chart(visit, hand):
+    page = visit(KINDS["fault"](), width=390 if hand == "finger" else 1280)
+
+    def reach(selector, keys):
+        if hand == "keyboard":
+            for key in keys:
+                page.keyboard.press(key)
+        elif hand == "finger":
+            page.tap(selector)
+        else:
+            page.click(selector)
+
+    page.get_by_role("button", name="Accumulated").focus()
+    reach(f"#node-{CULPRIT + 2} td", ["Tab", "ArrowDown", "ArrowDown", "Enter"])
+    assert selected_row(page) == selected_node(page) == CULPRIT + 2
+    reach(f"#node-{CULPRIT + 2} #to-chart", ["Tab", "Enter"])
+    page.wait_for_url("**/*#error")
+    assert is_in_view(page, "#picker") and page.input_value("#picker") == str(CULPRIT + 2)
+    page.fill("#find", "chart")
+    assert shown_nodes(page) == []
+
+
+@pytest.mark.parametrize("link", ["nav a:text('Outputs')", f".drawing a[href='#node-{CULPRIT - 1}']", "another page"])
+def test_back_brings_the_controls_and_the_rows_back_together(visit, link):
+    page = visit(KINDS["fault"]())
+    page.select_option("#filter", "differs")
+    page.fill("#find", "conv")
+    for _ in range(2):
+        page.click("th button:text('#')")
+    page.click("#node-25 td")
+    if link == "another page":
+        page.goto("data:text/plain,another page")
+        page.go_back()
+        page.wait_for_selector("body[data-ready]")
+    else:
+        page.click(link)
+        page.fill("#find", "relu")
+        go_back(page)
+    assert (page.input_value("#filter"), page.input_value("#find")) == ("differs", "conv")
+    assert shown_nodes(page) == [35, 30, 25, 20]
+    assert selected_row(page) == selected_node(page) == 25
+
+
+def test_back_from_a_node_returns_to_its_link_and_forward_to_the_node(visit):
+    page = visit(KINDS["fault"]())
+    page.click("nav a:text('Search')")
+    link = page.locator(f".drawing a[href='#node-{CULPRIT - 1}']")
+    link.scroll_into_view_if_needed()
+    place = link.bounding_box()
+    link.click()
+    assert page.url.endswith(f"#node-{CULPRIT - 1}") and is_in_view(page, f"#node-{CULPRIT - 1}")
+    go_back(page)
+    assert link.bounding_box() == place and selected_node(page) == CULPRIT
+    page.go_forward()
+    page.wait_for_selector(f"#node-{CULPRIT - 1}[aria-current]")
+    assert selected_node(page) == CULPRIT - 1
+
+
+@pytest.mark.parametrize(
+    ("link", "target"), [("#to-chart", "#error-title"), ("#to-table", f"#node-{CULPRIT}")], ids=["section", "node"]
+)
+def test_a_link_works_a_second_time(visit, link, target):
+    page = visit(KINDS["fault"]())
+    for _ in range(2):
+        page.click(link)
+        page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+        assert is_in_view(page, target)
+
+
+def test_an_address_that_names_a_node_selects_it(visit):
+    page = visit(replace(KINDS["fault"](), nodes=rows(1300, CULPRIT)), fragment="#node-1290")
+    assert selected_row(page) == selected_node(page) == 1290 and is_in_view(page, "#node-1290")
+    page.goto(page.url.replace("#node-1290", "#node-3"))
+    page.wait_for_selector("#node-3[aria-current]")
+    assert selected_node(page) == 3 and is_in_view(page, "#node-3")
+    page.goto(page.url.replace("#node-3", "#node-9999"))
+    assert selected_node(page) == 3
+
+
+def test_search_in_the_menu_is_the_search_for_a_node(visit):
+    page = visit(KINDS["fault"]())
+    page.click("nav a:text('Search')")
+    page.keyboard.type("gridsample_2")
+    assert shown_nodes(page) == [2, 22, 27] and is_in_view(page, "#find")
+
+
+def test_the_table_shows_a_fault_that_the_trace_hides(visit):
+    page = visit(fusion())
+    page.select_option("#filter", label="Over the limit")
+    assert shown_nodes(page) == [CULPRIT, CULPRIT + 1]
+    assert page.text_content(f"#node-{CULPRIT + 1} .bad") == "1 0 in the trace"
+    assert "fusing" in page.inner_text("#nodes .lead")
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_no_line_of_a_workaround_is_cut_off(visit, width):
+    page = visit(fusion(), width=width)
+    page.click(".remedies summary")
+    overflows = "all => all.map(pre => [pre.scrollWidth - pre.clientWidth, pre.scrollHeight - pre.clientHeight])"
+    assert page.locator(".panel pre:visible").evaluate_all(overflows) == [[0, 0], [0, 0]]
+
+
+def test_of_many_culprits_the_worst_come_first_and_the_rest_are_folded(visit):
+    page = visit(quantized())
+    assert selected_node(page) == 34
+    page.click("nav a:text('Culprit')")
+    assert page.locator(".described h3:visible").all_text_contents() == ["Mul_34", "Add_33"]
+    assert is_in_view(page, ".drawing a[href='#node-34']") and is_in_view(page, ".rest summary")
+    page.click(".rest summary")
+    assert page.locator(".described:visible").count() == 23
+
+
+@BOTH_HANDS
+def test_a_heat_map_tells_the_index_and_values_of_a_cell(visit, hand):
+    want = np.full((2, 4, 5), 1.0, np.float32)
+    got = want + np.float32(0.1)
+    got[1, 2, 3], got[1, 2, 4] = 1.25, 1
+    page = visit(replace(KINDS["fault"](), outputs=(compared("y", want, got),)))
+    difference = page.locator("#output-1 .map:visible").last
+    box, told = difference.bounding_box(), []
+    for column, key in [(3, "Shift"), (4, "ArrowRight")]:
+        if hand == "mouse":
+            difference.hover(position={"x": box["width"] * (column + 0.5) / 5, "y": box["height"] * 2.5 / 4})
+        else:
+            difference.press(key)
+        told.append(page.text_content("#output-1 output:visible"))
+    assert told == [
+        "[1, 2, 3]: reference 1.0, suspect 1.25, difference 0.25",
+        "[1, 2, 4]: reference 1 ± 0.005, suspect 1 ± 0.005, difference 0 ± 0.001",
+    ]
+
+
+def test_several_load_failures_inside_ifs(visit):
+    page = visit(failures_in_ifs())
+    assert page.locator("#chart, #outputs, th.error, #to-chart").count() == 0
+    places = {4: "choose (then_branch)", 5: "choose (else_branch)", 12: "outer (then_branch) > inner (else_branch)"}
+    for number, (culprit, place) in enumerate(places.items(), 1):
+        page.click(f".findings a[href='#finding-{number}']")
+        assert is_in_view(page, f"#finding-{number}-title")
+        assert page.text_content(f"#finding-{number} samp") == f"No kernel for node {culprit}."
+        assert place in page.text_content(f"#finding-{number} .details")
+        page.click(f"#finding-{number} .drawing a[href='#node-{culprit}']")
+        assert selected_row(page) == culprit and is_in_view(page, f"#node-{culprit}")
+        page.click(f"#node-{culprit} b a")
+        assert is_in_view(page, f"#finding-{number}-title")
+    page.select_option("#filter", label="Culprits")
+    assert shown_nodes(page) == [4, 5, 12]
+    page.select_option("#filter", "noted")
+    assert shown_nodes(page) == [3, 4, 5, 10, 11, 12]
+    # The workaround cures one fault of three.
+    assert "was run on the whole model" not in page.inner_text("main")
+    assert page.locator(".next a[href='#finding-2']").count() == 1
