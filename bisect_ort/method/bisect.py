@@ -31,6 +31,8 @@ def bisect(
         return answer
 
     found = minimal(nodes, ask, guesses, _MOST_CULPRITS)
+    while len(found) <= _MOST_CULPRITS and (inner := _without_ends(traced, found)) and ask(inner) == "same":
+        found = minimal(inner, ask)
     if len(found) > _MOST_CULPRITS or (cut := traced.attempt(spec.of(found), symptom)).answer != "same":
         return None
     while smaller := _without_bystander(traced, cut):
@@ -45,6 +47,21 @@ def named_by(traced: TracedModel, spec: CutSpec, symptom: Symptom) -> list[list[
     owner |= {inner.name: name for name in spec.nodes for inner in walk([graph.nodes[name]])}
     named = dict.fromkeys(owner[name] for name in symptom.failure.mentioned(owner)) if symptom.failure else {}
     return [[node] for node in named][:_MOST_HINTS]
+
+
+def _without_ends(traced: TracedModel, nodes: list[str]) -> list[str]:
+    """The nodes at both ends may only match each other, as conversions do, so that none can go without the rest.
+
+    A node that reads only constants is at no end.
+    """
+    graph, kept = traced.graph, set(nodes)
+    fixed = graph.constants | traced.known.folded
+
+    def is_first(node: str) -> bool:
+        return kept.isdisjoint(graph.sources(node)) and not fixed.issuperset(graph.reads[node])
+
+    inner = [node for node in nodes if not is_first(node) and not kept.isdisjoint(graph.sinks(node))]
+    return inner if any(map(is_first, nodes)) else []
 
 
 def _without_bystander(traced: TracedModel, cut: CutResult) -> CutResult | None:

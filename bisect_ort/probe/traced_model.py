@@ -102,7 +102,7 @@ class TracedModel:
     def problem_of(self, spec: CutSpec) -> Problem:
         """Without the runs for which the reference could not compute what the nodes read."""
         traces = {run: {**self.trace.values[run], **spec.given.get(run, {})} for run in spec.runs}
-        outputs = [self._declare_output(value, traces) for value in self._outputs(spec)]
+        outputs = [self._declare_output(value, traces, spec.shapes) for value in self._outputs(spec)]
         known = replace(self.known, folded=self.known.folded | spec.constant)
         model = cut_out(self.graph, spec.nodes, outputs, known, traces.values(), self.store, spec.shapes)
         model = pad(model, spec.padded)
@@ -209,7 +209,9 @@ class TracedModel:
         outputs = list(live or results or graph.writes[graph.ordered(spec.nodes)[-1]])
         return outputs + sorted(v for v in spec.exposed.difference(outputs) if graph.producer.get(v) in spec.nodes)
 
-    def _declare_output(self, value: str, traces: RunValues) -> ValueInfoProto:
+    def _declare_output(self, value: str, traces: RunValues, shapes: Shapes) -> ValueInfoProto:
         if value in self.graph.outputs:
             return self.graph.declared[value]
-        return declare(value, self.known.types.get(value), values_of(value, traces.values()), "dynamic")
+        # A runtime infers the other shapes by itself, but an optimizer may act on one that is only declared.
+        shapes = shapes if value in self.graph.declared else "dynamic"
+        return declare(value, self.known.types.get(value), values_of(value, traces.values()), shapes)

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.models import X, chain, parse, save
+from tests.models import X, chain, parse, save, tensor
 from tests.planted import Fault, blamed, diagnose_with
 
 
@@ -30,6 +30,27 @@ def test_a_fault_that_exposure_hides(tmp_path):
 def test_a_neighbour_that_only_keeps_a_fusion_from_the_edge_is_not_blamed(tmp_path):
     fused = Fault(("n11", "n12"), when=lambda model, feeds: not {"n11", "n12"} & outputs_of(model))
     assert blamed(diagnose_with(save(tmp_path, chain(30)), X, fused)) == [["n11", "n12"]]
+
+
+def test_neighbours_that_can_only_go_together_are_not_blamed(tmp_path):
+    def ends_match(model, feeds):
+        names = {node.name for node in model.graph.node}
+        return ("n10" in names) == ("n13" in names)
+
+    fault = Fault(("n11", "n12"), "load-error", when=ends_match)
+    assert blamed(diagnose_with(save(tmp_path, chain(16)), X, fault)) == [["n11", "n12"]]
+
+
+def test_a_cut_keeps_the_shape_that_the_model_declares_for_its_result(tmp_path):
+    def is_declared(model, feeds):
+        declared = (value for value in (*model.graph.value_info, *model.graph.output) if value.name == "n5")
+        is_made_there = any(node.name == "n5" and node.output[0] == "n5" for node in model.graph.node)
+        return is_made_there and any(value.type.tensor_type.shape.dim[1].dim_value == 3 for value in declared)
+
+    model = parse(chain(9))
+    model.graph.value_info.append(tensor("n5"))
+    fault = Fault(("n4", "n5"), "load-error", when=is_declared)
+    assert blamed(diagnose_with(save(tmp_path, model), X, fault)) == [["n4", "n5"]]
 
 
 def test_a_fault_behind_another_on_the_same_path(tmp_path):
