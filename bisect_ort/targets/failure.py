@@ -24,6 +24,7 @@ _FUNCTION = re.compile(
     r"(?<=\d) (?:[\w:<>*&,]+ ){0,4}[\w:<>,]+::[\w~]+\([^\n]*?\)(?: const)?(?: \[with [^\n]*?\])?(?= )"
 )
 _WORD = re.compile(r"[^\s'\"`,;()\[\]{}<>=]+")
+_JOINT = re.compile(r"[_/]")
 _QUOTED = re.compile(r"(?<!\w)'[^'\n]*'|\"[^\"\n]*\"")
 _NUMBERED = re.compile(r"\w*\d\w*")
 _SIZES = re.compile(r"[\[({][#?,.x\s-]*[\])}]|-?#(?:[,.x\s-]*#)*")
@@ -71,7 +72,7 @@ class Failure:
         text = f"{enclosing[1]}: {text}" if enclosing else text
         # A source line tells two checks with the same words apart, so it is spelt in letters to survive.
         text = re.sub(r"(?<=\.cc:)\d+|(?<=\.h:)\d+", lambda line: line[0].translate(_LETTERS), _FOLDERS.sub("", text))
-        text = _WORD.sub(lambda word: "#" if word[0].rstrip(".:") in names else word[0], _QUOTED.sub("#", text))
+        text = _WORD.sub(lambda word: _numbered(word[0], names), _QUOTED.sub("#", text))
         words = " ".join(_SIZES.sub("#", _NUMBERED.sub("#", text)).split())
         return f"{self.kind}: " + _LISTED_AGAIN.sub(r"\1", words)
 
@@ -90,6 +91,17 @@ class Failure:
 
 
 _LETTERS = str.maketrans("0123456789", "abcdefghij")
+
+
+def _numbered(word: str, names: Collection[str]) -> str:
+    """With a digit for each name in it, as in a repro: a runtime names what it makes after what it had."""
+    joints = [joint.start() for joint in _JOINT.finditer(word)]
+    ends = [len(word.rstrip(".:")), *reversed(joints)]
+    for start in (0, *(joint + 1 for joint in joints)):
+        for end in ends:
+            if start < end and word[start:end] in names:
+                return f"{word[:start]}0{word[end : end + 1]}{_numbered(word[end + 1 :], names)}"
+    return word
 
 
 def _trim(message: str) -> str:

@@ -1,3 +1,5 @@
+import pytest
+
 from bisect_ort.targets.failure import Failure
 
 NAMES = {"/head/Reduce", "outer", "rows", "other"}
@@ -43,3 +45,14 @@ def test_a_signature_is_the_cause_and_not_the_nodes_that_it_reaches():
 
     assert nested(1).signature(NAMES) == nested(9).signature(NAMES)
     assert "pads have the wrong length" in nested(1).signature(NAMES)
+
+
+@pytest.mark.parametrize("made", ["{}_new_reshape", "Inserted_{}", "{}/Fusion/", "Cast_{}_{}_token", "{}."])
+@pytest.mark.parametrize("name", ["/head/Reduce", "rows"])
+def test_a_name_that_the_runtime_derives_is_left_out_as_that_of_a_repro_is(made, name):
+    theirs, anonymous = (failure(value=made.format(each, each)).signature(NAMES) for each in (name, "node0"))
+    assert theirs == anonymous
+
+
+def test_a_word_that_only_begins_like_a_name_stays():
+    assert "otherwise" in failure(value="otherwise").signature(NAMES)
