@@ -185,3 +185,17 @@ def test_two_models_get_a_rate_for_a_symptom_that_comes_and_goes(tmp_path):
     with planted(Fault(("n4",), when=in_two_of_three)):
         diagnosis = compared(tmp_path, network(), anonymous(network()), IMAGE)
     assert (diagnosis.rate.shown, diagnosis.rate.tried, diagnosis.findings) == (9, 12, ())
+
+
+def test_siblings_that_swapped_their_work_are_blamed_and_not_their_reader(tmp_path):
+    text = """g (float[2, 3, 12, 12] x) => (float[2, 3, 12, 12] y) {{
+        one = LeakyRelu <alpha = {}> (x) two = LeakyRelu <alpha = {}> (x) y = Sub(one, two) }}"""
+    found = compared(tmp_path, parse(text.format(0.25, 0.5)), parse(text.format(0.5, 0.25)), IMAGE)
+    assert sorted(name for names in blamed(found) for name in names) == ["one", "two"]
+
+
+def test_nodes_of_one_operator_are_compared_with_their_namesakes(tmp_path):
+    edges = "g (float[2, 3, 12, 12] x) => (float[2, 3, 12, 12] y) "
+    original = parse(edges + "{ first = LeakyRelu <alpha = 0.5> (x) y = LeakyRelu <alpha = 0.25> (first) }")
+    (finding,) = compared(tmp_path, original, parse(edges + "{ y = LeakyRelu <alpha = 0.75> (x) }"), IMAGE).findings
+    assert finding.changes == ("y: alpha was 0.25, and is 0.75.", "It lacks first (LeakyRelu).")

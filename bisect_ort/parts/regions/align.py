@@ -82,6 +82,7 @@ class Aligner:
             ranked: list[tuple[float, bool, bool, int, str]] = []
             for value, distance in distances.items():
                 is_available = distance == nearest[value] and value not in taken and (root, value) not in self._refused
+                is_available = is_available and not self._holds_by_name(root, value)
                 # A tensor of zeros is like any other, so it pairs only in the same place of the graph.
                 if is_available and (self._likeness.is_telling(others[value]) or self._same_place(root, value)):
                     ranked.append((distance, value != root, not self._same_operator(root, value), len(ranked), value))
@@ -92,6 +93,16 @@ class Aligner:
                 pairs.pop(former_root, None)
                 pairs[root] = partner
         return pairs != before
+
+    def _holds_by_name(self, root: str, other: str) -> bool:
+        """A wrong node may compute what a sibling should. Its readers still show which of the two it is."""
+        if other == root or self._pairs.get(root) != root or not self._same_operator(root, root):
+            return False
+        original = self._original
+        if _uses(self._graph, root) != _uses(original, root):
+            return False
+        one, two = original.producer[root], original.producer[other]
+        return two not in original.descendants([one]) and one not in original.descendants([two])
 
     def _slide(self, alignment: Alignment) -> bool:
         """A narrow format hides that a pair is a little off, as where a Conv took in a norm and kept its own name."""
@@ -234,6 +245,12 @@ class Aligner:
         own = self._data.intersection(self._graph.reads[self._graph.producer[root]])
         theirs = self._original_data.intersection(self._original.reads[self._original.producer[value]])
         return self._same_operator(root, value) and {self._pairs.get(self._conversions.root(v)) for v in own} == theirs
+
+
+def _uses(graph: Graph, value: str) -> set[tuple[int, tuple[str, ...]]]:
+    """Each place where it is read: the position among a node's inputs, and that node's results."""
+    readers = (graph.nodes[name] for name in graph.readers.get(value, ()))
+    return {(at, tuple(node.output)) for node in readers for at, name in enumerate(node.input) if name == value}
 
 
 def _after(graph: Graph, nodes: Sequence[str], values: Sequence[str]) -> list[str]:

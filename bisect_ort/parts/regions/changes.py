@@ -53,11 +53,12 @@ class ChangeReader:
         own = self._in_order_of(theirs, own)
         edits = [note for region in regions for note in self._alignment.miswiring(region)]
         others, blamed = list[Note](), set(theirs)
-        operators = [self._original.nodes[n].op_type for n in theirs], [self._rewritten.nodes[n].op_type for n in own]
+        nodes = [self._original.nodes[n] for n in theirs], [self._rewritten.nodes[n] for n in own]
+        operators = [[node.op_type for node in side] for side in nodes]
         start = own_start = 0
         unchanged: set[str] = set()
         folded_into = ""
-        for end, own_end in (*_in_common(*operators), (len(theirs), len(own))):
+        for end, own_end in (*_in_common(*nodes), (len(theirs), len(own))):
             if (start, own_start) != (end, own_end):
                 others.append(
                     Note("{nodes}", nodes=self._exchange(theirs[start:end], own[own_start:own_end], folded_into))
@@ -207,18 +208,28 @@ def _gap(name: str, old: Array, new: Array) -> Note:
     )
 
 
-def _in_common(ones: Sequence[str], others: Sequence[str]) -> Iterator[tuple[int, int]]:
-    """The positions of a longest common subsequence. difflib matches fewer, and so compares unrelated nodes."""
-    longest = [[0] * (len(others) + 1) for _ in range(len(ones) + 1)]
+def _in_common(ones: Sequence[NodeProto], others: Sequence[NodeProto]) -> Iterator[tuple[int, int]]:
+    """The positions of a longest common subsequence of operators, and of those the one with most names in common.
+
+    difflib matches fewer, and so compares unrelated nodes.
+    """
+    best = [[(0, 0)] * (len(others) + 1) for _ in range(len(ones) + 1)]
+
+    def if_matched(i: int, j: int) -> tuple[int, int]:
+        length, named = best[i + 1][j + 1]
+        return (
+            (length + 1, named + (ones[i].name == others[j].name)) if ones[i].op_type == others[j].op_type else (0, 0)
+        )
+
     for i, j in product(reversed(range(len(ones))), reversed(range(len(others)))):
-        longest[i][j] = longest[i + 1][j + 1] + 1 if ones[i] == others[j] else max(longest[i + 1][j], longest[i][j + 1])
+        best[i][j] = max(if_matched(i, j), best[i + 1][j], best[i][j + 1])
     i = j = 0
-    while longest[i][j]:
-        if ones[i] == others[j]:
+    while best[i][j][0]:
+        if best[i][j] == if_matched(i, j):
             yield i, j
             i, j = i + 1, j + 1
         else:
-            i, j = (i + 1, j) if longest[i + 1][j] >= longest[i][j + 1] else (i, j + 1)
+            i, j = (i + 1, j) if best[i + 1][j] >= best[i][j + 1] else (i, j + 1)
 
 
 def _with_defaults(graph: Graph, node: NodeProto) -> dict[str, AttributeProto]:

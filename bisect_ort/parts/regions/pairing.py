@@ -85,8 +85,20 @@ class Pairing:
     def _region(self, made: list[str]) -> Region:
         original, theirs = _back_to(self.original, [self.pairs[root] for root in made], self.partner)
         rewritten, own = _back_to(self.rewritten, made, self._paired_in_rewritten)
+        if astray := [root for root in own if self._is_astray(root, original)]:
+            rewritten, own = _back_to(self.rewritten, made, self._paired_in_rewritten.difference(astray))
         reads = [*map(self.conversions.root, own), *map(self.partner.__getitem__, theirs)]
         return Region(original, rewritten, tuple(made), tuple(dict.fromkeys(r for r in reads if r not in made)))
+
+    def _is_astray(self, root: str, original: Collection[str]) -> bool:
+        """Is it one of these nodes' results by name and operator, and equal to another value of the original?
+
+        It then serves for both, as where a wrong node became a duplicate of its sibling and the two were merged.
+        """
+        namesake, own = self.original.producer.get(root), self.rewritten.producer.get(root)
+        if not (namesake and own) or namesake not in original or self.pairs.get(root, root) == root:
+            return False
+        return self.original.nodes[namesake].op_type == self.rewritten.nodes[own].op_type
 
 
 def data_values(graph: Graph) -> set[str]:
