@@ -15,6 +15,7 @@ from bisect_ort.graph.shapes import Knowledge, declare
 from bisect_ort.graph.weights import save
 from bisect_ort.method.parts import Culprit
 from bisect_ort.notes import Note
+from bisect_ort.parts.regions.pairing import Pairing
 from bisect_ort.parts.regions.region_parts import RegionParts
 from bisect_ort.probe import Session
 from bisect_ort.repro import folder as files
@@ -28,6 +29,8 @@ from bisect_ort.tensors.store import Feed, Store, Tensor
 
 _HOLDS = "The repro holds the weights, the names and the inputs of these nodes, as they are in your models."
 _PRIVATE = Note("No repro was written: that of a rewrite holds your weights, which --private keeps out.")
+_NO_NODES = Note("No repro was written: the rewritten model has no node in this place.")
+_NO_INPUTS = Note("No repro was written: what the rewritten nodes read could not be computed.")
 _NOT_SHOWN = Note("No repro was kept: cut out of the two models, the nodes did not show the difference.")
 
 
@@ -40,17 +43,17 @@ def with_rewrite_repro(
     alignment, oracle = parts.blamed[regions[0]][1], parts.oracle
     pairing, store, roots = alignment.pairing, oracle.store, [root for region in regions for root in region.made]
     theirs, own = ({node for region in regions for node in getattr(region, side)} for side in ("original", "rewritten"))
-    given = {
-        value: alignment.given(value)
-        for value in pairing.rewritten.needs(own)
-        if value not in pairing.rewritten.constants
-    }
+    theirs |= _computing(pairing, theirs, own)
+    # What the rewritten model reads and never defines stays undefined, since that is the fault.
+    computed = {*pairing.rewritten.inputs, *pairing.rewritten.producer} - pairing.rewritten.constants
+    given = {value: alignment.given(value) for value in pairing.rewritten.needs(own) if value in computed}
     if not own or None in given.values():
-        return replace(finding, notes=(*finding.notes, _NOT_SHOWN))
+        return replace(finding, notes=(*finding.notes, _NO_INPUTS if own else _NO_NODES))
     results = [declare(pairing.pairs[root], None, [alignment.expected[pairing.pairs[root]]]) for root in roots]
     before = cut_out(pairing.original, theirs, results, Knowledge({}), [alignment.expected], store, "static")
     outputs = [pairing.rewritten.declared.get(root, ValueInfoProto(name=root)) for root in roots]
     after = cut_out(pairing.rewritten, own, outputs, Knowledge({}), [given], store, "static")
+    after = after.rebuilt(list(after.nodes.values()), [after.declared[value] for value in given], outputs)
     feeds = before.feed_from(alignment.expected), after.feed_from(given)
     folder = out / f"repro-{number + 1}-{re.sub(r'[^A-Za-z0-9]', '_', finding.nodes[0].op_type)[:40]}"
     folder.mkdir()
@@ -71,6 +74,13 @@ def with_rewrite_repro(
     archive, size = files.write_archive(folder), sum((folder / name).stat().st_size for name in files.OF_A_REWRITE)
     facts = ReproFacts(len(theirs), size, (_HOLDS,), (), archive.name if archive else None, text)
     return replace(finding, repro=folder.name, repro_facts=facts)
+
+
+def _computing(pairing: Pairing, theirs: set[str], own: set[str]) -> set[str]:
+    """The original's nodes for what `theirs` read and `own` compute, so that both sides start from the same values."""
+    made = {value for node in own for value in pairing.rewritten.writes[node]}
+    read = {pairing.partner.get(value) for value in pairing.original.needs(theirs)}
+    return {node for region in pairing.regions if made & read & set(region.made) for node in region.original}
 
 
 def _write_side(stem: Path, graph: Graph, feed: Feed, store: Store) -> None:

@@ -68,6 +68,27 @@ def test_the_attribute_that_matters_comes_first_and_the_repro_shows_it(tmp_path)
     assert compared(tmp_path, model, edited(model, edit), IMAGE, out=out, private=True).findings[0].repro is None
 
 
+def test_a_lost_constant_is_lost_in_the_repro_too(tmp_path):
+    body = "{ bent = Tanh(x) scaled = Mul(bent, gain) y = Neg(scaled) }"
+    original, rewritten = parse(EDGES + "<float gain = {2}> " + body), parse(EDGES + body)
+    (finding,) = compared(tmp_path, original, rewritten, ROWS, out=tmp_path / "out").findings
+    shown = subprocess.run([sys.executable, tmp_path / "out" / finding.repro / "repro.py"], capture_output=True)
+    assert shown.returncode == 1 and b"'gain' is not a graph input" in shown.stdout
+
+
+def test_a_wrong_node_that_was_merged_with_its_sibling_is_named_and_in_the_repro(tmp_path):
+    header = "g (float[N, 32] x) => (float[N, 64] y) "
+    original = """{ one = LeakyRelu <alpha = 0.25> (x) two = LeakyRelu <alpha = 0.5> (x)
+        y = Concat <axis = 1> (one, two) }"""
+    rewritten = "{ one = LeakyRelu <alpha = 0.5> (x) y = Concat <axis = 1> (one, one) }"
+    found = compared(tmp_path, parse(header + original), parse(header + rewritten), ROWS, out=tmp_path / "out")
+    (finding,) = found.findings
+    assert (blamed(found), finding.changes[0]) == ([["one"]], "one: alpha was 0.25, and is 0.5.")
+    assert finding.rewritten[0].name == "one"
+    before, after = (onnx.load(tmp_path / "out" / finding.repro / f"{side}.onnx").graph for side in ("before", "after"))
+    assert [[node.name for node in graph.node] for graph in (before, after)] == [["one", "two", "y"], ["one", "y"]]
+
+
 def test_a_search_that_is_cut_short_hands_over_what_healed(tmp_path, monkeypatch):
     def stopping(regions, heals, *rest):
         assert heals(regions[1:]) == "same"
