@@ -174,6 +174,16 @@ def as_comparison(node: NodeProto) -> list[NodeProto] | None:
     ]
 
 
+def with_named_outputs(node: NodeProto) -> list[NodeProto] | None:
+    """Each output that is left out gets a name, which nothing reads."""
+    # The outputs that an old BatchNormalization has decide whether it trains.
+    if all(node.output) or node.op_type == "BatchNormalization":
+        return None
+    new = renamed(node, {}, {})
+    new.output[:] = [name or _own_name(node, f"unused_{index}") for index, name in enumerate(node.output)]
+    return [new]
+
+
 def with_full_accuracy(graph: Graph, nodes: Collection[str]) -> Graph:
     """Without the attribute that lets these nodes compute in a narrow type."""
     replacements = {name: renamed(graph.nodes[name], {}, {}) for name in nodes if name in graph.nodes}

@@ -8,7 +8,16 @@ from onnx import NodeProto, TensorProto, TypeProto
 
 from bisect_ort.graph.cut import values_of
 from bisect_ort.graph.explicit_pads import PADDED, depends_on_size, with_explicit_pads
-from bisect_ort.graph.patch import as_comparison, expanded, fenced, in_float32, patched, retyped, twin
+from bisect_ort.graph.patch import (
+    as_comparison,
+    expanded,
+    fenced,
+    in_float32,
+    patched,
+    retyped,
+    twin,
+    with_named_outputs,
+)
 from bisect_ort.graph.shapes import static_shape
 from bisect_ort.method.parts import Culprit
 from bisect_ort.remedies.fixes import Blamed, Fix, all_nodes, places
@@ -40,6 +49,7 @@ def node_patches(blamed: Sequence[Blamed]) -> Iterator[Fix]:
     fence_off = partial(_fence, inner=False)
     sized = _FOR_THESE_SIZES if any(_pads_hold_for_one_size(*each) for each in nodes) else ""
     ways: list[tuple[str, _Way, str]] = [
+        (f"names the omitted outputs of {what}", lambda culprit, node: with_named_outputs(node), ""),
         (f"blocks the fusion of {what}", partial(_fence, inner=True), ""),
         (f"computes {what} in float32", partial(_retyped, _TO_FLOAT32), ""),
         (f"replaces {what} by the ONNX function body", _expanded, ""),

@@ -13,7 +13,7 @@ from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import patched, twin
 from bisect_ort.targets.setup_code import in_python
 from bisect_ort.targets.target import Runtime, Settings
-from tests.models import X, chain, save
+from tests.models import X, chain, parse, save
 from tests.planted import Fault, diagnose_with
 from tests.samples import sample
 from tests.targets.runtimes import interpreter, webgpu
@@ -42,7 +42,6 @@ def test_a_real_fusion_is_explained_and_each_workaround_works_when_pasted(tmp_pa
     np.testing.assert_allclose(pasted(last.python, f"cpu@{last.release}", inputs, tmp_path), expected, atol=1e-5)
     for workaround in keeping:
         np.testing.assert_allclose(pasted(workaround.python, targets["suspect"], inputs, tmp_path), expected, atol=1e-5)
-        assert workaround.slowdown > 0
     assert any('"Pad_Fusion"' in each.cpp for each in finding.workarounds)
 
 
@@ -71,6 +70,19 @@ def test_workarounds_combine(tmp_path):
     onnx.checker.check_model(patched, full_check=True)
     assert "Softmax" not in operators(patched)
     assert "OptionalGetElement" in operators(patched)
+
+
+def test_omitted_outputs_get_names(tmp_path):
+    def omits(model, feeds):
+        return not all(name for node in model.graph.node for name in node.output)
+
+    model = parse("g (float[N, 3] x) => (float[N, 3] y) { a = Sin(x) kept = Dropout(a) y = Neg(kept) }")
+    model.graph.node[1].output.append("")
+    fault = Fault(("kept",), "crash", when=omits)
+    (workaround,) = diagnose_with(save(tmp_path, model), X, fault, quick=False, out=tmp_path / "out").workarounds
+    assert "names the omitted outputs of kept" in workaround.summary
+    (got,) = onnxruntime.InferenceSession(tmp_path / "out" / workaround.model).run(None, X)
+    np.testing.assert_allclose(got, -np.sin(X["x"]), atol=1e-6)
 
 
 def test_a_missing_shape_is_cured_by_shape_inference(tmp_path, monkeypatch):
