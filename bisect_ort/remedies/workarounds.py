@@ -17,11 +17,9 @@ from bisect_ort.remedies.last_resorts import by_branches, by_release, for_roundi
 from bisect_ort.remedies.model_patches import ModelPatches
 from bisect_ort.remedies.node_patches import node_patches
 from bisect_ort.remedies.shape_tools import ToolFailed
-from bisect_ort.remedies.written import written
+from bisect_ort.remedies.written import Written, written
 from bisect_ort.result import Finding, Workaround
 
-# Timings this close are ties, which keep the less intrusive fix first.
-_RANKING_STEP = 0.1
 _MOST_COMBINATIONS = 8
 
 
@@ -36,11 +34,10 @@ def with_workarounds(
     for_all = search.for_the_whole_model([fix for fix, cured in found if cured == everything])
     others = [(fix, cured) for fix, cured in found if fix not in for_all]
     listed = [
-        (fix, written(proof, fix, cured, fix in for_all, out, number + 1, loaded.name))
+        written(proof, fix, cured, fix in for_all, out, number + 1, loaded.name)
         for number, (fix, cured) in enumerate([*((fix, everything) for fix in for_all), *others])
     ]
-    listed.sort(key=lambda pair: (pair[0] not in for_all, *_rank(*pair)))
-    ranked = [workaround for _, workaround in listed]
+    ranked = _ranked(listed, for_all)
     findings = [
         replace(finding, workarounds=tuple(each for each in ranked if number in each.cures))
         for number, finding in enumerate(findings)
@@ -48,10 +45,18 @@ def with_workarounds(
     return findings, tuple(ranked[: len(for_all)])
 
 
-def _rank(fix: Fix, workaround: Workaround) -> tuple[object, ...]:
-    """One that keeps the release and the provider, and holds for any input comes first."""
-    cost = round((workaround.slowdown or 1) / _RANKING_STEP)
-    return -len(workaround.cures), bool(workaround.release), fix.is_mostly_on_cpu, bool(workaround.condition), cost
+def _ranked(listed: Sequence[Written], for_all: Sequence[Fix]) -> list[Workaround]:
+    """One that keeps the release and the provider, and holds for any input comes first. Ties keep their order."""
+
+    def merit(each: Written) -> tuple[int, ...]:
+        fix, workaround, _ = each
+        drawbacks = bool(workaround.release), fix.is_mostly_on_cpu, bool(workaround.condition)
+        return fix not in for_all, -len(workaround.cures), *drawbacks
+
+    def cost(each: Written) -> int:
+        return each.timing.steps_behind(rival.timing for rival in listed if merit(rival) == merit(each))
+
+    return [each.workaround for each in sorted(listed, key=lambda each: (merit(each), cost(each)))]
 
 
 class _Search:

@@ -1,20 +1,24 @@
 """A fix that works as a `Workaround`: its files, the lines to paste, and what it costs."""
 
 from pathlib import Path
-from typing import Literal
+from typing import NamedTuple
 
 from bisect_ort.graph.weights import save
 from bisect_ort.method.prove import Proof
-from bisect_ort.probe import Deployment, Session
 from bisect_ort.remedies.fixes import Fix
+from bisect_ort.remedies.timing import Timing, timed
 from bisect_ort.result import Workaround
 
-_TIMED_RUNS = 3
+
+class Written(NamedTuple):
+    fix: Fix
+    workaround: Workaround
+    timing: Timing
 
 
 def written(
     proof: Proof, fix: Fix, cured: tuple[int, ...], cures_all: bool, out: Path | None, number: int, name: str
-) -> Workaround:
+) -> Written:
     """`name` is that of the user's model file, and `number` tells this workaround's files from those of others."""
     oracle, suspect = proof.parts.oracle, proof.parts.problem.suspect
     changed = fix.apply(proof.parts.problem).suspect
@@ -44,30 +48,9 @@ def written(
         )
     if page and release:
         javascript = f"// npm install {changed.runtime.package}@{release}\n{javascript}"
-    slowdown, baseline = _slowdown(proof, changed, cures_all)
-    return Workaround(
-        fix.summary, python, cpp, cured, model, slowdown, baseline, release, tuple(stages), fix.condition, javascript
+    timing = timed(proof, changed, cures_all)
+    cost = timing.slowdown, timing.baseline
+    workaround = Workaround(
+        fix.summary, python, cpp, cured, model, *cost, release, tuple(stages), fix.condition, javascript
     )
-
-
-def _slowdown(
-    proof: Proof, changed: Deployment, cures_all: bool
-) -> tuple[float | None, Literal["suspect", "reference"]]:
-    """The reference is the baseline where the suspect fails."""
-    oracle, problem = proof.parts.oracle, proof.parts.problem
-
-    runs = proof.parts.traced.problem.runs
-
-    def seconds(deployment: Deployment) -> float | None:
-        outcome = oracle.run(deployment, Session(dict.fromkeys(range(_TIMED_RUNS), runs[max(runs)])))
-        return None if outcome.failure else outcome.seconds
-
-    # The tensors between stages go through files here, which takes longer than in the user's program.
-    if not problem.suspect.runner.capabilities.timing or changed.stages or oracle.alone:
-        return None, "suspect"
-    baseline: Literal["suspect", "reference"] = "suspect"
-    before = None if oracle.observe(problem).suspect.failure else seconds(problem.suspect)
-    if before is None:
-        baseline, before = "reference", seconds(problem.reference)
-    after = seconds(changed) if cures_all or baseline == "suspect" else None
-    return after / before if after and before else None, baseline
+    return Written(fix, workaround, timing)
