@@ -36,7 +36,8 @@ def culprits_of(partial: PartialResult) -> list[Culprit]:
 
 def finding_of(culprit: Culprit, labels: Labels) -> Finding:
     traced, cut, outer = culprit.traced, culprit.cut, culprit.outer
-    failure, (*earlier, run) = cut.symptom.failure, outer.spec.runs
+    # Behind a node that no side can run, a failure to load has no run.
+    failure, (*earlier, run) = cut.symptom.failure, outer.spec.runs or (0,)
     nodes = traced.graph.ordered(node for node in cut.spec.nodes if node in labels)
     notes = list(culprit.notes)
     if cut.spec.padded:

@@ -190,14 +190,17 @@ def _answer(diagnosis: Diagnosis, room: _Room) -> Iterator[Text]:
     yield from _wrapped(verdict.headline, f"{diagnosis.verdict.capitalize()}: ", style=_STYLES[diagnosis.verdict])
     yield from _lead(verdict, room, "  ")
     several = _several(diagnosis)
-    for position, finding in enumerate(several, 1):
-        told = story.of_finding(diagnosis, finding)
+    stories = [story.of_finding(diagnosis, finding) for finding in several]
+    common = [sentence for told in stories[:1] for sentence in told.lead if all(sentence in s.lead for s in stories)]
+    for position, (finding, told) in enumerate(zip(several, stories, strict=True), 1):
+        told = replace(told, lead=tuple(sentence for sentence in told.lead if sentence not in common))
         unproven = "" if evidence.is_proven(finding) else " (not proven)"
         yield from _wrapped(told.headline + unproven, f"{position}. ", "   ", "bold")
         # Where many findings must share the screen, the first few keep their message.
         yield from _lead(told, room, "   ") if room.each or position <= 3 else ()
     if several and (rest := len(diagnosis.findings) - len(several)):
         yield Text(f"and {rest} more in the report", "dim")
+    yield from _paragraphs(common, "Each: " * (len(several) > 1))
 
 
 def _several(diagnosis: Diagnosis) -> Sequence[Finding]:

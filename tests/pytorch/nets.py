@@ -37,6 +37,17 @@ class Clamped(nn.Module):
         return self.activation(x)
 
 
+class Skipping(nn.Module):
+    """The export has a node where PyTorch has none, just before a sound module."""
+
+    def __init__(self):
+        super().__init__()
+        self.sound = nn.Linear(8, 8)
+
+    def forward(self, x):
+        return self.sound(x if x.shape[1] > 8 else x.tanh())
+
+
 class Norm(nn.BatchNorm1d):
     def forward(self, x):
         return super().forward(x.transpose(1, 2)).transpose(1, 2)
@@ -95,6 +106,10 @@ def clamped():
     return net(Clamped(), nn.Tanh)
 
 
+def skipping():
+    return net(Skipping())
+
+
 def norm():
     return net(Norm(8))
 
@@ -126,7 +141,7 @@ def export(name, module, dynamo=False):
 
 
 if __name__ == "__main__":
-    for build in (sound, frozen_size, frozen_view, clamped, two_mistakes, pooled):
+    for build in (sound, frozen_size, frozen_view, clamped, skipping, two_mistakes, pooled):
         export(build.__name__, build())
     for build in (sound, clamped):
         export(f"{build.__name__}_dynamo", build(), dynamo=True)

@@ -46,6 +46,7 @@ def test_a_sound_export_agrees(exports, model):
         ("frozen_size", "frozen_size", "blocks.1.mix", "the file has 6 where this input has 12"),
         ("frozen_view", "frozen_view", "blocks.1.mix", "A size was frozen"),
         ("clamped_dynamo", "clamped", "blocks.1.mix", "takes the other way at nets.py:"),
+        ("skipping", "skipping", "blocks.1.mix", "takes the other way"),
         ("norm", "norm", "blocks.1.mix", "exported in training mode"),
         ("dropout", "dropout", "blocks.1.mix", "exported in training mode"),
         ("other_weights", "sound", "blocks.2.before", "with its blocks.2.before.weight, these"),

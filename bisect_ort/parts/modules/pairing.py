@@ -19,7 +19,7 @@ from bisect_ort.tensors.compare import compare
 from bisect_ort.tensors.store import Feed, Tensor, Value, describe, is_float
 
 _NEAR = 0.05
-_GUESSES_FOR_A_TENSOR, _MOST_GUESSES = 12, 60
+_GUESSES_FOR_A_TENSOR, _MOST_GUESSES, _EXTRA_NODES = 12, 80, 4
 # A guess is followed through this many nodes, which is some layers of a transformer.
 _REACH = 300
 # An exporter takes a size from whatever tensor has it, also from one of another module.
@@ -156,7 +156,17 @@ class Pairing:
             together: dict[str, Value] = {}
             for tensor, names in ranked.items():
                 together |= dict.fromkeys([name for name in names if name not in together][:1], tensor)
+            singles += self._passed_on(crossing, taken, possible)
             yield from ((number, guess) for guess in [together] * (len(together) > 1) + singles)
+
+    def _passed_on(self, crossing: Crossing, taken: set[Value], values: list[str]) -> Iterator[dict[str, Tensor]]:
+        """The export may have nodes where PyTorch hands a paired tensor on as it is."""
+        for tensor in filter(taken.__contains__, dict.fromkeys(crossing.tensors.values())) if crossing.makers else ():
+            # Without a scope, such nodes are put down to the caller, which holds all that may have made them.
+            scopes = [crossing.makers[-1][0], *[None] * (crossing.side == "input")]
+            own = (name for name in values if self._scopes[self._graph.producer[name]] in scopes)
+            alike = (name for name in own if describe(self._values.get(name)) == describe(tensor))
+            yield from ({name: tensor} for name in islice(alike, _EXTRA_NODES))
 
     def _is_at_an_edge(self, value: str) -> bool:
         scope = self._scopes[self._graph.producer[value]]

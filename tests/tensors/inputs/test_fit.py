@@ -122,7 +122,7 @@ def test_expected_outputs_by_name_or_position(store):
     np.savez("plain.npz", y, n)
     np.savez("other.npz", logits=y)
     wanted = {"y": store.put(y.astype(np.float32)), "n": store.put(n.astype(np.int64))}
-    assert read_expected("named.npz", graph, store) == read_expected("plain.npz", graph, store) == wanted
-    assert read_expected(f"n={write('one.json', '[1]')}", graph, store) == {"n": wanted["n"]}
+    assert [read_expected(file, graph, store, {}).feed for file in ("named.npz", "plain.npz")] == [wanted, wanted]
+    assert read_expected(f"n={write('one.json', '[1]')}", graph, store, {}).feed == {"n": wanted["n"]}
     with pytest.raises(BisectError, match="holds logits, but the model's outputs are: y, n"):
-        read_expected("other.npz", graph, store)
+        read_expected("other.npz", graph, store, {})
