@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from bisect_ort import diagnose
 from bisect_ort.graph.protos import bodies, walk
 from tests.models import X, save
 from tests.planted import Fault, blamed, diagnose_with
@@ -138,3 +139,16 @@ def test_wrong_values_are_found_behind_a_failure_of_the_if_itself(tmp_path):
 def test_a_search_is_not_complete_while_a_body_could_not_be_examined(tmp_path):
     diagnosis = diagnose_with(save(tmp_path, LONG_BRANCH), X, Fault(("picked",), "load-error"), LIFTED)
     assert (blamed(diagnosis), diagnosis.complete) == ([["picked"]], False)
+
+
+def test_load_errors_in_ifs_that_follow_one_another_with_no_side_that_runs(tmp_path):
+    def wrapped(result, operator, given):
+        return f"""{result} = If(yes) <
+            then_branch = t () => (double[2, 3] {result}_then) {{ {result}_then = {operator}({given}) }},
+            else_branch = e () => (double[2, 3] {result}_else) {{ {result}_else = Neg({given}) }}>"""
+
+    nodes = " ".join([wrapped("a", "Tan", "x"), wrapped("b", "Acos", "a"), wrapped("y", "Sinh", "b")])
+    model = save(tmp_path, f"g (double[2, 3] x, bool yes) => (double[2, 3] y) {{ {nodes} }}")
+    feed = {"x": X["x"].astype(float), "yes": np.array(True)}
+    diagnosis = diagnose(model, feed, suspect="cpu", reference="none", quick=True)
+    assert sorted(blamed(diagnosis)) == [["a_then"], ["b_then"], ["y_then"]]

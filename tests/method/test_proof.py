@@ -138,6 +138,17 @@ def test_expected_outputs_that_both_sides_miss(tmp_path, monkeypatch, sign, code
     assert (exit_code, "off, by up to 1.5. The export is the likely cause" in output) == (code, sign == 1)
 
 
+@pytest.mark.parametrize("wrong_from", ["n2", None])
+def test_expected_tensors_inside_the_model_name_the_first_that_differs(tmp_path, wrong_from):
+    first = np.sin(X["x"])
+    second = -first + (0.25 if wrong_from else 0)
+    np.savez(tmp_path / "saved.npz", n3=np.tanh(second), n2=second, n1=first)
+    diagnosis = diagnose_with(save(tmp_path, chain(4)), X, expected=tmp_path / "saved.npz")
+    named = [warning for warning in diagnosis.warnings if warning.startswith("The first expected tensor")]
+    assert diagnosis.verdict == ("inconclusive" if wrong_from else "agree")
+    assert [" is n2, the result of n2" in warning for warning in named] == [True] * bool(wrong_from)
+
+
 def test_a_timeout_that_a_trivial_model_exceeds_blames_no_node(tmp_path):
     with pytest.raises(BisectError, match=r"even for a model of one Add\. Raise --timeout"):
         diagnose_with(save(tmp_path, chain(4)), X, Fault((), "hang", "no answer in 2 s"))

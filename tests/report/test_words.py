@@ -19,3 +19,14 @@ def test_a_share_is_never_rounded_to_none_or_all():
 def test_names():
     assert words.names([node(0), node(1, "act"), node(2, "")]) == "Conv_0, act (Relu) and GridSample #2"
     assert words.names(list(map(node, range(9))), 3) == "Conv_0, Relu_1 and 7 more"
+
+
+def test_a_long_name_keeps_its_layer_and_its_end():
+    name = "/text_model/encoder/layer.4/attention/output/LayerNorm/Add"
+    assert words.short_name(name, 40) == "/.../layer.4/.../output/LayerNorm/Add"
+    assert words.short_name(name, 64) == name
+
+
+def test_a_message_keeps_its_cause_and_loses_the_nodes_that_passed_it_on():
+    passed_on = "Non-zero status code returned while running If node. Name:'outer' Status Message: "
+    assert words.cause(f"{passed_on * 2}index 7 is out of range") == "index 7 is out of range"
