@@ -1,13 +1,14 @@
 """A pool or a convolution with its padding spelt out, since runtimes disagree on how to work it out."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from onnx import NodeProto, helper, numpy_helper
 
 from bisect_ort.graph.patch import fenced
-from bisect_ort.graph.protos import attribute, renamed, writes
+from bisect_ort.graph.protos import attribute, keep_only, renamed, writes
 from bisect_ort.tensors.store import Array
 
 PADDED = ("AveragePool", "Conv", "ConvTranspose", "MaxPool")
@@ -28,10 +29,9 @@ def with_explicit_pads(
     if node.domain or node.op_type not in PADDED or len(writes(node)) > 1 or opset < _PADS_ARE_INPUTS_SINCE:
         return None
     begin, end, declared_end = _pads(node, *(np.array(shape[2:]) for shape in shapes))
-    bare = renamed(node, {}, {})
+    bare = deepcopy(node)
     kept = [found for found in node.attribute if found.name not in ("auto_pad", "pads", "ceil_mode", "output_shape")]
-    del bare.attribute[:]
-    bare.attribute.extend(kept)
+    keep_only(bare.attribute, kept)
     if node.op_type == "ConvTranspose":
         bare.attribute.append(helper.make_attribute("pads", [*begin.tolist(), *end.tolist()]))
         return [bare] if min(*begin, *end) >= 0 else None
@@ -82,7 +82,7 @@ class _Builder:
         one = numpy_helper.from_array(np.ones(1, self.dtype))
         ones = self._add("ConstantOfShape", [self._add("Shape", [source])], value=one)
         counted = self.pad(self.pad(ones, begin, declared_end, counts_padding), 0 * begin, end - declared_end, 0)
-        shares = renamed(bare, {}, {})
+        shares = deepcopy(bare)
         shares.name = self._new_name()
         self.nodes.append(
             helper.make_node("Div", [means, self.slide(shares, counted, shares.name)], [result], f"{result}_share_0")

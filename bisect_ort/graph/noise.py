@@ -1,12 +1,13 @@
 """Fixed values in place of random nodes, so that two models can be compared. And the way back."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.protos import attribute
+from bisect_ort.graph.protos import attribute, keep_only
 from bisect_ort.graph.shapes import infer_types
 
 _OPERATORS = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
@@ -33,10 +34,8 @@ def with_fixed_noise(model: ModelProto, names: Sequence[str]) -> ModelProto:
         seed = names.index(node.name) if node.name and node.name in names else count
         nodes += _stand_in(node, seed, attribute(node, "dtype", like or TensorProto.FLOAT))
         count += 1
-    copy = ModelProto()
-    copy.CopyFrom(model)
-    del copy.graph.node[:]
-    copy.graph.node.extend(nodes)
+    copy = deepcopy(model)
+    keep_only(copy.graph.node, nodes)
     return copy
 
 
@@ -79,8 +78,7 @@ def _stand_in(node: NodeProto, seed: int, element_type: int) -> list[NodeProto]:
     shape = add("Shape", node.input[0]) if node.input else constant(attribute(node, "shape", []))
     places = add("Range", constant(0), add("ReduceProd", shape, keepdims=0), constant(1))
     values = add("Gather", constant(table, np.float32), add("Mod", places, constant(_VALUES)))
-    typed = NodeProto()
-    typed.CopyFrom(node)
+    typed = deepcopy(node)
     if not attribute(node, "dtype", 0):
         typed.attribute.append(helper.make_attribute("dtype", element_type))
     inputs = [add("Cast", values, to=element_type), shape]

@@ -1,6 +1,7 @@
 """Other ways to write some nodes, for a copy of the model that a user can ship."""
 
 from collections.abc import Collection, Mapping, Sequence
+from copy import deepcopy
 
 import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper
@@ -8,7 +9,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, 
 from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.prepare import instantiate
-from bisect_ort.graph.protos import bodies, renamed, schema_of, walk, writes
+from bisect_ort.graph.protos import bodies, keep_only, renamed, schema_of, walk, writes
 from bisect_ort.graph.shapes import infer_types
 
 # Their result depends on the type itself, not only on the values.
@@ -33,12 +34,9 @@ def patched(graph: Graph, replacements: Mapping[str, Sequence[NodeProto]]) -> Gr
             for inner in bodies(node).values():
                 visit(inner)
         if any(node.name in replacements for node in body.node):
-            nodes = [new for node in body.node for new in replacements.get(node.name, [node])]
-            del body.node[:]
-            body.node.extend(nodes)
+            keep_only(body.node, [new for node in body.node for new in replacements.get(node.name, [node])])
 
-    model = ModelProto()
-    model.CopyFrom(graph.proto)
+    model = deepcopy(graph.proto)
     visit(model.graph)
     domains = {node.domain for nodes in replacements.values() for node in nodes}
     if _CONTRIB in domains.difference(opset.domain for opset in model.opset_import):
@@ -54,7 +52,7 @@ def retyped(
         return None
     own = {value: types[value].tensor_type.elem_type for value in (*node.input, *node.output) if value in types}
     schema = schema_of(node, opset)
-    new, before, after, kinds = renamed(node, {}, {}), [], [], set[str]()
+    new, before, after, kinds = deepcopy(node), [], [], set[str]()
     for index, value in enumerate(node.input):
         formal = schema.inputs[min(index, len(schema.inputs) - 1)] if schema else None
         if own.get(value) in wider and (formal is None or _takes(formal, wider[own[value]])):
@@ -128,12 +126,12 @@ def fenced(node: NodeProto, values: Collection[str], opset: int) -> list[NodePro
 
 def expanded(node: NodeProto, types: Mapping[str, TypeProto], opset: int) -> list[NodeProto] | None:
     """The function body by which the specification defines the node's operator, if it has one for this opset."""
-    if node.domain or not defs.has(node.op_type, opset):
+    schema = schema_of(node, opset)
+    if node.domain or schema is None:
         return None
-    schema = defs.get_schema(node.op_type, opset)
     plain = [version for version in schema.function_opset_versions if version <= opset]  # type: ignore[attr-defined]
     typed = [version for version in schema.context_dependent_function_opset_versions if version <= opset]  # type: ignore[attr-defined]
-    call = renamed(node, {}, {})
+    call = deepcopy(node)
     given = {found.name for found in node.attribute}
     defaults = (found.default_value for name, found in schema.attributes.items() if name not in given)
     call.attribute.extend(default for default in defaults if default.name)
@@ -154,7 +152,7 @@ def twin(node: NodeProto) -> list[NodeProto] | None:
     """The same operator from ONNX Runtime's own domain, which most providers leave to the CPU."""
     if node.domain or node.op_type not in _TWINS:
         return None
-    new = renamed(node, {}, {})
+    new = deepcopy(node)
     new.domain = _CONTRIB
     for found in new.attribute:
         if found.s in _OLD_MODES:
@@ -179,14 +177,14 @@ def with_named_outputs(node: NodeProto) -> list[NodeProto] | None:
     # The outputs that an old BatchNormalization has decide whether it trains.
     if all(node.output) or node.op_type == "BatchNormalization":
         return None
-    new = renamed(node, {}, {})
+    new = deepcopy(node)
     new.output[:] = [name or _own_name(node, f"unused_{index}") for index, name in enumerate(node.output)]
     return [new]
 
 
 def with_full_accuracy(graph: Graph, nodes: Collection[str]) -> Graph:
     """Without the attribute that lets these nodes compute in a narrow type."""
-    replacements = {name: renamed(graph.nodes[name], {}, {}) for name in nodes if name in graph.nodes}
+    replacements = {name: deepcopy(graph.nodes[name]) for name in nodes if name in graph.nodes}
     for found in (found for node in replacements.values() for found in node.attribute):
         if found.name == "accuracy_level":
             found.i = 0
@@ -210,8 +208,7 @@ def widen(graph: Graph, operators: Collection[str]) -> Graph:
 
 def in_float64(model: ModelProto) -> ModelProto:
     """For an evaluator that follows the types of its inputs. `model` must hold its weights itself."""
-    copy = ModelProto()
-    copy.CopyFrom(model)
+    copy = deepcopy(model)
     for tensor in Contents(copy).tensors:
         if tensor.data_type in (TensorProto.FLOAT, TensorProto.FLOAT16):
             tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float64), tensor.name))

@@ -1,6 +1,7 @@
 """From the user's model to one that can be cut: sorted, each node named uniquely, local functions written out."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -10,15 +11,14 @@ from bisect_ort.errors import BisectError
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.labels import Labels, Node, Scope
 from bisect_ort.graph.ort_format import is_outline
-from bisect_ort.graph.protos import bodies, reads, walk
+from bisect_ort.graph.protos import bodies, keep_only, reads, walk
 
 _DEEPEST = 200
 
 
 def prepare(model: ModelProto, file: Path | None, inline: bool) -> tuple[Graph, Labels]:
     """`file` holds `model`, and stays the graph's file if nothing had to change."""
-    copy = ModelProto()
-    copy.CopyFrom(model)
+    copy = deepcopy(model)
     namer = _Namer(copy, inline)
     namer.visit(copy.graph, ())
     if inline:
@@ -41,8 +41,7 @@ class _Namer:
     def visit(self, graph: GraphProto, scope: tuple[Scope, ...]) -> None:
         nodes = self._expand(graph.node, scope)
         if self.changed:
-            del graph.node[:]
-            graph.node.extend(nodes)
+            keep_only(graph.node, nodes)
 
     def _expand(self, nodes: Sequence[NodeProto], scope: tuple[Scope, ...]) -> list[NodeProto]:
         if len(scope) > _DEEPEST:

@@ -1,6 +1,7 @@
 """Small operations on nodes that see through their bodies."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 from google.protobuf.message import Message
@@ -47,8 +48,7 @@ def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
 
 def renamed(node: NodeProto, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> NodeProto:
     """A copy that reads and writes other values."""
-    copy = NodeProto()
-    copy.CopyFrom(node)
+    copy = deepcopy(node)
     _redirect(copy, inputs)
     copy.output[:] = [outputs.get(name, name) for name in node.output]
     return copy

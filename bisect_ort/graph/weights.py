@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 
 from onnx import ModelProto, TensorProto, numpy_helper
@@ -77,8 +78,7 @@ def with_tiny_inline(graph: Graph) -> Graph:
 
 def self_contained(model: ModelProto, store: Store) -> ModelProto:
     """A copy that holds its weights itself."""
-    copy = ModelProto()
-    copy.CopyFrom(model)
+    copy = deepcopy(model)
     for tensor in Contents(copy).external():
         _embed(tensor, (store.folder / tensor.external_data[0].value).read_bytes())
     return copy
@@ -90,8 +90,7 @@ def save(model: ModelProto, path: Path, store: Store) -> None:
     if sum((store.folder / file).stat().st_size for file in stored) + model.ByteSize() < MAXIMUM_PROTOBUF * 0.9:
         path.write_bytes(self_contained(model, store).SerializeToString())
         return
-    copy = ModelProto()
-    copy.CopyFrom(model)
+    copy = deepcopy(model)
     with path.with_name(f"{path.name}.data").open("wb") as data:
         for tensor in Contents(copy).external():
             location, offset, _ = tensor.external_data

@@ -9,7 +9,7 @@ from onnx import FunctionProto, GraphProto, NodeProto, TensorShapeProto
 
 from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.protos import bodies
+from bisect_ort.graph.protos import bodies, keep_only
 from bisect_ort.repro.case import TestCase
 
 _REMARKS = ("doc_string", "metadata_props", "denotation", "quantization_annotation", "training_info")
@@ -65,9 +65,7 @@ class _Namer:
             if value.name not in names.maps[0]:
                 names[value.name] = self._next("x" if value.name in fed else "t")
         self._nodes(graph.node, names, [value.name for value in graph.output] if title == "repro" else [])
-        declared = [value for value in graph.value_info if value.name in names]
-        del graph.value_info[:]
-        graph.value_info.extend(declared)
+        keep_only(graph.value_info, [value for value in graph.value_info if value.name in names])
         for value in (*graph.input, *graph.output, *graph.value_info):
             value.name = names[value.name]
         return names

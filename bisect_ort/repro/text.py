@@ -9,7 +9,7 @@ import onnx.printer
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from onnx import ModelProto, helper
 
-from bisect_ort.graph.protos import walk
+from bisect_ort.graph.protos import keep_only, walk
 from bisect_ort.graph.weights import self_contained, with_tiny_inline
 from bisect_ort.repro.case import Slot, TestCase
 from bisect_ort.tensors.store import Array
@@ -42,13 +42,9 @@ def weights_of(case: TestCase) -> list[Slot]:
 
 def graph_text(case: TestCase) -> str:
     """In ONNX's own syntax, where that can spell it. Node names stay out, since older parsers refuse them."""
-    model, weights = (
-        ModelProto.FromString(with_tiny_inline(case.problem.graph).serialized),
-        {slot.name: slot.tensor for slot in weights_of(case)},
-    )
-    inline = [tensor for tensor in model.graph.initializer if tensor.name not in weights]
-    del model.graph.initializer[:]
-    model.graph.initializer.extend(inline)
+    model = ModelProto.FromString(with_tiny_inline(case.problem.graph).serialized)
+    weights = {slot.name: slot.tensor for slot in weights_of(case)}
+    keep_only(model.graph.initializer, [tensor for tensor in model.graph.initializer if tensor.name not in weights])
     declared = {value.name for value in (*model.graph.input, *model.graph.value_info)}
     model.graph.value_info.extend(
         helper.make_tensor_value_info(name, tensor.type, tensor.shape)

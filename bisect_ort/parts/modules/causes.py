@@ -3,14 +3,16 @@
 import math
 import re
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import islice, product
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, defs, helper
+from onnx import AttributeProto, NodeProto, helper
 
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import patched
+from bisect_ort.graph.protos import keep_only, schema_of
 from bisect_ort.graph.weights import array_of, initializer
 from bisect_ort.notes import Note, Values
 from bisect_ort.parts.modules.pairing import Parting
@@ -80,22 +82,20 @@ class Causes:
                 plain = NodeProto(name=node.name, op_type=node.op_type, input=node.input[:1], output=node.output)
                 yield self._in_mode(is_training=True), patched(graph, {node.name: [plain]})
             for name, value in self._other_attributes(node):
-                other = NodeProto()
-                other.CopyFrom(node)
-                del other.attribute[:]
-                other.attribute.extend(
-                    [*(a for a in node.attribute if a.name != name), helper.make_attribute(name, value)]
-                )
+                other = deepcopy(node)
+                keep_only(other.attribute, [each for each in node.attribute if each.name != name])
+                other.attribute.append(helper.make_attribute(name, value))
                 sentence = "The exporter wrote a wrong attribute: with {name}={value} on {node}, these nodes are right."
                 note = Note(sentence, name=name, value=Values(value), node=node.name)
                 yield note, patched(graph, {node.name: [other]})
 
     def _other_attributes(self, node: NodeProto) -> Iterator[tuple[str, int | float | str]]:
         """The module's own numbers, and the values that the operator's text names."""
-        opset, numbers = self.cut.problem.graph.opset, self.torch.modules[self.parting.call[0]].numbers
-        if node.domain or node.op_type in ("Cast", "Shape") or not defs.has(node.op_type, opset):
+        schema = schema_of(node, self.cut.problem.graph.opset)
+        numbers = self.torch.modules[self.parting.call[0]].numbers
+        if node.domain or node.op_type in ("Cast", "Shape") or schema is None:
             return
-        for name, formal in defs.get_schema(node.op_type, opset).attributes.items():
+        for name, formal in schema.attributes.items():
             written = next((each for each in node.attribute if each.name == name), formal.default_value)
             choices: dict[int, list[int | float | str]] = {
                 AttributeProto.INT: [0, 1, -1, 2] if name == "axis" else [0, 1],

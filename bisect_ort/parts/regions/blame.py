@@ -1,10 +1,11 @@
 """Why a region had to be restored: it was changed, it was narrowed, or the runtime ran it wrongly."""
 
 import contextlib
+from copy import deepcopy
 from typing import Literal, TypeAlias
 
 import numpy as np
-from onnx import ModelProto, TensorProto, ValueInfoProto
+from onnx import TensorProto, ValueInfoProto
 
 from bisect_ort.graph.cut import cut_out
 from bisect_ort.graph.graph import Graph
@@ -112,8 +113,7 @@ def _alone(alignment: Alignment, region: Region, feed: Feed) -> Graph:
 
 
 def _without_narrow_casts(graph: Graph) -> Graph:
-    model = ModelProto()
-    model.CopyFrom(graph.proto)
+    model = deepcopy(graph.proto)
     del model.graph.value_info[:]
     for found in (found for node in model.graph.node for found in node.attribute):
         if found.name == "to" and found.i in NARROW:

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import product, zip_longest
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, ValueInfoProto, defs, helper
+from onnx import AttributeProto, NodeProto, ValueInfoProto, helper
 
 from bisect_ort.graph.attributes import attribute_text
 from bisect_ort.graph.cut import cut_out
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.labels import Labels
 from bisect_ort.graph.patch import patched
-from bisect_ort.graph.protos import renamed
+from bisect_ort.graph.protos import keep_only, schema_of
 from bisect_ort.graph.shapes import Knowledge
 from bisect_ort.graph.weights import array_in
 from bisect_ort.notes import Note, Values
@@ -134,9 +135,8 @@ class ChangeReader:
     def _error_without(self, edit: Note, node: NodeProto, own: NodeProto) -> float:
         """Of the original's node, if it gets every new attribute but this one. The one that matters leaves least."""
         traced, expected = self._alignment.traced, self._alignment.expected
-        undone = renamed(node, {}, {})
-        del undone.attribute[:]
-        undone.attribute.extend(each for each in own.attribute if each.name != edit.facts.get("name"))
+        undone = deepcopy(node)
+        keep_only(undone.attribute, [each for each in own.attribute if each.name != edit.facts.get("name")])
         undone.attribute.extend(each for each in node.attribute if each.name == edit.facts.get("name"))
         results = [value for value in node.output if value in expected]
         outputs = [ValueInfoProto(name=value) for value in results]
@@ -234,8 +234,8 @@ def _in_common(ones: Sequence[NodeProto], others: Sequence[NodeProto]) -> Iterat
 
 def _with_defaults(graph: Graph, node: NodeProto) -> dict[str, AttributeProto]:
     """A simplifier writes some defaults out, and leaves others away."""
-    known = not node.domain and defs.has(node.op_type, graph.opset)
-    declared = defs.get_schema(node.op_type, graph.opset).attributes if known else {}
+    schema = schema_of(node, graph.opset)
+    declared = schema.attributes if schema and not node.domain else {}
     defaults = {key: found.default_value for key, found in declared.items() if found.default_value.type}
     found = defaults | {attribute.name: attribute for attribute in node.attribute}
     neutral = {"dilations": {1}, "strides": {1}, "pads": {0}}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 
 from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper
@@ -56,8 +57,7 @@ def fitted(source: ModelProto, feed: Feed, plain_names: bool, typed_outputs: boo
 
     With `typed_outputs`, a traced value gets its inferred type, and is left out if it has none.
     """
-    model = ModelProto()
-    model.CopyFrom(source)
+    model = deepcopy(source)
     graph = model.graph
     used = {value.name for value in graph.output}.union(*map(reads, graph.node))
     fed = {name: _tensor(name, value) for name, value in feed.items() if name in used}
@@ -90,8 +90,7 @@ def fitted(source: ModelProto, feed: Feed, plain_names: bool, typed_outputs: boo
 
 
 def _types(model: ModelProto, fed: Mapping[str, Tensor]) -> dict[str, TypeProto]:
-    sized = ModelProto()
-    sized.CopyFrom(model)
+    sized = deepcopy(model)
     for value in sized.graph.input:
         if value.name in fed:
             value.CopyFrom(declare(value.name, None, [fed[value.name]], "static"))
