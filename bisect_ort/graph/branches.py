@@ -74,10 +74,9 @@ def enclosed(graph: Graph, enclosure: Enclosure) -> Graph:
     condition = f"{enclosure.name}_condition_0"
     before = [node for name, node in graph.nodes.items() if name not in members and name not in later]
     after = [graph.nodes[name] for name in graph.ordered(later - members)]
-    inputs = [graph.declared[name] for name in graph.inputs]
     model = graph.rebuilt(
         [*before, helper.make_node("If", [condition], results, enclosure.name, **branches), *after],
-        inputs,
+        graph.declared_inputs,
         list(graph.proto.graph.output),
         [numpy_helper.from_array(np.array(True), condition)],
     ).proto

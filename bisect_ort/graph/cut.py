@@ -51,6 +51,12 @@ def without_unread(graph: Graph) -> Graph:
     return graph.rebuilt(list(graph.nodes.values()), inputs, list(graph.proto.graph.output))
 
 
+def without_idle_nodes(graph: Graph) -> Graph:
+    """Without those that no output depends on."""
+    needed = graph.ordered(graph.ancestors(graph.outputs, graph.nodes))
+    return graph.with_nodes(graph.nodes[name] for name in needed)
+
+
 def values_of(name: str, traces: Iterable[Feed]) -> list[Value]:
     return [trace[name] for trace in traces if name in trace]
 
@@ -73,7 +79,7 @@ def pad(graph: Graph, values: Collection[str]) -> Graph:
     nodes = [copy(value, inner[value], value) for value in graph.inputs if value in inner]
     nodes += [renamed(node, inner, inner) for node in graph.nodes.values()]
     nodes += [copy(inner[value], value, value) for value in graph.outputs if value in inner]
-    return graph.rebuilt(nodes, [graph.declared[value] for value in graph.inputs], list(graph.proto.graph.output))
+    return graph.with_nodes(nodes)
 
 
 def apart(graph: Graph, nodes: Iterable[str], known: Knowledge, values: Feed) -> tuple[Graph, dict[str, str]]:

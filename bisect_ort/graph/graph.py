@@ -62,6 +62,10 @@ class Graph:
         body = self.proto.graph
         return {value.name: value for value in (*body.value_info, *body.output, *body.input)}
 
+    @property
+    def declared_inputs(self) -> list[ValueInfoProto]:
+        return [self.declared[name] for name in self.inputs]
+
     @cached_property
     def serialized(self) -> bytes:
         data: bytes = self.proto.SerializeToString(deterministic=True)
@@ -135,6 +139,10 @@ class Graph:
         inside, outputs = set(nodes), set(self.outputs)
         made = (value for node in self.ordered(inside) for value in self.writes[node])
         return [value for value in made if value in outputs or not inside.issuperset(self.readers.get(value, ()))]
+
+    def with_nodes(self, nodes: Iterable[NodeProto]) -> "Graph":
+        """Other nodes between the same inputs and outputs."""
+        return self.rebuilt(list(nodes), self.declared_inputs, list(self.proto.graph.output))
 
     def rebuilt(
         self,

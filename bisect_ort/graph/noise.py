@@ -6,6 +6,7 @@ from copy import deepcopy
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
+from bisect_ort.graph.cut import without_idle_nodes
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import attribute, keep_only
 from bisect_ort.graph.shapes import infer_types
@@ -52,11 +53,7 @@ def random_again(graph: Graph) -> Graph:
             random.name, random.output[0] = node.name, node.output[0]
             node = random
         nodes.append(node)
-    inputs, outputs = [graph.declared[name] for name in graph.inputs], list(graph.proto.graph.output)
-    both = graph.rebuilt(nodes, inputs, outputs)
-    return both.rebuilt(
-        [both.nodes[name] for name in both.ordered(both.ancestors(both.outputs, both.nodes))], inputs, outputs
-    )
+    return without_idle_nodes(graph.with_nodes(nodes))
 
 
 def _stand_in(node: NodeProto, seed: int, element_type: int) -> list[NodeProto]:

@@ -63,9 +63,8 @@ def fold(graph: Graph, fixed_value: Callable[[str], TensorProto | None]) -> Know
                     del rest[name]
         if len(rest) == before:
             break
-        inputs = [graph.declared[value] for value in graph.inputs]
         outputs = [graph.declared[value] for value in graph.outputs if value not in folded]
-        types |= infer_types(graph.rebuilt(list(rest.values()), inputs, outputs, list(folded.values())))
+        types |= infer_types(graph.rebuilt(list(rest.values()), graph.declared_inputs, outputs, list(folded.values())))
     return Knowledge(types, frozenset(folded))
 
 

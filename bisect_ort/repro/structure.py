@@ -108,8 +108,7 @@ def _without_biases(case: TestCase) -> TestCase:
         if len(formal) == len(node.input) > 2 and formal[-1] == _BIASES.get(node.op_type):
             del node.input[-1]
     graph = Graph(model)
-    inputs = [graph.declared[name] for name in graph.inputs]
-    used = graph.rebuilt(list(graph.nodes.values()), inputs, list(model.graph.output)).proto
+    used = graph.with_nodes(graph.nodes.values()).proto
     used.graph.name = model.graph.name
     return case.with_model(used)
 

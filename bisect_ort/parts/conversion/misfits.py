@@ -50,10 +50,8 @@ def _peaks(oracle: Oracle, problem: Problem) -> dict[str, float]:
         added.append(
             helper.make_node("ReduceMax", [f"{value}_abs_0"], [f"{value}_peak_0"], f"{value}_peak_0", keepdims=0)
         )
-    inputs = [graph.declared[name] for name in graph.inputs]
-    watched = graph.rebuilt(
-        [*graph.nodes.values(), *added], inputs, [ValueInfoProto(name=f"{v}_peak_0") for v in computed]
-    )
+    measures = [ValueInfoProto(name=f"{value}_peak_0") for value in computed]
+    watched = graph.rebuilt([*graph.nodes.values(), *added], graph.declared_inputs, measures)
     runs = oracle.run(problem.reference.of(watched), problem.session).outputs.values()
     peaks = {}
     for value in computed:

@@ -153,9 +153,8 @@ class Causes:
     def _with_constants(self, arrays: dict[str, Array]) -> Graph:
         graph, store = self.cut.problem.graph, self.cut.traced.store
         constants = [initializer(store, store.put(array), name) for name, array in arrays.items()]
-        inputs = [graph.declared[name] for name in graph.inputs]
         # What the file says of its shapes was frozen along with the sizes.
         outputs = [helper.make_empty_tensor_value_info(name) for name in graph.outputs]
-        changed = graph.rebuilt(list(graph.nodes.values()), inputs, outputs, constants).proto
+        changed = graph.rebuilt(list(graph.nodes.values()), graph.declared_inputs, outputs, constants).proto
         del changed.graph.value_info[:]
         return Graph(changed)

@@ -7,6 +7,7 @@ from itertools import combinations
 
 from onnx import ValueInfoProto
 
+from bisect_ort.graph.cut import without_idle_nodes
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import renamed
 from bisect_ort.graph.shapes import declare, with_named_sizes
@@ -206,8 +207,7 @@ def _fed_from_outside(graph: Graph, given: RunValues, outputs: Sequence[str]) ->
     """The nodes that compute `outputs`, with inputs in place of the `given` values."""
     names = {name: _outside(name) for values in given.values() for name in values}
     fed = (declare(new, None, [values[old] for values in given.values()], "dynamic") for old, new in names.items())
-    inputs = [*(graph.declared[name] for name in graph.inputs), *map(with_named_sizes, fed)]
+    inputs = [*graph.declared_inputs, *map(with_named_sizes, fed)]
     declared = [graph.declared[name] if name in graph.outputs else ValueInfoProto(name=name) for name in outputs]
     whole = graph.rebuilt([renamed(node, names, {}) for node in graph.nodes.values()], inputs, declared)
-    needed = whole.ordered(whole.ancestors(outputs, whole.nodes))
-    return whole.rebuilt([whole.nodes[name] for name in needed], inputs, declared)
+    return without_idle_nodes(whole)

@@ -42,8 +42,7 @@ class ForcedTrace:
         names = {value: GIVEN.format(value) for value in given}
         feed = {**self._feed, **{names[value]: given[value] for value in given}}
         nodes = [n if name in self._conversions.nodes else renamed(n, names, {}) for name, n in graph.nodes.items()]
-        inputs = [graph.declared[name] for name in graph.inputs]
-        inputs += [declare(names[value], None, [given[value]], "static") for value in given]
+        inputs = graph.declared_inputs + [declare(names[value], None, [given[value]], "static") for value in given]
         outputs = [ValueInfoProto(name=value) for value in dict.fromkeys([*given, *graph.outputs])]
         trace = self._trace(graph.rebuilt(nodes, inputs, outputs), list(graph.nodes), feed)
         forced, failures = {**trace.values[0], **self._folded_outputs}, {**trace.failures, **_unconnected(graph)}

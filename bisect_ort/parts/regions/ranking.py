@@ -69,7 +69,7 @@ def _measured(alignment: Alignment, regions: Sequence[Region], cpu: Target) -> d
     traced, store, graph, pairs = alignment.traced, alignment.store, alignment.traced.graph, alignment.pairing.pairs
     (feed,) = traced.problem.runs.values()
     idle: dict[str, Value] = {}
-    inputs, switches = [graph.declared[name] for name in graph.inputs], dict[str, NodeProto]()
+    inputs, switches = graph.declared_inputs, dict[str, NodeProto]()
     for value in (pairs[root] for region in regions for root in region.made):
         if isinstance(want := alignment.expected[value], Tensor) and is_float(want.type):
             on, given = f"{value}_on", f"{value}_given"

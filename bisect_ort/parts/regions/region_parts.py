@@ -306,8 +306,9 @@ class RegionParts(Parts):
         graph = self.mixed(restored).suspect.graph
         results = graph.results(self._own_nodes(regions) & graph.nodes.keys())
         outputs = [ValueInfoProto(name=value) for value in results if value not in graph.outputs]
-        inputs = [graph.declared[name] for name in graph.inputs]
-        exposing = graph.rebuilt(list(graph.nodes.values()), inputs, [*graph.proto.graph.output, *outputs])
+        exposing = graph.rebuilt(
+            list(graph.nodes.values()), graph.declared_inputs, [*graph.proto.graph.output, *outputs]
+        )
         feeds = {run: self.ports.feed(self.oracle.store, feed) for run, feed in self.problem.runs.items()}
         computed = self.oracle.run(self.problem.suspect.of(exposing), Session(feeds)).outputs if results else {}
         return {run: {name: values[name] for name in results if name in values} for run, values in computed.items()}

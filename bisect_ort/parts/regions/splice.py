@@ -85,8 +85,7 @@ class Splicer:
                 output.type.tensor_type.shape.CopyFrom(shape) if shape.dim else None
         needed = both.ancestors(self._pairing.rewritten.outputs, both.nodes)
         order = TopologicalSorter({node: both.sources(node) for node in both.ordered(needed)}).static_order()
-        inputs = [declared[name] for name in self._pairing.rewritten.inputs]
-        return both.rebuilt([both.nodes[node] for node in order], inputs, outputs)
+        return both.rebuilt([both.nodes[node] for node in order], self._pairing.rewritten.declared_inputs, outputs)
 
 
 def _in_opset(graph: Graph, opset: int) -> ModelProto:
