@@ -40,9 +40,7 @@ def cut_out(
 
 
 def _can_override(graph: Graph, name: str, value: Value) -> bool:
-    if name not in graph.overridable or not isinstance(value, Tensor):
-        return False
-    return graph.declared[name].type.tensor_type.elem_type == value.type
+    return name in graph.overridable and isinstance(value, Tensor) and graph.declared_type(name) == value.type
 
 
 def without_unread(graph: Graph) -> Graph:

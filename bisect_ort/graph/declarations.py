@@ -1,8 +1,9 @@
 """Patches that change what a model declares or stores, and none of its arithmetic."""
 
 from collections.abc import Collection, Mapping
+from copy import deepcopy
 
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
+from onnx import GraphProto, TensorProto, ValueInfoProto
 
 from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
@@ -11,7 +12,7 @@ from bisect_ort.graph.protos import walk
 
 def with_declared(graph: Graph, declarations: Mapping[str, ValueInfoProto]) -> Graph:
     """Each is for a value that a node makes, at any depth, and takes the place of one that has no rank."""
-    model = ModelProto.FromString(graph.serialized)
+    model = deepcopy(graph.proto)
     for body in Contents(model).graphs:
         existing = {value.name: value for value in (*body.value_info, *body.output)}
         for name in (name for node in body.node for name in node.output if name in declarations):
@@ -24,7 +25,7 @@ def with_declared(graph: Graph, declarations: Mapping[str, ValueInfoProto]) -> G
 
 def with_own_constants(graph: Graph, readers: Collection[str]) -> Graph:
     """Each of these nodes, at any depth, gets copies of the constants that it shares with another node."""
-    model = ModelProto.FromString(graph.serialized)
+    model = deepcopy(graph.proto)
     contents = Contents(model)
     constants = dict(contents.constants())
     for name in graph.overridable:
@@ -49,7 +50,7 @@ def with_distinct_sizes(graph: Graph, sizes: Mapping[str, list[tuple[int, ...]]]
 
     An axis whose size is not known gets a name of its own.
     """
-    model = ModelProto.FromString(graph.serialized)
+    model = deepcopy(graph.proto)
     meanings: dict[str, list[object]] = {}
     for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
         dims, shapes = value.type.tensor_type.shape.dim, sizes.get(value.name, [])

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from bisect_ort.graph.ort_format import is_outline, refuse_outline
 from bisect_ort.graph.protos import reads, writes
@@ -65,6 +65,10 @@ class Graph:
     @property
     def declared_inputs(self) -> list[ValueInfoProto]:
         return [self.declared[name] for name in self.inputs]
+
+    def declared_type(self, value: str) -> int:
+        """The element type. 0 if the value is not declared as a tensor."""
+        return self.declared[value].type.tensor_type.elem_type if value in self.declared else 0
 
     @cached_property
     def serialized(self) -> bytes:
@@ -172,11 +176,7 @@ class Graph:
             if tensor.name in listed:
                 body.input.append(self.declared[tensor.name])
             elif source.ir_version < 4:
-                value = body.input.add(name=tensor.name)
-                value.type.tensor_type.elem_type = tensor.data_type
-                value.type.tensor_type.shape.SetInParent()
-                for size in tensor.dims:
-                    value.type.tensor_type.shape.dim.add(dim_value=size)
+                body.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
         body.output.extend(outputs)
         inner = made.difference(value.name for value in outputs)
         body.value_info.extend(value for value in source.graph.value_info if value.name in inner)

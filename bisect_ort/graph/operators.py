@@ -73,6 +73,8 @@ USING_TF32 = frozenset(
     | {"NhwcConv", "PackedAttention", "PackedMultiHeadAttention", "RNN"}
 )
 
+# They read the shape of their input, and none of its values.
+MEASURING = frozenset({"Shape", "Size"})
 # The size of their result depends on the data.
 SELECTING = frozenset({"Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Unique"})
 

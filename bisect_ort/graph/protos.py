@@ -20,6 +20,11 @@ def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
             yield from walk(body.node)
 
 
+def count_nodes(nodes: Iterable[NodeProto]) -> int:
+    """With those in their bodies, and without constants."""
+    return sum(node.op_type != "Constant" for node in walk(nodes))
+
+
 def defined_in(graph: GraphProto) -> set[str]:
     names = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
     names.update(sparse.values.name for sparse in graph.sparse_initializer)

@@ -48,8 +48,7 @@ def fold(graph: Graph, fixed_value: Callable[[str], TensorProto | None]) -> Know
     types = infer_types(graph)
     folded: dict[str, TensorProto] = {}
     rest = dict(graph.nodes)
-    # From IR 4 on, an initializer that is also an input may be overridden, so nothing folds it.
-    fixed = graph.constants.difference(value.name for value in graph.proto.graph.input if graph.proto.ir_version >= 4)
+    fixed = graph.constants.difference(graph.overridable)
     for _ in range(_MOST_ROUNDS):
         before = len(rest)
         for name, node in list(rest.items()):

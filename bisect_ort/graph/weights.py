@@ -61,7 +61,7 @@ def as_the_user_stored_it(graph: Graph, store: Store) -> bytes:
     refuse_outline(graph.proto)
     if not has_tiny_external(graph):
         return graph.serialized
-    model = ModelProto.FromString(graph.serialized)
+    model = deepcopy(graph.proto)
     for tensor in tiny_external(model):
         _refer(tensor, store.put_bytes(tensor.raw_data), store)
     return Graph(model).serialized
@@ -70,7 +70,7 @@ def as_the_user_stored_it(graph: Graph, store: Store) -> bytes:
 def with_tiny_inline(graph: Graph) -> Graph:
     if not has_tiny_external(graph):
         return graph
-    model = ModelProto.FromString(graph.serialized)
+    model = deepcopy(graph.proto)
     for tensor in tiny_external(model):
         tensor.ClearField("external_data")
     return Graph(model)

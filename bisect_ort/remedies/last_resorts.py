@@ -6,7 +6,7 @@ from functools import partial
 
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import in_float32, with_full_accuracy
-from bisect_ort.graph.protos import walk
+from bisect_ort.graph.protos import count_nodes
 from bisect_ort.graph.stages import Stage, in_stages, with_branches
 from bisect_ort.method.parts import nodes_of
 from bisect_ort.method.prove import Proof
@@ -61,7 +61,8 @@ def staged(proof: Proof, traced: TracedModel) -> Iterator[Fix]:
     suspect, healed = traced.problem.suspect, _healed(proof)
     for nodes in dict.fromkeys([healed, healed | _with_feeders(proof, traced.graph)]):
         stages = _split(traced, nodes, traced.graph)
-        moved, kept = (sum(_size(stage.graph) for stage in stages if stage.on_cpu == side) for side in (True, False))
+        moved = sum(count_nodes(stage.graph.nodes.values()) for stage in stages if stage.on_cpu)
+        kept = sum(count_nodes(stage.graph.nodes.values()) for stage in stages if not stage.on_cpu)
         if suspect.runner.capabilities.stages and kept and len(stages) <= _MOST_STAGES:
             summary = f"Run the model in {len(stages)} stages, with {moved} of its nodes on the CPU"
             split = partial(_split, traced, nodes)
@@ -74,10 +75,6 @@ def _healed(proof: Proof) -> frozenset[str]:
 
 def _split(traced: TracedModel, on_cpu: frozenset[str], graph: Graph) -> list[Stage]:
     return in_stages(graph, on_cpu, traced.known, traced.trace.values.values(), traced.store)
-
-
-def _size(graph: Graph) -> int:
-    return sum(node.op_type != "Constant" for node in walk(graph.nodes.values()))
 
 
 def by_release(proof: Proof) -> Iterator[Fix]:

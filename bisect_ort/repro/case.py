@@ -1,6 +1,7 @@
 """A repro in the making, and the two edits that passes are built from."""
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
@@ -59,7 +60,7 @@ class TestCase:
 
     def model(self) -> ModelProto:
         """A copy to edit."""
-        return ModelProto.FromString(self.problem.graph.serialized)
+        return deepcopy(self.problem.graph.proto)
 
     def with_model(self, model: ModelProto) -> "TestCase":
         return replace(self, problem=self.problem.of(Graph(model)))

@@ -43,7 +43,7 @@ def tidy(case: TestCase, reference: Outcome) -> TestCase:
 def beyond_numpy(case: TestCase) -> list[str]:
     """The inputs and outputs of a type that the runtime's Python API can't take or give, such as bfloat16."""
     graph = case.problem.graph
-    types = {name: graph.declared[name].type.tensor_type.elem_type for name in (*graph.inputs, *graph.outputs)}
+    types = {name: graph.declared_type(name) for name in (*graph.inputs, *graph.outputs)}
     return [name for name, known in types.items() if known and helper.tensor_dtype_to_np_dtype(known).isbuiltin != 1]
 
 
@@ -56,7 +56,7 @@ def with_float_edges(case: TestCase) -> TestCase:
         return helper.make_node("Cast", [source], [target], f"{target}_cast_0", to=to)
 
     fed = (name for name in graph.inputs if name in inner)
-    nodes = [cast(name, inner[name], graph.declared[name].type.tensor_type.elem_type) for name in fed]
+    nodes = [cast(name, inner[name], graph.declared_type(name)) for name in fed]
     nodes += [renamed(node, inner, inner) for node in model.graph.node]
     nodes += [cast(inner[name], name, TensorProto.FLOAT) for name in graph.outputs if name in inner]
     keep_only(model.graph.node, nodes)

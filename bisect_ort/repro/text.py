@@ -2,12 +2,13 @@
 
 import re
 import sys
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import onnx.printer
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from onnx import ModelProto, helper
+from onnx import helper
 
 from bisect_ort.graph.protos import keep_only, walk
 from bisect_ort.graph.weights import self_contained, with_tiny_inline
@@ -42,7 +43,7 @@ def weights_of(case: TestCase) -> list[Slot]:
 
 def graph_text(case: TestCase) -> str:
     """In ONNX's own syntax, where that can spell it. Node names stay out, since older parsers refuse them."""
-    model = ModelProto.FromString(with_tiny_inline(case.problem.graph).serialized)
+    model = deepcopy(with_tiny_inline(case.problem.graph).proto)
     weights = {slot.name: slot.tensor for slot in weights_of(case)}
     keep_only(model.graph.initializer, [tensor for tensor in model.graph.initializer if tensor.name not in weights])
     declared = {value.name for value in (*model.graph.input, *model.graph.value_info)}

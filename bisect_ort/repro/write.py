@@ -8,7 +8,7 @@ from pathlib import Path
 
 from onnx.checker import MAXIMUM_PROTOBUF
 
-from bisect_ort.graph.protos import walk
+from bisect_ort.graph.protos import count_nodes
 from bisect_ort.method.parts import Culprit
 from bisect_ort.notes import Note
 from bisect_ort.probe import CutResult, Observation, Oracle, Symptom
@@ -130,7 +130,7 @@ def _finish(
     (folder / files.ISSUE).write_bytes(text.encode(errors="replace"))
     if not (archive := files.write_archive(folder)):
         notes = [*notes, "There is no archive to attach: it would pass GitHub's limit of 25 MB."]
-    nodes = sum(node.op_type != "Constant" for node in walk(case.problem.graph.proto.graph.node))
+    nodes = count_nodes(case.problem.graph.nodes.values())
     fed = sum(bytes_in(value) for feed in case.problem.runs.values() for value in feed.values())
     size = (folder / files.MODEL).stat().st_size + fed
     return ReproFacts(nodes, size, held, tuple(notes), archive.name if archive else None, text)

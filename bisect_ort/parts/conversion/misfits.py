@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
 
-from bisect_ort.graph.operators import SQUARING
+from bisect_ort.graph.operators import MEASURING, SQUARING
 from bisect_ort.graph.weights import array_of
 from bisect_ort.notes import Note, Values
 from bisect_ort.parts.regions.conversions import element_types
@@ -22,7 +22,7 @@ def misfits(oracle: Oracle, problem: Problem) -> dict[str, Note]:
     peaks = _peaks(oracle, problem)
     for value in sorted(peaks, key=lambda value: (value in graph.constants, not peaks[value] < 1e30, -peaks[value])):
         peak, size = peaks[value], Values(f"{peaks[value]:.3g}")
-        readers = [node for node in graph.readers.get(value, ()) if graph.nodes[node].op_type not in ("Shape", "Size")]
+        readers = [node for node in graph.readers.get(value, ()) if graph.nodes[node].op_type not in MEASURING]
         makers = [graph.producer[value]] if value in graph.producer else []
         if peak > _LARGEST or 0 < peak < _SMALLEST:
             sentence = (

@@ -11,6 +11,7 @@ from itertools import groupby, islice
 
 import numpy as np
 
+from bisect_ort.graph.operators import MEASURING
 from bisect_ort.parts.modules.scopes import is_within, scope_of
 from bisect_ort.parts.regions.likeness import Likeness
 from bisect_ort.probe import TracedModel, Tracer
@@ -22,8 +23,6 @@ _NEAR = 0.05
 _GUESSES_FOR_A_TENSOR, _MOST_GUESSES, _EXTRA_NODES = 12, 80, 4
 # A guess is followed through this many nodes, which is some layers of a transformer.
 _REACH = 300
-# An exporter takes a size from whatever tensor has it, also from one of another module.
-_MEASURING = ("Shape", "Size")
 
 
 @dataclass(frozen=True)
@@ -216,7 +215,8 @@ class Pairing:
     def _parting(self, number: int, guess: Feed) -> Parting:
         """The innermost call that had all the tensors which the nodes start from."""
         graph, crossing = self._graph, self._crossings[number]
-        nodes = frozenset(self._back_to_pairs(guess, _MEASURING))
+        # An exporter takes a size from whatever tensor has it, also from one of another module.
+        nodes = frozenset(self._back_to_pairs(guess, MEASURING))
         given = {name: self._values[name] for name in graph.needs(nodes) if name in self._values}
         inputs = {name: self._pairs[name] for name in given if self._pairs.get(name) in self._first}
         data = [tensor for name, tensor in inputs.items() if self._is_telling(tensor) and self._is_data(name, nodes)]
@@ -238,4 +238,4 @@ class Pairing:
 
     def _is_data(self, value: str, nodes: Collection[str]) -> bool:
         readers = (self._graph.nodes[node] for node in self._graph.readers[value] if node in nodes)
-        return any(node.op_type not in _MEASURING for node in readers)
+        return any(node.op_type not in MEASURING for node in readers)

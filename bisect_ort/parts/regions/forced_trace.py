@@ -86,7 +86,7 @@ def _miswired(graph: Graph, forced: Feed) -> dict[str, Note]:
     defined = {*graph.inputs, *graph.constants, *graph.producer}
     found = {name: Note("No node makes the output {name}.", name=name) for name in graph.outputs if name not in defined}
     for name, value in forced.items():
-        declared = graph.declared[name].type.tensor_type.elem_type if name in graph.declared else 0
+        declared = graph.declared_type(name)
         if isinstance(value, Tensor) and name in graph.producer and declared not in (0, value.type):
             sentence = "Its result {name} is declared as {declared}, and is {made}."
             found[name] = Note(sentence, name=name, declared=type_name(declared), made=type_name(value.type))

@@ -6,6 +6,7 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.operators import MEASURING
 from bisect_ort.parts.regions.conversions import Conversions, formats_of
 
 
@@ -105,7 +106,7 @@ def data_values(graph: Graph) -> set[str]:
     """The values that follow from the values of the inputs, and not only from their shapes or from constants."""
     data = set(graph.inputs)
     for name, node in graph.nodes.items():
-        if node.op_type not in ("Shape", "Size") and not data.isdisjoint(graph.reads[name]):
+        if node.op_type not in MEASURING and not data.isdisjoint(graph.reads[name]):
             data.update(graph.writes[name])
     return data
 

@@ -56,7 +56,7 @@ class Splicer:
                 source = root if root in self._ports.inputs else conversions.family(root)[-1]
                 original_reads[value] = bridged(source, own_types.get(source), self._types.get(value))
         for own, name in outputs.items():
-            have, wanted = self._types.get(name), pairing.rewritten.declared[own].type.tensor_type.elem_type
+            have, wanted = self._types.get(name), pairing.rewritten.declared_type(own)
             operator, attributes = ("Cast", {"to": wanted}) if have and have != wanted else ("Identity", {})
             bridges.append(helper.make_node(operator, [marked[name]], [own], f"{own}{mark}_output", **attributes))  # type: ignore[arg-type]
 
@@ -82,7 +82,8 @@ class Splicer:
         for output in outputs:
             if output.name in restored_outputs and output.type.HasField("tensor_type"):
                 shape = self._pairing.original.declared[self._ports.outputs[output.name]].type.tensor_type.shape
-                output.type.tensor_type.shape.CopyFrom(shape) if shape.dim else None
+                if shape.dim:
+                    output.type.tensor_type.shape.CopyFrom(shape)
         needed = both.ancestors(self._pairing.rewritten.outputs, both.nodes)
         order = TopologicalSorter({node: both.sources(node) for node in both.ordered(needed)}).static_order()
         return both.rebuilt([both.nodes[node] for node in order], self._pairing.rewritten.declared_inputs, outputs)
