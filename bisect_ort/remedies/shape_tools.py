@@ -14,6 +14,7 @@ from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.prepare import prepare
 from bisect_ort.graph.weights import move_to_store
 from bisect_ort.probe import Oracle, Problem
+from bisect_ort.targets.process import WORKER_ENVIRON
 
 _SECONDS = 600
 _INFERENCE = "ONNX Runtime's symbolic shape inference"
@@ -50,7 +51,7 @@ def _through(oracle: Oracle, graph: Graph, arguments: Callable[[Path, Path], Seq
     command = [sys.executable, "-P", *arguments(oracle.file_of(Graph(graph.proto)), result)]
     try:
         with (store.folder / "tools.log").open("ab") as log:
-            environ = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
+            environ = {**os.environ, **WORKER_ENVIRON}
             subprocess.run(command, stdout=log, stderr=log, cwd=store.folder, env=environ, timeout=_SECONDS, check=True)
         return prepare(move_to_store(onnx.load(result), {}, store), None, inline=False)[0]
     except (subprocess.SubprocessError, FileNotFoundError) as error:

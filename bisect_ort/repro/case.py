@@ -58,6 +58,10 @@ class TestCase:
     def nbytes(self) -> int:
         return sum(slot.tensor.nbytes for slot in self.slots)
 
+    @property
+    def weight_bytes(self) -> int:
+        return sum(slot.tensor.nbytes for slot in self.slots if slot.run is None)
+
     def model(self) -> ModelProto:
         """A copy to edit."""
         return deepcopy(self.problem.graph.proto)

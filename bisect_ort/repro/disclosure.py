@@ -12,6 +12,7 @@ from bisect_ort.graph.contents import Contents
 from bisect_ort.redact import file_name_only
 from bisect_ort.repro.case import Slot, TestCase
 from bisect_ort.targets.target import CUSTOM_OPS, Settings
+from bisect_ort.tensors.inputs.slots import listed
 from bisect_ort.tensors.store import Tensor, describe, tensors_in
 
 _COMMON_NUMBERS = (0, 1, -1, 2, 3, 6, 0.5)
@@ -51,11 +52,8 @@ def their_values(case: TestCase) -> list[str]:
 
 def holds(case: TestCase) -> tuple[str, ...]:
     values = their_values(case)
-    listed = ", ".join(values[:_MOST_LISTED])
-    if len(values) > _MOST_LISTED:
-        listed += f" and {len(values) - _MOST_LISTED} more"
     sentences = [
-        f"The repro holds values from your model or inputs: {listed}."
+        f"The repro holds values from your model or inputs: {listed(values, _MOST_LISTED)}."
         if values
         else "The repro holds none of your weights or activations."
     ]

@@ -1,5 +1,6 @@
 """A repro's files in the layout of ONNX's test data, and the archive that GitHub accepts."""
 
+import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,6 +28,10 @@ CASE, TRIAL = "case", "trial"
 
 _LARGEST_ATTACHMENT = 25_000_000
 _LARGEST_SPARE = 1 << 20
+
+
+def folder_name(number: int, operator: str) -> str:
+    return f"repro-{number + 1}-{re.sub('[^A-Za-z0-9]', '_', operator)[:40]}"
 
 
 def data_file(number: int, kind: str, index: int) -> str:

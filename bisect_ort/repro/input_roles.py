@@ -1,8 +1,9 @@
 """What a tensor means to the node that reads it, which decides how it may be changed."""
 
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, defs
 
 from bisect_ort.graph.protos import schema_of, walk
 
@@ -25,14 +26,12 @@ _ROLES = {name: role for role, names in _INPUTS.items() for name in names.split(
 
 def roles_in(model: ModelProto) -> dict[str, InputRole]:
     """The values that are not plain data."""
-    opsets = {entry.domain: entry.version for entry in model.opset_import}
     roles: dict[str, InputRole] = {}
     for node in reversed(list(walk(model.graph.node))):
-        formal = formal_inputs(node, opsets.get(node.domain, 1))
-        for value, name in zip(node.input, formal, strict=False):
-            role = "sizes" if node.op_type == "ConstantOfShape" else _ROLES.get(name)
+        for value, formal in zip(node.input, formal_inputs(model, node), strict=False):
+            role = "sizes" if node.op_type == "ConstantOfShape" else _ROLES.get(formal.name)
             # Attention has a K too.
-            if role == "sizes" and not _takes_only_integers(node, opsets.get(node.domain, 1), name):
+            if role == "sizes" and not all("int" in kind for kind in formal.types):
                 role = None
             if role == "indices" and node.op_type.startswith(("Scatter", "MaxUnpool")):
                 role = "targets"
@@ -43,13 +42,11 @@ def roles_in(model: ModelProto) -> dict[str, InputRole]:
     return roles
 
 
-def formal_inputs(node: NodeProto, opset: int) -> list[str]:
-    schema = schema_of(node, opset)
-    return [parameter.name for parameter in schema.inputs] if schema else []
+def schema_in(model: ModelProto, node: NodeProto) -> defs.OpSchema | None:
+    opsets = {entry.domain: entry.version for entry in model.opset_import}
+    return schema_of(node, opsets.get(node.domain, 1))
 
 
-def _takes_only_integers(node: NodeProto, opset: int, name: str) -> bool:
-    schema = schema_of(node, opset)
-    return schema is not None and all(
-        "int" in kind for each in schema.inputs if each.name == name for kind in each.types
-    )
+def formal_inputs(model: ModelProto, node: NodeProto) -> Sequence[defs.OpSchema.FormalParameter]:
+    schema = schema_in(model, node)
+    return schema.inputs if schema else []

@@ -65,7 +65,7 @@ def issue(
     title: str,
     script: str,
     notes: Sequence[str],
-    command: str = "",
+    command: str,
 ) -> str:
     """`command` is that of a suspect that is a program, whose makers have no form like ONNX Runtime's."""
     suspect, reference = case.problem.suspect, case.problem.reference

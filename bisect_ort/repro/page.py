@@ -11,7 +11,7 @@ from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.folder import MODEL, PAGE, WEIGHTS, data_file
 from bisect_ort.repro.script import safe_title
 from bisect_ort.repro.text import render
-from bisect_ort.repro.wrong_outputs import pairs_of, spread, wrong_outputs
+from bisect_ort.repro.wrong_outputs import pairs_of, sampled, wrong_outputs
 from bisect_ort.targets.pasted import PageSetup
 from bisect_ort.targets.web.server import STATIC
 from bisect_ort.tensors.pair import Pair
@@ -62,7 +62,7 @@ def _input(name: str, tensor: Tensor, file: str, store: Store) -> dict[str, obje
 def _expected(name: str, pair: Pair, wrong: list[int]) -> dict[str, object]:
     """The values at some places: wrong ones, and others from all over the tensor. Those without a limit are text."""
     want, _, scale = pair.arrays
-    places = np.union1d(wrong, spread(want.size, _MOST_PLACES)).astype(int).tolist()
+    places = sampled(want.size, _MOST_PLACES, wrong)
     values, described = want.flat[places], {"name": name, "dims": want.shape, "places": places}
     if not pair.floats:
         return {**described, "values": list(map(str, values.astype(np.uint8) if values.dtype == bool else values))}

@@ -1,6 +1,5 @@
 """The repro of a rewrite: a region before and after, its inputs, and an issue for the makers of the rewriting tool."""
 
-import re
 import shutil
 import sys
 from dataclasses import replace
@@ -55,7 +54,7 @@ def with_rewrite_repro(
     after = cut_out(pairing.rewritten, own, outputs, Knowledge({}), [given], store, "static")
     after = after.rebuilt(list(after.nodes.values()), [after.declared[value] for value in given], outputs)
     feeds = before.feed_from(alignment.expected), after.feed_from(given)
-    folder = out / f"repro-{number + 1}-{re.sub(r'[^A-Za-z0-9]', '_', finding.nodes[0].op_type)[:40]}"
+    folder = out / files.folder_name(number, finding.nodes[0].op_type)
     folder.mkdir()
     for name, graph, feed in zip(files.SIDES, (before, after), feeds, strict=True):
         _write_side(folder / name, graph, feed, store)

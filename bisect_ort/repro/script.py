@@ -17,7 +17,7 @@ from bisect_ort.repro import formula
 from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.folder import MODEL, data_file
 from bisect_ort.repro.text import code, dtype_code, graph_text, literal, render, weights_of
-from bisect_ort.repro.wrong_outputs import pairs_of, spread, wrong_outputs
+from bisect_ort.repro.wrong_outputs import pairs_of, sampled, wrong_outputs
 from bisect_ort.targets.pasted import SetupCode
 from bisect_ort.targets.providers import CPU
 from bisect_ort.tensors.pair import Pair
@@ -77,9 +77,7 @@ def _model(case: TestCase) -> Iterator[str]:
     yield from (
         f"# {ascii(line)[1:-1] if not (line.isascii() and line.isprintable()) else line}".rstrip() for line in lines
     )
-    is_small = sum(
-        slot.tensor.nbytes for slot in case.slots if slot.run is None
-    ) <= _MOST_PACKED_BYTES and not has_tiny_external(graph)
+    is_small = case.weight_bytes <= _MOST_PACKED_BYTES and not has_tiny_external(graph)
     packed = _packed(self_contained(graph.proto, case.store).SerializeToString()) if is_small else ""
     if 0 < len(packed) <= _LONGEST_PACKED:
         yield "# The same model as the bytes of its file, compressed."
@@ -139,7 +137,7 @@ def _expected(pair: Pair, wrong: list[int]) -> str:
     want, _, scale = pair.arrays
     sample = ""
     if want.size > _READABLE:
-        places = np.union1d(wrong, spread(want.size, _SAMPLED)).astype(int).tolist()
+        places = sampled(want.size, _SAMPLED, wrong)
         sample = f",\n             shape={want.shape}, places={places}"
         want, scale = want.flat[places], scale.flat[places]
     limit = ""

@@ -3,16 +3,16 @@
 from collections.abc import Collection, Iterator
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, NodeProto, TensorProto, defs, helper, numpy_helper
 
 from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.cut import PADDING
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.protos import keep_only, renamed, schema_of, walk
+from bisect_ort.graph.protos import keep_only, renamed, walk
 from bisect_ort.graph.shapes import declare
 from bisect_ort.probe import Outcome
 from bisect_ort.repro.case import TestCase
-from bisect_ort.repro.input_roles import formal_inputs
+from bisect_ort.repro.input_roles import formal_inputs, schema_in
 
 _NEUTRAL = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
 _LISTED_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
@@ -88,13 +88,10 @@ def plainer_nodes(case: TestCase) -> Iterator[TestCase]:
     Any other attribute stays: a node without it computes something else, and may meet another bug.
     """
     model = case.model()
-    opsets = {entry.domain: entry.version for entry in model.opset_import}
     del model.graph.value_info[:]
     for node in walk(model.graph.node):
-        keep_only(
-            node.attribute,
-            [found for found in node.attribute if not _is_default(node, found, opsets.get(node.domain, 1))],
-        )
+        schema = schema_in(model, node)
+        keep_only(node.attribute, [found for found in node.attribute if not _is_default(found, schema)])
     plain = case.with_model(model)
     yield _without_biases(plain)
     yield plain
@@ -102,10 +99,9 @@ def plainer_nodes(case: TestCase) -> Iterator[TestCase]:
 
 def _without_biases(case: TestCase) -> TestCase:
     model = case.model()
-    opsets = {entry.domain: entry.version for entry in model.opset_import}
     for node in model.graph.node:
-        formal = formal_inputs(node, opsets.get(node.domain, 1))
-        if len(formal) == len(node.input) > 2 and formal[-1] == _BIASES.get(node.op_type):
+        formal = formal_inputs(model, node)
+        if len(formal) == len(node.input) > 2 and formal[-1].name == _BIASES.get(node.op_type):
             del node.input[-1]
     graph = Graph(model)
     used = graph.with_nodes(graph.nodes.values()).proto
@@ -113,8 +109,7 @@ def _without_biases(case: TestCase) -> TestCase:
     return case.with_model(used)
 
 
-def _is_default(node: NodeProto, found: AttributeProto, opset: int) -> bool:
-    schema = schema_of(node, opset)
+def _is_default(found: AttributeProto, schema: defs.OpSchema | None) -> bool:
     if not schema or found.name not in schema.attributes or schema.attributes[found.name].required:
         return False
     if found.name in _NEUTRAL:

@@ -1,6 +1,5 @@
 """From a culprit to a repro folder that has been run again from its files."""
 
-import re
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -54,10 +53,9 @@ def with_repro(culprit: Culprit, finding: Finding, number: int, out: Path, *, qu
             cut.problem.suspect.runner.restart()
     if private and not (cases := [case for case in cases if case.anonymous and not their_values(case)]):
         return replace(finding, notes=(*finding.notes, _PRIVATE))
-    operator = re.sub(r"\W", "_", _operators(cases[0], finding)[0], flags=re.ASCII)[:40]
-    folder = out / f"repro-{number + 1}-{operator}"
+    folder = out / files.folder_name(number, _operators(cases[0], finding)[0])
     for case in cases:
-        if sum(slot.tensor.nbytes for slot in case.slots if slot.run is None) >= MAXIMUM_PROTOBUF:
+        if case.weight_bytes >= MAXIMUM_PROTOBUF:
             return replace(finding, notes=(*finding.notes, _TOO_LARGE))
         try:
             if seen := _written_and_run(oracle, case, cut.symptom, folder):
@@ -89,7 +87,7 @@ def _starting_point(oracle: Oracle, cut: CutResult) -> tuple[TestCase, Observati
 def _written_and_run(oracle: Oracle, case: TestCase, symptom: Symptom, folder: Path) -> Observation | None:
     files.write_model_and_inputs(folder, case.problem, oracle.store)
     problem = files.as_written(folder, case.problem, oracle.store)
-    # An attempt that no other step makes, so that the answer comes from a run and not from the cache.
+    # An attempt that no other step makes of a cut, so that the answer comes from a run and not from the cache.
     seen = oracle.observe(problem, symptom, attempt=-1)
     if seen.answer(symptom) != "same":
         return None

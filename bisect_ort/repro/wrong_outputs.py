@@ -30,7 +30,7 @@ class WrongOutput:
         if not places.size:
             return []
         worst = int(np.ravel_multi_index(self.difference.index, self.expected.shape)) if self.expected.shape else 0
-        return sorted({worst, *places[spread(places.size, most - 1)].tolist()})
+        return sorted({worst, *places[_spread(places.size, most - 1)].tolist()})
 
 
 def wrong_outputs(seen: Observation, symptom: Symptom, store: Store) -> list[WrongOutput]:
@@ -54,5 +54,10 @@ def pairs_of(store: Store, seen: Observation, run: int, name: str) -> Iterator[P
         yield pair
 
 
-def spread(size: int, most: int) -> Array:
+def sampled(size: int, most: int, wrong: list[int]) -> list[int]:
+    """The `wrong` places, and up to `most` others from all over a tensor."""
+    return sorted({*wrong, *_spread(size, most).tolist()})
+
+
+def _spread(size: int, most: int) -> Array:
     return np.linspace(0, size - 1, min(size, most)).astype(np.int64)
