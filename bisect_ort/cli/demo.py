@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
+from bisect_ort.cli.exit_codes import BAD_INPUT, FAULT, INCONCLUSIVE, INTERRUPTED
 from bisect_ort.report.commands import command_line
-
-_FAULT, _TROUBLE, _INCONCLUSIVE, _INTERRUPTED = 1, 2, 4, 130
 
 
 def demo(
@@ -24,8 +23,8 @@ def demo(
     say("This detector's masks are wrong on one release of ONNX Runtime. Which node is to blame?\n")
     say(f"$ {command_line(['bisect-ort', *words])}\n")
     code = context.find_root().command.main(words, "bisect-ort", standalone_mode=False)
-    if code in (_TROUBLE, _INTERRUPTED):
+    if code in (BAD_INPUT, INTERRUPTED):
         raise typer.Exit(code)
-    if code != _FAULT:
+    if code != FAULT:
         typer.echo("The demo did not find its fault on this machine.", err=True)
-        raise typer.Exit(_INCONCLUSIVE)
+        raise typer.Exit(INCONCLUSIVE)

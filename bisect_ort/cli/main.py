@@ -16,13 +16,13 @@ from typer.core import TyperCommand, TyperGroup
 from bisect_ort.cli.demo import demo
 from bisect_ort.cli.doctor import doctor
 from bisect_ort.cli.envs import envs
+from bisect_ort.cli.exit_codes import BAD_INPUT, INCONCLUSIVE, INTERRUPTED
 from bisect_ort.cli.record import record
 from bisect_ort.cli.report import report
-from bisect_ort.cli.run import INTERRUPTED, run, trace
+from bisect_ort.cli.run import run, trace
 from bisect_ort.cli.versions import versions
 from bisect_ort.errors import BisectError
 
-_BAD_INPUT, _INCONCLUSIVE = 2, 4
 _BAD_PATH = (errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)
 
 
@@ -55,7 +55,7 @@ class _Commands(TyperGroup):
             raise typer.Exit(INTERRUPTED) from None
         except BrokenPipeError:
             _drop_stdout()
-            raise typer.Exit(_INCONCLUSIVE) from None
+            raise typer.Exit(INCONCLUSIVE) from None
         except Exception as error:
             if isinstance(error, typer.Exit | typer.Abort) or hasattr(error, "exit_code"):
                 raise
@@ -66,14 +66,14 @@ class _Commands(TyperGroup):
                 raise _refusal(f"Can't use {error.filename}: {error.strerror}. Check the path.") from None
             traceback.print_exc()
             typer.echo("This is a bug in bisect-ort. Please report it with the lines above.", err=True)
-            raise typer.Exit(_BAD_INPUT if context.invoked_subcommand == "trace" else _INCONCLUSIVE) from None
+            raise typer.Exit(BAD_INPUT if context.invoked_subcommand == "trace" else INCONCLUSIVE) from None
 
 
 def _refusal(message: str) -> typer.Exit:
     lines = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in message.splitlines())
     with contextlib.suppress(OSError):
         typer.echo("Error: " + "\n".join(lines), err=True)
-    return typer.Exit(_BAD_INPUT)
+    return typer.Exit(BAD_INPUT)
 
 
 def _drop_stdout() -> None:

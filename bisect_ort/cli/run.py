@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
+from bisect_ort.cli.exit_codes import AGREE, BAD_INPUT, FAULT, INTERRUPTED, OF_VERDICT
 from bisect_ort.cli.job_options import option, takes_job
 from bisect_ort.errors import BisectError, RunsNowhere
 
@@ -15,8 +16,6 @@ if TYPE_CHECKING:
     from bisect_ort.api.job import Job
     from bisect_ort.targets.converter import Conversion
 
-_EXIT_CODES = {"agree": 0, "fault": 1, "error": 2, "noise": 3, "inconclusive": 4}
-INTERRUPTED = 130
 
 Out = Annotated[Path | None, option("Results", "DIR", "Where the results go (default: bisect-out).")]
 Private = Annotated[bool, option("Results", "", "Keep your values out of repros and reports.", "--private")]
@@ -71,7 +70,7 @@ def run(
                 diagnosis = gravest(results).diagnosis
             else:
                 diagnosis = api.run(job, out, quick, private)
-        code = _EXIT_CODES[diagnosis.verdict if diagnosis else "error"]
+        code = OF_VERDICT[diagnosis.verdict if diagnosis else "error"]
     except RunsNowhere as error:
         command = command_line(["bisect-ort", *sys.argv[1:], "--reference", "none"])
         raise BisectError(f"{error}\nTo find the nodes at fault with no side that works:\n{command}") from None
@@ -108,4 +107,4 @@ def trace(job: "Job", as_json: Json = False, quiet: Quiet = False, verbose: Verb
         for warning in diagnosis.warnings:
             say(f"Warning: {printable(warning)}")
     differs = diagnosis.first_divergence or not all(output.difference.agrees for output in diagnosis.outputs)
-    raise typer.Exit(1 if differs else 2 if diagnosis.failure else 0)
+    raise typer.Exit(FAULT if differs else BAD_INPUT if diagnosis.failure else AGREE)

@@ -53,7 +53,7 @@ class Release:
 
 def list_releases(provider: Provider) -> list[str]:
     """Ascending. Offline, those that are cached."""
-    versions = sorted({*published(provider), *cached(provider)})
+    versions = sorted({*published(provider), *map(Version, cached(provider.family))})
     if not versions:
         raise BisectError(
             f"Found no release of {provider.packages[0]} for this platform: the package index can't be reached, or "
@@ -73,9 +73,10 @@ def published(provider: Provider) -> dict[Version, Release]:
     return found
 
 
-def cached(provider: Provider) -> list[Version]:
+def cached(family: str) -> list[str]:
+    """The releases that are ready, ascending."""
     names = (environment.name.partition("@") for environment in cached_environments() if environment.ready)
-    return [version for short, _, where in names if short == provider.family and (version := as_version(where))]
+    return sorted((where for word, _, where in names if word == family and as_version(where)), key=Version)
 
 
 def as_version(text: str) -> Version | None:

@@ -13,8 +13,8 @@ from pathlib import Path, PurePosixPath
 from packaging.version import Version
 
 from bisect_ort.errors import BisectError
-from bisect_ort.targets.installs.cache import WEB, Environment, cached_environments
-from bisect_ort.targets.installs.releases import as_version
+from bisect_ort.targets.installs.cache import WEB, Environment
+from bisect_ort.targets.installs.releases import as_version, cached
 
 PACKAGE = "onnxruntime-web"
 _INSTALLED = Path("node_modules", PACKAGE)
@@ -55,20 +55,15 @@ def list_releases() -> list[str]:
         published = json.loads(_npm("view", PACKAGE, "versions", "--json"))
     except BisectError:
         published = []
-        if not _cached_releases():
+        if not cached(WEB):
             raise
-    versions = {Version(text) for text in (*published, *_cached_releases()) if re.fullmatch(r"[\d.]+", text)}
+    versions = {Version(text) for text in (*published, *cached(WEB)) if re.fullmatch(r"[\d.]+", text)}
     return [str(version) for version in sorted(versions) if version >= _OLDEST]
 
 
 def at_hand() -> str | None:
     """A release that takes no download: the project's own, or else the newest in the cache."""
-    return str(_INSTALLED) if _INSTALLED.is_dir() else next(reversed(_cached_releases()), None)
-
-
-def _cached_releases() -> list[str]:
-    names = (environment.name.partition("@") for environment in cached_environments() if environment.ready)
-    return sorted((where for word, _, where in names if word == WEB and as_version(where)), key=Version)
+    return str(_INSTALLED) if _INSTALLED.is_dir() else next(reversed(cached(WEB)), None)
 
 
 def _newest(start: str) -> str:
@@ -81,7 +76,7 @@ def _newest(start: str) -> str:
 
 def _in_folder(folder: Path) -> Release:
     """An application, the package, or its dist folder."""
-    for place in (folder / "node_modules" / PACKAGE / "dist", folder / "dist", folder):
+    for place in (folder / _INSTALLED / "dist", folder / "dist", folder):
         for script in sorted(place.glob("ort*.min.js")):
             with script.open("rb") as file:
                 banner = _BANNER.search(file.read(500))

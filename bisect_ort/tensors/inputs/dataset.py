@@ -1,6 +1,5 @@
 """A folder of independent samples. They are read one at a time, into the store."""
 
-import re
 from pathlib import Path
 
 import onnx
@@ -9,7 +8,7 @@ from bisect_ort.errors import BisectError
 from bisect_ort.tensors.inputs import images
 from bisect_ort.tensors.inputs.gather import Inputs, read_inputs
 from bisect_ort.tensors.inputs.options import InputOptions
-from bisect_ort.tensors.inputs.reader import entries_of, left_out
+from bisect_ort.tensors.inputs.reader import entries_of, is_test_data_set, left_out
 from bisect_ort.tensors.store import Store
 
 _KINDS = "a .npz file, an image or a test_data_set_N folder"
@@ -32,4 +31,4 @@ def read_dataset(folder: Path, graph: onnx.GraphProto, options: InputOptions, st
 
 
 def _is_sample(path: Path) -> bool:
-    return path.suffix.lower() in (".npz", *images.SUFFIXES) or bool(re.fullmatch(r"test_data_set_\d+", path.name))
+    return path.suffix.lower() in (".npz", *images.SUFFIXES) or is_test_data_set(path)

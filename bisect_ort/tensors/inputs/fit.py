@@ -90,7 +90,7 @@ def _as_array(value: object, slot: Slot, source: str) -> Array:
         raise BisectError(f"{source}: {slot.name} is no array, as its rows differ in length or depth.") from error
     except (TypeError, RuntimeError) as error:
         raise BisectError(f"{source}: {slot.name} can't be read as an array: {error}") from error
-    if array.dtype.kind == "O" or array.dtype.kind in "SU":
+    if array.dtype.kind in "OSU":
         return _as_text(array, slot, source)
     return array
 

@@ -85,7 +85,7 @@ class Reader:
 
     def _folder(self, folder: Path, slot: Slot | None) -> Iterator[Part]:
         entries = entries_of(folder)
-        sets = [path for path in entries if re.fullmatch(r"test_data_set_\d+", path.name)]
+        sets = [path for path in entries if is_test_data_set(path)]
         protos = [path for path in entries if re.fullmatch(rf"{self.role}_\d+\.pb", path.name)]
         pictures = [path for path in entries if path.suffix.lower() in images.SUFFIXES]
         # Inputs and expected outputs lie side by side.
@@ -94,7 +94,7 @@ class Reader:
         if sets:
             for path in sets:
                 yield from self._folder(path, slot)
-        elif protos or re.fullmatch(r"test_data_set_\d+", folder.name):
+        elif protos or is_test_data_set(folder):
             parts = [self._proto(path, None) for path in protos]
             feed = {name: value for part in parts for name, value in part.feed.items()}
             yield Part(folder.resolve().name, feed)
@@ -192,6 +192,10 @@ def paths_in(word: str | Path) -> list[Path]:
     """Each file that `PATH` or `NAME=PATH` may mean, before the model's names are known."""
     tails = [word[at.end() :] for at in re.finditer("=", word)] if isinstance(word, str) else []
     return [Path(word), *map(Path, filter(os.path.exists, map(os.path.expanduser, filter(None, tails))))]
+
+
+def is_test_data_set(path: Path) -> bool:
+    return bool(re.fullmatch(r"test_data_set_\d+", path.name))
 
 
 def entries_of(folder: Path) -> list[Path]:
