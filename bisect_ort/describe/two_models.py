@@ -206,7 +206,7 @@ def _with_regions(
     return replace(
         finding,
         tensors=tuple(tensors),
-        details=finding.details[:_MOST_DETAILS],
+        details=tuple(each for each in finding.details if each.node in finding.nodes[:_MOST_DETAILS]),
         rewritten=labelled(own, parts.own_labels),
         changes=tuple(changes),
     )
