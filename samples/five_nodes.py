@@ -1,5 +1,7 @@
 """The worked example of docs/method.md: an AveragePool leaves its bottom padding out of the divisor.
 
+The two nodes after it are right, and only pass its error on.
+
     python samples/five_nodes.py
     bisect-ort run five_nodes.onnx --input five_nodes.npz --reference cpu@1.32.0 --suspect cpu@1.24.4
 """
