@@ -75,7 +75,8 @@ _NUMBER = re.compile(r"(?<![\w.])(?<!\.cc:)(?<!\.h:)(?!0x)[-+]?\.?\d(?:[\w.+-]*\
 def redact(diagnosis: result.Diagnosis, folders: Collection[Path] = ()) -> result.Diagnosis:
     """Without the user's values, folders and machines. Names from the model stay. `folders` are known to be theirs."""
     kept: result.Diagnosis = _Redactor(diagnosis, folders).kept(diagnosis)
-    return replace(kept, private=True)
+    # Any word that the user typed may be private.
+    return replace(kept, private=True, command=())
 
 
 def without_paths(text: str, *folders: Path) -> str:

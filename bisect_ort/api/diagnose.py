@@ -71,6 +71,8 @@ def diagnose(
         judge = load_function("judge", judge, "reference, suspect")
     if isinstance(metric, str):
         metric = load_function("metric", metric, "outputs")
+    if max_drop and not metric:
+        raise BisectError("max_drop is in the unit of a score. Name the function that gives it with metric.")
     mean, std = (None if numbers is None else as_word(numbers) for numbers in (image_mean, image_std))
     parent = None if scratch is None else Path(scratch)
     with contextlib.ExitStack() as files:

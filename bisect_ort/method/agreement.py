@@ -114,7 +114,8 @@ def compare_with_expected(oracle: Oracle, confirmed: Confirmed, expected: Feed, 
     told = {}
     for side, names in partial.misses.items():
         told[side] = "gives no outputs" if names is None else f"differs in {listed(names)}" if names else "agrees"
-    partial.warn("Compared with the expected outputs, the reference {reference} and the suspect {suspect}.", **told)
+    sentence = "Compared with the expected outputs, the reference {reference} and the suspect {suspect}.{only}"
+    partial.warn(sentence, only=" Inner tensors were compared on the reference only." * bool(inner), **told)
 
 
 def _with_inner_values(oracle: Oracle, problem: Problem, run: int, names: list[str]) -> Feed:

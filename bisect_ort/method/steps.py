@@ -162,7 +162,7 @@ def _warn_of_nodes_not_examined(proof: Proof, partial: PartialResult) -> None:
 def trace_only(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResult) -> None:
     """Stops after the trace and the audit, of the first run that shows a symptom."""
     if oracle.alone or not oracle.reference.capabilities.cuts:
-        raise BisectError("A trace compares two runtimes. Name one as --reference, or use `bisect-ort run`.")
+        raise BisectError("A trace needs an ONNX runtime as its --reference. Name one, or use `bisect-ort run`.")
     confirmed = confirm(oracle, attempts, partial)
     shown = (symptom.run for symptom in confirmed.seen.symptoms if symptom.run is not None)
     last = next(shown, max(confirmed.seen.reference.outputs))

@@ -47,7 +47,7 @@ def next_step(diagnosis: Diagnosis) -> NextStep:
 def _for_a_fault(diagnosis: Diagnosis) -> NextStep:
     typed, runtime = diagnosis.command, diagnosis.suspect.runtime
     if any(finding.kind == "export" for finding in diagnosis.findings):
-        return NextStep("Mend that in PyTorch, export the model again, and compare once more.", commands.again(typed))
+        return NextStep("Check what is named, export the model again, and compare once more.", commands.again(typed))
     if all(finding.kind == "overflow" for finding in diagnosis.findings):
         return NextStep("Convert the model again, and keep these nodes in float32.")
     if optimizers := list(dict.fromkeys(name for finding in diagnosis.findings for name in finding.optimizers)):

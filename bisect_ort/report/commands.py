@@ -5,7 +5,7 @@ import shlex
 import subprocess
 from collections.abc import Collection, Sequence
 
-# The flags that only `run` has, and whether each takes a value.
+# The flags that are about one result of `run`, and whether each takes a value.
 _OF_RUN = {"--out": True, "--expected": True, "--suspect-model": True, "--convert": True, "--max-time": True}
 _OF_RUN |= dict.fromkeys(("--quick", "--private", "--open", "--json"), False)
 

@@ -32,7 +32,7 @@ def proof(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
 
 
 def background(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
-    told = (*_third_opinion(finding), *_causes(diagnosis, finding), *_patterns(diagnosis, finding))
+    told = (*_third_opinion(finding), *_causes(diagnosis, finding), *_patterns(finding))
     return (*told, *finding.notes, *_checks(diagnosis, finding))
 
 
@@ -71,10 +71,10 @@ def _run(diagnosis: Diagnosis, run: int) -> str:
 
 
 def _changes(finding: Finding) -> Iterator[str]:
-    if finding.cause:
-        yield finding.cause
     if finding.kind == "export":
         yield f"Its nodes at fault: {words.names(finding.nodes, 3)}."
+    if finding.cause:
+        yield finding.cause
     if finding.rewritten and finding.kind != "precision":
         yield f"There it is {words.names(finding.rewritten)}."
     yield from finding.changes[:_MOST_CHANGES]
@@ -105,8 +105,8 @@ def _symptom(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
         yield f"{alone}, {share} {differ}, in a type that has no rounding."
     else:
         yield (
-            f"{alone}, {share} {differ}, by up to {words.number(worst.worst)}. Relative to their size that is "
-            f"{words.number(worst.error)}, and rounding explains {words.number(worst.limit)}."
+            f"{alone}, {share} {differ}, by up to {words.number(worst.worst)}. That is a relative error of "
+            f"{words.number(worst.error)}, and rounding explains at most {words.number(worst.limit)}."
         )
 
 
@@ -152,7 +152,7 @@ def _cure(diagnosis: Diagnosis) -> str:
     return f"{cure} in every step" if diagnosis.loop else cure
 
 
-def _patterns(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
+def _patterns(finding: Finding) -> tuple[str, ...]:
     """Only of a lone wrong tensor, where it is clear which values are meant."""
     wrong = [each for each in finding.tensors if not each.difference.agrees]
     telling = len(wrong) == 1 and finding.kind != "precision"
@@ -183,7 +183,7 @@ def _causes(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
 
 def _third_opinion(finding: Finding) -> Iterator[str]:
     if finding.referee == "reference" and finding.kind not in ("export", "overflow"):
-        yield f"{_THIRD} {'runs these nodes' if finding.failure else 'confirms the expected values'}."
+        yield f"{_THIRD} {'runs these nodes' if finding.failure else 'gets the same values as the reference'}."
 
 
 def _whose_fault(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:

@@ -30,7 +30,11 @@ def device_of(provider: str, settings: Settings) -> tuple[str, int] | None:
     """None unless a graph is captured."""
     kind = _DEVICES.get(provider.removesuffix("ExecutionProvider"))
     captures = _capturing({**settings.options, **settings.config})
-    return (kind, int(settings.options.get("device_id", 0))) if kind and captures else None
+    if not (kind and captures):
+        return None
+    if not (device := settings.options.get("device_id", "0")).isdecimal():
+        raise BisectError(f"The option device_id is a card's number, and {device!r} is none. Try 0.")
+    return kind, int(device)
 
 
 def variants(settings: Settings) -> Iterator[Variant]:

@@ -23,8 +23,10 @@ from bisect_ort.targets.process import (
     run_script,
 )
 from bisect_ort.targets.providers import CPU, TENSORRT, Provider, in_order
-from bisect_ort.targets.setup_code import DISABLED_KEY, DISABLED_KEY_SINCE, in_cpp, in_python
+from bisect_ort.targets.setup_code import in_cpp, in_python
 from bisect_ort.targets.target import (
+    DISABLED_KEY,
+    DISABLED_KEY_SINCE,
     Capabilities,
     Precision,
     Runner,
@@ -223,10 +225,9 @@ class OrtRunner(Runner):
         return failure
 
     def _arguments(self, model: Path, settings: Settings) -> dict[str, Any]:
-        config, disabled = settings.entries, settings.disabled_optimizers
+        config, disabled = settings.entries, settings.all_disabled_optimizers
         if disabled:
-            # The list would replace the user's entry.
-            disabled += tuple(filter(None, config.pop(DISABLED_KEY, "").split(";")))
+            config.pop(DISABLED_KEY, None)
         if self._tensorrt:
             options = self._tensorrt.options(None if model == self._trial else model, settings.options)
             settings = replace(settings, options=options)

@@ -8,12 +8,10 @@ from pathlib import PureWindowsPath
 from bisect_ort.targets import binding, session_options
 from bisect_ort.targets.pasted import SetupCode
 from bisect_ort.targets.providers import CUDA, TENSORRT, find_provider, in_order
-from bisect_ort.targets.target import Runtime, Settings
+from bisect_ort.targets.target import DISABLED_KEY, DISABLED_KEY_SINCE, Runtime, Settings
 from bisect_ort.targets.worker.ort_backend import OPENVINO
 
 _LEVELS = {"disable": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
-# The config entry that disables optimizers where there is no argument for that, and the release that brought it.
-DISABLED_KEY, DISABLED_KEY_SINCE = "optimization.disable_specified_optimizers", 18
 # The C++ classes for these options are missing in 1.20.
 _THROUGH_THE_C_API = """std::vector<const char*> keys{{{keys}}}, values{{{values}}};
 Ort@ProviderOptionsV2* provider = nullptr;
@@ -62,7 +60,7 @@ def in_python(runtime: Runtime, settings: Settings, path_of: Callable[[str], str
         providers = [(name, given) if given else name for name, given in in_order(runtime.provider, settings)]
         arguments.append(f"providers={providers!a}")
     if settings.disabled_optimizers:
-        arguments.append(f"disabled_optimizers={{{', '.join(map(ascii, settings.disabled_optimizers))}}}")
+        arguments.append(f"disabled_optimizers={{{', '.join(map(ascii, settings.all_disabled_optimizers))}}}")
     setup = SetupCode(imports, once, lines, ", ".join(["options", *arguments]))
     if binding.is_bound(settings):
         return replace(
@@ -80,7 +78,7 @@ def in_cpp(runtime: Runtime, old: Settings, new: Settings, model: str) -> str:
     lines += [session_options.in_cpp(name, value) for name, value in session_options.of_the_runtime(attributes).items()]
     entries = {key: value for key, value in new.config.items() if old.config.get(key) != value}
     if new.disabled_optimizers:
-        entries[DISABLED_KEY] = ";".join(new.disabled_optimizers)
+        entries[DISABLED_KEY] = ";".join(new.all_disabled_optimizers)
         if int(runtime.release.split(".")[1]) < DISABLED_KEY_SINCE:
             lines.append(f"// C++ has this entry only from release 1.{DISABLED_KEY_SINCE} on.")
     lines += [f"options.AddConfigEntry({_quoted(key)}, {_quoted(value)});" for key, value in entries.items()]

@@ -18,6 +18,8 @@ Level: TypeAlias = Literal["disable", "basic", "extended", "all"]
 LEVELS: tuple[Level, ...] = ("disable", "basic", "extended", "all")
 Precision: TypeAlias = Literal["float32", "tf32", "float16", "bfloat16"]
 # Our own key in `Settings.config`: paths of custom operator libraries, separated as in PATH.
+# The config entry that disables optimizers where there is no argument for that, and the release that brought it.
+DISABLED_KEY, DISABLED_KEY_SINCE = "optimization.disable_specified_optimizers", 18
 CUSTOM_OPS = "custom_ops_library"
 # Another: the providers that get the nodes which the first leaves, as a JSON object of their options.
 BEHIND = "providers_behind"
@@ -49,6 +51,12 @@ class Settings:
     def entries(self) -> dict[str, str]:
         """The config entries that are the runtime's own."""
         return {key: value for key, value in self.config.items() if key not in (CUSTOM_OPS, BEHIND)}
+
+    @property
+    def all_disabled_optimizers(self) -> tuple[str, ...]:
+        """Ours would replace those in the user's config entry, so they join them. Empty if we disable none."""
+        own = filter(None, self.config.get(DISABLED_KEY, "").split(";"))
+        return self.disabled_optimizers and (*own, *self.disabled_optimizers)
 
 
 @dataclass(frozen=True)

@@ -123,3 +123,8 @@ def test_pasted_lines_lose_each_folder_and_keep_a_list_of_shapes():
     )
     left = redact.redact(diagnosis).findings[0].workarounds[0].python
     assert ("/data" in left, "secret" in left, "x:1x3" in left) == (False, False, True)
+
+
+def test_the_typed_command_is_left_out():
+    typed = ("model.onnx", "--suspect-host", "me@lab7", "--range", "x=3.5:7")
+    assert redact.redact(replace(fault(), command=typed)).command == ()

@@ -7,7 +7,7 @@ from typing import Any
 
 from bisect_ort.errors import BisectError
 from bisect_ort.targets.pasted import PageSetup
-from bisect_ort.targets.setup_code import DISABLED_KEY
+from bisect_ort.targets.target import DISABLED_KEY
 from bisect_ort.targets.target import Settings, Variant
 from bisect_ort.targets.web.npm import Release
 
@@ -66,7 +66,7 @@ def page_setup(settings: Settings, release: Release) -> PageSetup:
     }
     entries = settings.entries
     if settings.disabled_optimizers:
-        entries[DISABLED_KEY] = ";".join(filter(None, [entries.get(DISABLED_KEY), *settings.disabled_optimizers]))
+        entries[DISABLED_KEY] = ";".join(settings.all_disabled_optimizers)
     if entries:
         options["extra"] = entries
     if captures_graph(settings):
