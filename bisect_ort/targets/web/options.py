@@ -7,8 +7,7 @@ from typing import Any
 
 from bisect_ort.errors import BisectError
 from bisect_ort.targets.pasted import PageSetup
-from bisect_ort.targets.target import DISABLED_KEY
-from bisect_ort.targets.target import Settings, Variant
+from bisect_ort.targets.target import DISABLED_KEY, Settings, Variant
 from bisect_ort.targets.web.npm import Release
 
 LABELS = {"webgpu": "WebGPU", "wasm": "wasm", "webgl": "WebGL", "webnn": "WebNN"}
