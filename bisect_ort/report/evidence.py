@@ -141,8 +141,8 @@ def _and_others(diagnosis: Diagnosis) -> str:
     if any(finding.followers for finding in diagnosis.findings):
         return " and others"
     if diagnosis.sources:
-        return f" and {len(diagnosis.sources) + len(diagnosis.amplifiers)} that only round"
-    return f" and {len(diagnosis.amplifiers)} that only amplify rounding" if diagnosis.amplifiers else ""
+        return f" and {words.count(len(diagnosis.sources) + len(diagnosis.amplifiers), 'source')} of rounding"
+    return f" and {words.count(len(diagnosis.amplifiers), 'amplifier')} of rounding" if diagnosis.amplifiers else ""
 
 
 def _cure(diagnosis: Diagnosis) -> str:

@@ -107,6 +107,7 @@ def clamped():
 
 
 def skipping():
+    torch.manual_seed(1)
     return net(Skipping())
 
 

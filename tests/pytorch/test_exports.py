@@ -37,7 +37,16 @@ def modules(diagnosis):
 @pytest.mark.parametrize("model", ["sound", "sound_dynamo"])
 def test_a_sound_export_agrees(exports, model):
     assert compared(exports, model, "sound").verdict == "agree"
-    assert "torch" not in sys.modules
+
+
+def test_only_the_worker_imports_torch(exports):
+    script = (
+        "import sys, bisect_ort\n"
+        "found = bisect_ort.diagnose('sound.onnx', 'feed.npz', reference=sys.argv[1], suspect='cpu')\n"
+        "print(found.verdict, 'torch' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, f"torch@{NETS}:sound"], cwd=exports, text=True)
+    assert printed.split() == ["agree", "False"]
 
 
 @pytest.mark.parametrize(

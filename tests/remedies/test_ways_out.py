@@ -91,10 +91,13 @@ def test_noise_gets_a_workaround(tmp_path):
     path, inputs = save(tmp_path, model), saved_feed(tmp_path, x=RANDOM.normal(size=(8, 64)).astype(np.float32))
     interpreter("cpu@1.17.1"), interpreter("cpu@1.32.0")
     diagnosis = diagnose(path, inputs, reference="cpu@1.17.1", suspect="cpu@1.32.0", out=tmp_path / "out")
-    # The reference rounds to int8 too, in its own way, so accuracy_level=0 would not give its outputs.
-    assert (diagnosis.verdict, [each.release for each in diagnosis.workarounds]) == ("noise", ["1.17.1"])
-    got = pasted(diagnosis.workarounds[0].python, "cpu@1.17.1", inputs, tmp_path)
-    assert (got != on_the_cpu(path, inputs)).any()
+    *patches, release = diagnosis.workarounds
+    assert (diagnosis.verdict, release.release) == ("noise", "1.17.1")
+    want = pasted(release.python, "cpu@1.17.1", inputs, tmp_path)
+    assert (want != on_the_cpu(path, inputs)).any()
+    # On some processors the reference rounds to int8 too, and then accuracy_level=0 does not give its outputs.
+    for patch in patches:
+        np.testing.assert_array_equal(pasted(patch.python, "cpu@1.32.0", inputs, tmp_path), want)
 
 
 def test_a_model_that_runs_nowhere_gets_the_command_and_then_a_way_out(tmp_path, monkeypatch):

@@ -37,7 +37,7 @@ def test_a_real_fusion_is_explained_and_each_workaround_works_when_pasted(tmp_pa
     plain = pasted(unchanged, targets["suspect"], inputs, tmp_path)
     assert np.abs(plain - expected).max() > 1e-2
     *keeping, last = finding.workarounds
-    assert sorted(each.summary.split()[0] for each in keeping) == ["Disable", "Lower", "Use"]
+    assert sorted(each.summary.split()[0] for each in keeping) == ["Disable", "Turn", "Use"]
     assert last.release == "1.32.0"
     np.testing.assert_allclose(pasted(last.python, f"cpu@{last.release}", inputs, tmp_path), expected, atol=1e-5)
     for workaround in keeping:

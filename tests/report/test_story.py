@@ -10,7 +10,13 @@ from tests.report.examples import agree, bare, failure, fault, inconclusive, nod
 
 def told(diagnosis):
     verdict = story.of_verdict(diagnosis)
-    parts = [*verdict.evidence, *verdict.background, *story.asides(diagnosis), *story.warnings(diagnosis)]
+    parts = [
+        *verdict.lead,
+        *verdict.evidence,
+        *verdict.background,
+        *story.asides(diagnosis),
+        *story.warnings(diagnosis),
+    ]
     return " ".join([verdict.headline, *parts])
 
 
@@ -19,13 +25,13 @@ def told(diagnosis):
     [
         (fault(), "With this one node computed by the reference, every output agrees.", "may be more"),
         (replace(fault(), complete=False), "There may be more", "every output agrees"),
-        (replace(fault(), amplifiers=(node(3),)), "this one node and 1 amplifier computed", "one node computed"),
+        (replace(fault(), amplifiers=(node(3),)), "and 1 amplifier of rounding computed", "one node computed"),
         (with_finding(fault(), heals=False), "Not proven", "control"),
         (with_finding(fault(), proof=None), "Not proven", "every output agrees"),
         (with_finding(fault(), proof="separation"), "the rest of the model does not", "computed by the reference"),
         (with_finding(fault(), repeats=((node(2),), (node(7),))), "With these 3 nodes computed", "one node"),
-        (with_finding(fault(), referee="suspect"), "onnx.reference agrees with DirectML", "wrong values"),
-        (with_finding(fault(), referee="unavailable"), "differs between DirectML and the reference", "wrong values"),
+        (with_finding(fault(), referee="suspect"), "gets the suspect's values", "returns wrong values"),
+        (with_finding(fault(), referee="unavailable"), "differs between DirectML and the reference", "returns wrong"),
         (failure(), "the model runs and every output agrees", "Given the same inputs"),
         (several(), "showed in 3 of 10 sessions", "this one node"),
         (replace(several(), complete=False), "cause 5 faults", "every output agrees"),
@@ -65,4 +71,4 @@ def test_one_provider_on_both_sides_is_told_apart():
     older = replace(reference, runtime=replace(reference.runtime, release="1.12.1"))
     optimized = replace(reference, settings=replace(reference.settings, level="all"))
     names = [story.suspect_name(replace(agree(), suspect=suspect)) for suspect in (older, optimized)]
-    assert names == ["CPU 1.12.1", "CPU with all optimizations"]
+    assert names == ["ONNX Runtime 1.12.1 (CPU)", "CPU with all optimizations"]

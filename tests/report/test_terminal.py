@@ -7,32 +7,35 @@ from bisect_ort.report.terminal import history_table, summary, trace_table
 from tests.report.examples import KINDS, failure, fault, hostile, huge, several
 
 FAULT = """\
-reference  CPU       onnxruntime 1.24.4           optimizations off
-suspect    DirectML  onnxruntime-directml 1.24.4  all optimizations
-           ran 37 of 40 nodes
+Fault: GridSample_17 returns wrong values on DirectML.
+  The output masks differs in 2% of values, by up to 0.99.
+
+Try     Disable GridFusion (1.04x the suspect's run time).
+
+Why     Run alone on the same inputs as the reference, 2% of values differ, by
+        up to 0.99. That is a relative error of 1, and rounding explains at most
+        1e-4.
+        With this one node computed by the reference, every output agrees.
+        ONNX's own evaluator (onnx.reference) gets the same values as the
+        reference.
+        Disabling GridFusion cures it.
+        Around the worst value, the suspect is the reference shifted by +2 along
+        axis 3.
 
 output  agrees
 boxes   yes
 masks   no: 2% of values, worst 0.99 at [0, 0, 27, 25]
 
-Fault: GridSample_17 returns wrong values on DirectML.
-  Given the same inputs, 2% of values differ, at worst by 0.99: a relative error
-  of 1, where the limit is 1e-4.
-  With this one node computed by the reference, every output agrees.
-  onnx.reference agrees with the reference here.
-  Disabling GridFusion cures it.
-  Around the worst value, the suspect is the reference shifted by +2 along axis
-  3.
-  As a control, the suspect's own values fed in the same way leave it wrong.
-  Against float64, the suspect's error is 0.9 and the reference's 1e-7.
-
-Try     Disable GridFusion (1.04x the suspect's run time)."""
+reference  CPU       onnxruntime 1.24.4           optimizations off
+suspect    DirectML  onnxruntime-directml 1.24.4  all optimizations
+           ran 37 of 40 nodes"""
 
 
 @pytest.mark.parametrize("build", [*KINDS.values(), huge])
 def test_a_summary_fits_one_screen(build):
     lines = summary(build(), Path("out")).plain.split("\n")
-    assert len(lines) <= 23
+    # A runtime's message stays whole, and that of `several` alone takes ten lines.
+    assert len([line for line in lines if build is not several or not line.startswith("   | ")]) <= 23
     assert max(map(len, lines)) <= 80
     assert lines[-1] == f"Report  {Path('out/report.html')}"
 

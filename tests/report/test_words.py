@@ -23,7 +23,7 @@ def test_names():
 
 def test_a_long_name_keeps_its_layer_and_its_end():
     name = "/text_model/encoder/layer.4/attention/output/LayerNorm/Add"
-    assert words.short_name(name, 40) == "/.../layer.4/.../output/LayerNorm/Add"
+    assert words.short_name(name, 40) == "/.../layer.4/.../LayerNorm/Add"
     assert words.short_name(name, 64) == name
 
 

@@ -150,7 +150,8 @@ def test_the_command_line_and_names_that_stay_text(tmp_path, monkeypatch):
     next(node for node in rewritten.graph.node if node.name == "relu").name = "<b>[red]x"
     onnx.save(network(), "a.onnx"), onnx.save(rewritten, "b.onnx")
     code, output = cli("run", "a.onnx", "--suspect-model", "b.onnx")
-    assert code == 1 and "relu computes something else in the rewritten model. There it is <b>[red]x" in output
+    assert code == 1 and "relu computes something else in the rewritten model." in output
+    assert "There it is <b>[red]x" in output
     assert "<b>[red]x" not in render(load(tmp_path / "bisect-out"))
     # The mixed model is not replaced by its own result.
     assert cli("run", "a.onnx", "--suspect-model", "bisect-out/mixed.onnx")[0] == 0
