@@ -97,7 +97,7 @@ def test_noise_gets_a_workaround(tmp_path):
     assert (want != on_the_cpu(path, inputs)).any()
     # On some processors the reference rounds to int8 too, and then accuracy_level=0 does not give its outputs.
     for patch in patches:
-        np.testing.assert_array_equal(pasted(patch.python, "cpu@1.32.0", inputs, tmp_path), want)
+        np.testing.assert_array_equal(pasted(patch.python, "cpu@1.32.0", inputs, tmp_path / "out"), want)
 
 
 def test_a_model_that_runs_nowhere_gets_the_command_and_then_a_way_out(tmp_path, monkeypatch):

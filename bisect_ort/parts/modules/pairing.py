@@ -233,8 +233,11 @@ class Pairing:
             if at > start and each.side == "output" and any(self._first[t][0] == at for t in each.tensors.values())
             if set(self._pairs.values()).isdisjoint(each.tensors.values())
         )
-        keys = [{name: self._first[tensor][1] for name, tensor in side.items()} for side in (inputs, guess)]
-        return Parting(call, nodes, keys[0], keys[1], given, crossing, tuple(dict.fromkeys(unpaired)))
+        # A tensor that is only handed on has a key here too, and only that one changes with the module.
+        here: dict[Value, str] = {tensor: key for key, tensor in crossing.tensors.items()}
+        input_keys = {name: self._first[tensor][1] for name, tensor in inputs.items()}
+        result_keys = {name: here.get(tensor, self._first[tensor][1]) for name, tensor in guess.items()}
+        return Parting(call, nodes, input_keys, result_keys, given, crossing, tuple(dict.fromkeys(unpaired)))
 
     def _is_data(self, value: str, nodes: Collection[str]) -> bool:
         readers = (self._graph.nodes[node] for node in self._graph.readers[value] if node in nodes)
