@@ -42,10 +42,9 @@ _CHROMIUM_FLAGS = (
     "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
 )
 # Without a window Chromium leaves the GPU alone. With these, it has no adapter at all where there is no GPU.
-_FOR_THE_GPU = (
-    "--enable-gpu",
-    *["--enable-features=Vulkan", "--use-angle=vulkan", "--disable-vulkan-surface"] * (sys.platform == "linux"),
-)
+# Without VulkanFromANGLE, its GPU process fails in an endless loop where Mesa's software driver is installed.
+_FOR_VULKAN = ("--enable-features=Vulkan,VulkanFromANGLE", "--use-angle=vulkan", "--disable-vulkan-surface")
+_FOR_THE_GPU = ("--enable-gpu", *_FOR_VULKAN * (sys.platform == "linux"))
 _FIREFOX_FLAGS = ("--profile", keeper.PROFILE, "--headless", "--no-remote")
 _FIREFOX_PREFERENCES = {
     "dom.webgpu.enabled": True,

@@ -16,7 +16,9 @@ function answer(id, reply) {
 }
 
 async function describe() {
-  const adapter = await navigator.gpu?.requestAdapter();
+  // A GPU process that can't start its driver may never answer.
+  const noAdapter = new Promise(resolve => setTimeout(resolve, 20000, null));
+  const adapter = await Promise.race([navigator.gpu?.requestAdapter(), noAdapter]);
   const info = adapter?.info ?? {};
   const names = [info.vendor, info.architecture, info.description].filter(Boolean);
   return {
