@@ -1,4 +1,4 @@
-"""ONNX Runtime, in a worker process that is reused until something goes wrong in it."""
+"""ONNX Runtime, in a worker process that is reused until something may have broken it."""
 
 import contextlib
 from collections.abc import Callable, Mapping
@@ -73,6 +73,7 @@ class OrtRunner(Runner):
         self._tensorrt = TensorrtOptions(self._minor, self._folder) if provider is TENSORRT else None
         self._trial = trial_model(self._folder)
         self._loaded = self._spoiled = self._profile = False
+        self._errors_stick = True
         self._stages = 0
         self._python = None if worker.host or runtime.api != "Python" else worker.python
         self.capabilities = Capabilities(
@@ -156,7 +157,6 @@ class OrtRunner(Runner):
             except (CallError, WorkerDied, WorkerHung):
                 self._spoiled = True
         self._loaded = False
-        # An error can be sticky, as CUDA's are.
         if self._spoiled or self._stages:
             self.restart()
         return placement and without_tokens(placement)
@@ -216,6 +216,7 @@ class OrtRunner(Runner):
         assert self._worker
         if not self._worker.called:
             describe(self._worker, plugins=False)
+        self._errors_stick = self._provider.tuning.errors_stick(settings)
         arguments = {**self._arguments(model, settings), **overruled}
         try:
             failure: Failure | None = self._call("load", "load", **arguments)
@@ -251,7 +252,7 @@ class OrtRunner(Runner):
         try:
             return worker.call(call, self._timeout, **arguments)
         except CallError as error:
-            self._spoiled = True
+            self._spoiled |= self._errors_stick
             if error.type in ("ProviderError", "FellBack"):
                 raise
             if error.type == "UnsupportedValue":

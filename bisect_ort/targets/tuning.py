@@ -155,12 +155,16 @@ def _exclude_from_tensorrt(settings: Settings, nodes: Mapping[str, str]) -> Iter
 
 @dataclass(frozen=True)
 class Tuning:
-    """`options` completes the user's, from the variables and the architecture of the provider's machine."""
+    """`options` completes the user's, from the variables and the architecture of the provider's machine.
+
+    `errors_stick` is whether an error may break the device for the rest of the process, as CUDA's do.
+    """
 
     precision: Callable[[Settings], Precision] = lambda settings: "float32"
     switches: tuple[Switch, ...] = ()
     for_nodes: Callable[[Settings, Mapping[str, str]], Iterator[Switch]] = _pin_by_session
     options: Callable[[Mapping[str, str], Mapping[str, str], str], Mapping[str, str]] = lambda given, *machine: given
+    errors_stick: Callable[[Settings], bool] = lambda settings: True
 
     def variants(self, settings: Settings, nodes: Mapping[str, str], minor: int) -> Iterator[Variant]:
         for switch in (*self.switches, *self.for_nodes(settings, nodes), *(_OF_THE_SESSION if nodes else ())):
@@ -193,6 +197,7 @@ CPU = Tuning(
         ),
     ),
     lambda settings, nodes: iter(()),
+    errors_stick=lambda settings: False,
 )
 CUDA = Tuning(
     _cuda,
@@ -227,6 +232,7 @@ OPENVINO = Tuning(
         Switch("static shapes", {"disable_dynamic_shapes": "true"}, since=17),
     ),
     _openvino_switches,
+    errors_stick=lambda settings: not settings.options.get("device_type", "CPU").startswith("CPU"),
 )
 WEBGPU = Tuning(
     switches=(

@@ -43,7 +43,7 @@ def test_an_old_release_runs_and_says_which_it_is(start, store, release):
     assert works(target, store)
 
 
-def test_a_worker_is_reused_until_an_error_and_then_replaced_at_once(start, store):
+def test_a_worker_on_the_cpu_is_reused_after_an_error_too(start, store):
     target = start("cpu")
     first = set(workers(store))
     assert works(target, store)
@@ -52,9 +52,8 @@ def test_a_worker_is_reused_until_an_error_and_then_replaced_at_once(start, stor
     failure, _ = evaluate(target, model, {"x": store.put(np.ones(2, np.float32))})
     assert failure.kind == "run-error"
     assert "node_y" in failure.message
-    assert workers(store)
-    assert first.isdisjoint(workers(store))
     assert works(target, store)
+    assert set(workers(store)) == first
     target.runner.close()
     assert not workers(store)
 
