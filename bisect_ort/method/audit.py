@@ -1,6 +1,7 @@
 """The suspect's trace beside the reference's: what each node inherited, and what it got wrong itself."""
 
 from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 from bisect_ort.method.allowed_differences import is_free_choice
@@ -9,10 +10,11 @@ from bisect_ort.probe.limits import group_limit, rounding_of
 from bisect_ort.probe.trace import windows
 from bisect_ort.tensors.compare import Difference, compare, worst_of
 from bisect_ort.tensors.pair import Limit
-from bisect_ort.tensors.store import Value
+from bisect_ort.tensors.store import Value, bytes_in
 
 # A node whose output is this near the reference's can't be wrong by much itself.
 _AUDITED_FROM = 0.2
+_WORTH_A_THREAD, _COMPARING_THREADS = 2**20, 2
 
 
 class Audit:
@@ -47,8 +49,15 @@ class Audit:
     def differences(self) -> dict[str, Difference]:
         """Of each traced value, by the limit for whole outputs."""
         store, limit = self.traced.store, self.traced.problem.criterion.at("whole").limit
-        values = (value for value in self.actual if value in self._inner and value in self.expected)
-        return {value: compare(store, self.expected[value], self.actual[value], limit(value)) for value in values}
+
+        def difference(value: str) -> Difference:
+            return compare(store, self.expected[value], self.actual[value], limit(value))
+
+        values = [value for value in self.actual if value in self._inner and value in self.expected]
+        large = [value for value in values if bytes_in(self.actual[value]) >= _WORTH_A_THREAD]
+        with ThreadPoolExecutor(_COMPARING_THREADS) as pool:
+            found = dict(zip(large, pool.map(difference, large), strict=True))
+        return {value: found.get(value) or difference(value) for value in values}
 
     def accumulated(self, node: str) -> Difference | None:
         return self._worst(self.graph.writes[node])

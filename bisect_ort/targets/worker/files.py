@@ -6,6 +6,8 @@ import contextlib
 import hashlib
 import json
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,7 @@ DTYPES = {
 TYPES = {name: number for number, name in DTYPES.items()}
 # Of the types that numpy lacks. The others, all kinds of float8, have 8.
 _BITS = {16: 16, 21: 4, 22: 4, 23: 4, 25: 2, 26: 2, 27: 6, 28: 6}
+_WORTH_A_THREAD = 2**20
 
 
 def element_count(shape: Any) -> int:
@@ -73,6 +76,13 @@ class Files:
             return self.write_bytes(json.dumps(value.ravel().tolist()).encode(), STRING, value.shape)
         return self.write_bytes(value.ravel().view(np.uint8), TYPES[value.dtype.name], value.shape)
 
+    def write_all(self, values: list[Any]) -> list[Any]:
+        """Hashing and writing take most of a trace's time, and both leave the interpreter free."""
+        large = {at: value for at, value in enumerate(values) if getattr(value, "nbytes", 0) >= _WORTH_A_THREAD}
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            written = dict(zip(large, pool.map(self.write, large.values())))
+        return [written[at] if at in written else self.write(value) for at, value in enumerate(values)]
+
     def write_bytes(self, data: Any, element_type: int, shape: Any) -> dict[str, Any]:
         last_bits = element_count(shape) * _BITS[element_type] % 8 if element_type in _BITS else 0
         if last_bits:
@@ -81,7 +91,7 @@ class Files:
             data[-1] &= (1 << last_bits) - 1
         name = hashlib.sha1(data).hexdigest()
         if not os.path.exists(self.path(name)):
-            partial = self.path(f"{name}.{os.getpid()}.part")
+            partial = self.path(f"{name}.{os.getpid()}.{threading.get_ident()}.part")
             try:
                 with open(partial, "wb") as file:
                     file.write(data)

@@ -143,7 +143,7 @@ class Backend(OrtBackend):
         buffers = self.session.buffers if isinstance(self.session, Bound) else None
         if buffers and any(tuple(buffers[name].shape()) != array.shape for name, array in arrays.items()):
             raise UnsupportedValue("inputs whose shapes change, while a graph is captured,")
-        return {output.name: self.files.write(value) for output, value in zip(outputs, self.session.run(None, arrays))}
+        return dict(zip((output.name for output in outputs), self.files.write_all(self.session.run(None, arrays))))
 
     def unload(self) -> dict[str, str] | None:
         try:
