@@ -1,6 +1,12 @@
-"""Models of any size around one real fault: release 1.24.4 divides AveragePool's last windows by the wrong count."""
+"""Cases beside the corpus. Those of any size are built around one real fault.
+
+Release 1.24.4 divides AveragePool's last windows by the wrong count.
+"""
 
 import json
+import subprocess
+import sys
+import zipfile
 
 import numpy as np
 import onnx
@@ -35,6 +41,19 @@ def heavy_weights(folder, count=9, side=8192):
                 weights[-1].external_data.add(key=key, value=str(value))
             (random.standard_normal((side, side), np.float32) / np.float32(side**0.5)).tofile(file)
     return write(folder, [("MatMul", [weight.name]) for weight in weights], count, weights, (1, 1, 4, side))
+
+
+def silero(folder):
+    """Silero VAD 6.2, whose nested Ifs fail to load on OpenVINO."""
+    download = [sys.executable, "-m", "pip", "download", "-qq", "--no-deps", "--dest", folder, "silero-vad==6.2.0"]
+    subprocess.run(download, check=True)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        (folder / "model.onnx").write_bytes(wheel.read("silero_vad/data/silero_vad.onnx"))
+    sound = np.random.default_rng(0).normal(0, 0.1, (1, 576)).astype(np.float32)
+    np.savez(folder / "run0.npz", input=sound, state=np.zeros((2, 1, 128), np.float32), sr=np.array(16000))
+    openvino = {"packages": ["onnxruntime-openvino==1.24.1"], "provider": "OpenVINOExecutionProvider", "opt": "all"}
+    (folder / "case.json").write_text(json.dumps(CASE | {"suspect": CPU | openvino, "kind": "load-error"}))
+    return folder
 
 
 def write(folder, layers, pool_at, weights, shape):

@@ -26,6 +26,7 @@ class Measured:
     """`peak` is the largest sum of the resident memory of a process and its descendants, where that was watched."""
 
     seconds: float
+    cpu_seconds: float
     peak: int = 0
     code: int = 0
     right: bool = True
@@ -33,14 +34,19 @@ class Measured:
 
 
 def timed(command, env=None, cwd=None, watch=False):
-    started, peak = time.monotonic(), 0
+    started, cpu_before, peak = time.monotonic(), cpu_of_children(), 0
     process = psutil.Popen(command, env=env, cwd=cwd, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while watch and process.poll() is None:
         with contextlib.suppress(psutil.Error):
             peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
         time.sleep(SAMPLE_SECONDS)
     code = process.wait()
-    return Measured(time.monotonic() - started, peak, code)
+    return Measured(time.monotonic() - started, cpu_of_children() - cpu_before, peak, code)
+
+
+def cpu_of_children():
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def case_in(folder):
@@ -77,7 +83,7 @@ def plain_pair(folder, watch=False):
             ]
             command += [os.path.join(work, "outputs.npz"), *runtimes.runs_in(folder)]
             sides.append(timed(command, runtimes.environ_for(target), watch=watch))
-    return Measured(sum(side.seconds for side in sides), sum(side.peak for side in sides))
+    return Measured(*(sum(getattr(side, name) for side in sides) for name in ("seconds", "cpu_seconds", "peak")))
 
 
 def warm(folder):

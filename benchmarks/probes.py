@@ -17,8 +17,13 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--update", action="store_true", help="store the new counts")
     asked = parser.parse_args()
-    reports = sorted(asked.folder.glob("*/out/report.json"))
-    counts = {path.parts[-3]: json.loads(path.read_bytes())["cost"]["probes"] for path in reports}
+    paths = sorted(asked.folder.glob("*/out/report.json"))
+    reports = {path.parts[-3]: json.loads(path.read_bytes()) for path in paths}
+    counts = {case: report["cost"]["probes"] for case, report in reports.items()}
+    lone = {case: len(each["findings"][0]["nodes"]) for case, each in reports.items() if len(each["findings"]) == 1}
+    for what, is_group in (("one node", False), ("a group", True)):
+        if some := [counts[case] for case, nodes in lone.items() if (nodes > 1) == is_group]:
+            print(f"A fault in {what} takes a median of {statistics.median(some):g} probes, in {len(some)} cases.")
     if asked.update:
         STORED.write_text(json.dumps(counts, indent=1) + "\n")
     stored = json.loads(STORED.read_bytes())

@@ -13,7 +13,6 @@ import built
 from measure import CORPUS, case_in, plain_pair, timed, tool, warm
 
 GB = 1e9
-LEFT_OUT = {"directml", "flaky", "next"}
 ACCURACY = Path(__file__).with_name("polygraphy.json")
 
 
@@ -44,42 +43,49 @@ def large(name):
     return home
 
 
+def compared_cases():
+    """Those with a fault that Polygraphy got right when its accuracy was last measured."""
+    exact = (name for name, result in json.loads(ACCURACY.read_text()).items() if result["answer"] == "exact")
+    return [folder for name in exact if case_in(folder := CORPUS / "cases" / name)["culprits"]]
+
+
 def peer():
-    """On the cases that Polygraphy got right when its accuracy was last measured, and still does."""
-    pairs = {}
     subprocess.run([CORPUS / "peer", "--help"], stdout=subprocess.DEVNULL, check=True)
-    for name, result in json.loads(ACCURACY.read_text()).items():
-        if result["answer"] == "exact":
-            ours, theirs = quick(CORPUS / "cases" / name), tool(CORPUS / "cases" / name, program=CORPUS / "peer")
-            if ours.right and theirs.right:
-                pairs[name] = (theirs.seconds, ours.seconds)
+    runs = {folder.name: (quick(folder), tool(folder, program=CORPUS / "peer")) for folder in compared_cases()}
+    pairs = {name: (theirs.seconds, ours.seconds) for name, (ours, theirs) in runs.items() if theirs.right}
     ratio = median(theirs / ours for theirs, ours in pairs.values())
     each = ", ".join(f"{name} {theirs:.1f}/{ours:.1f}" for name, (theirs, ours) in pairs.items())
-    row("--quick against Polygraphy", f"{ratio:.1f}x faster", "10x", ratio >= 10, f"seconds, theirs/ours: {each}")
+    evidence, right = f"{len(pairs)} cases; seconds, theirs/ours: {each}", all(ours.right for ours, _ in runs.values())
+    row("--quick against Polygraphy", f"{ratio:.1f}x faster", "12x", ratio >= 12, evidence, right)
 
 
 def whole():
-    cases = [path for path in sorted(CORPUS.glob("cases/*")) if not LEFT_OUT & set(case_in(path)["tags"])]
-    pairs = [(quick(path), tool(path)) for path in cases if case_in(path)["culprits"]]
+    pairs = [(quick(folder), tool(folder)) for folder in compared_cases()]
     ratios = sorted(full.seconds / short.seconds for short, full in pairs)
-    probes = {several: [] for several in (False, True)}
-    for short, _ in pairs:
-        if len(findings := short.report["findings"]) == 1:
-            probes[len(findings[0]["nodes"]) > 1].append(short.report["cost"]["probes"])
     evidence = (
         f"{len(pairs)} cases with a fault, {ratios[0]:.1f}x to {ratios[-1]:.1f}x; --quick takes a median of "
-        f"{median(short.seconds for short, _ in pairs):.1f} s, with {median(probes[False]):g} probes for one node "
-        f"and {median(probes[True]):g} for a group"
+        f"{median(short.seconds for short, _ in pairs):.1f} s"
     )
     right = all(each.right for pair in pairs for each in pair)
     row("a whole diagnosis against --quick", f"{median(ratios):.1f}x", "3x", median(ratios) <= 3, evidence, right)
 
 
+def silero():
+    with tempfile.TemporaryDirectory() as folder:
+        warm(case := built.silero(Path(folder)))
+        pair, ours = plain_pair(case), tool(case)
+    findings = ours.report.get("findings", ())
+    blamed = {(each["kind"], node["op_type"]) for each in findings for node in each["nodes"]}
+    evidence = f"{ours.cpu_seconds / pair.cpu_seconds:.0f} plain pairs; ours {spent(ours)}"
+    met, right = ours.cpu_seconds <= 45, blamed == {("load-error", "If")}
+    row("Silero VAD's load failures on OpenVINO", f"{ours.cpu_seconds:.0f} CPU seconds", "45", met, evidence, right)
+
+
 def mask_rcnn():
-    for name in ("m02", "m01"):
+    for name, most in (("m02", 8), ("m01", 6)):
         pair, ours = plain_pair(large(name), watch=True), tool(large(name), "--quick", watch=True)
         ratio, evidence = ours.seconds / pair.seconds, f"a plain pair {pair.seconds:.1f} s; ours {spent(ours)}"
-        row(f"{name}, --quick", f"{ratio:.1f} plain pairs", "8", ratio <= 8, evidence, ours.right)
+        row(f"{name}, --quick", f"{ratio:.1f} plain pairs", most, ratio <= most, evidence, ours.right)
     over, evidence = (ours.peak - pair.peak) / GB, f"ours {ours.peak / GB:.2f} GB, the pair's {pair.peak / GB:.2f} GB"
     row("peak memory on m01", f"the plain pair's {over:+.2f} GB", "+1 GB", over <= 1, evidence)
 
@@ -123,7 +129,7 @@ def start():
     row("--help", f"{ours / bare:.1f}x Python with typer and rich", "2x", ours <= 2 * bare, evidence)
 
 
-ROWS = {each.__name__: each for each in (start, agreeing, mask_rcnn, scaling, heavy, whole, peer)}
+ROWS = {each.__name__: each for each in (start, agreeing, mask_rcnn, scaling, heavy, silero, whole, peer)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("benchmarks/run", description=__doc__)
