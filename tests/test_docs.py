@@ -44,7 +44,8 @@ def test_a_page_runs_from_top_to_bottom_and_prints_what_it_shows(tmp_path, name)
         program, *words = shlex.split(text) if language == "sh" else ["python", "-c", text + calls]
         done = subprocess.run([*programs[program], *words], cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode in ((0,) if program == "python" else (0, 1)), done.stderr
-        printed = done.stdout
+        # A tiny model's run time is given only where the machine is slow enough to measure it.
+        printed = re.sub(r" \([\d.]+x the suspect's run time\)", "", done.stdout)
 
 
 @pytest.mark.parametrize("words", [words for page in PAGES for words in commands(page)], ids=" ".join)

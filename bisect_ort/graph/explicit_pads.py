@@ -82,11 +82,11 @@ class _Builder:
         one = numpy_helper.from_array(np.ones(1, self.dtype))
         ones = self._add("ConstantOfShape", [self._add("Shape", [source])], value=one)
         counted = self.pad(self.pad(ones, begin, declared_end, counts_padding), 0 * begin, end - declared_end, 0)
-        shares = deepcopy(bare)
-        shares.name = self._new_name()
-        self.nodes.append(
-            helper.make_node("Div", [means, self.slide(shares, counted, shares.name)], [result], f"{result}_share_0")
-        )
+        # These may be constant, and older releases fail on folding a fence. Abs keeps the Pad apart too.
+        kept_apart, name = self._add("Abs", [counted]), self._new_name()
+        shares = renamed(bare, {source: kept_apart}, {result: name})
+        shares.name = name
+        self.nodes += [shares, helper.make_node("Div", [means, name], [result], f"{result}_share_0")]
 
     def pad(self, source: str, begin: Array, end: Array, value: float) -> str:
         given = np.array([0, 0, *begin, 0, 0, *end], np.int64), np.array(value, self.dtype)

@@ -17,7 +17,7 @@ from bisect_ort.errors import BisectError
 _MARK = "bisect_ort_outline_of "
 # Where each field stands in its table, as in onnxruntime/core/flatbuffers/schema/ort.fbs. A union takes two places.
 _FIELDS = {
-    "InferenceSession": {"model": 1},
+    "InferenceSession": {"ort_version": 0, "model": 1},
     "Model": {"ir_version": 0, "opset_import": 1, "producer_name": 2, "producer_version": 3, "graph": 7},
     "OperatorSetId": {"domain": 0, "version": 1},
     "Graph": {"initializers": 0, "node_args": 1, "nodes": 2, "inputs": 5, "outputs": 6},
@@ -54,7 +54,10 @@ def read_outline(path: Path) -> ModelProto:
         raise BisectError(f"{path} is in the .ort format, which ONNX Runtime knows by that suffix. Rename it.")
     data = path.read_bytes()
     try:
-        model = _Record(data, Table(data, 0).Indirect(0), "InferenceSession").record("model", "Model")
+        session = _Record(data, Table(data, 0).Indirect(0), "InferenceSession")
+        # It stands last in the file, so it is the first to be lost.
+        session.text("ort_version")
+        model = session.record("model", "Model")
         opsets = model.records("opset_import", "OperatorSetId")
         return ModelProto(
             ir_version=model.number("ir_version"),

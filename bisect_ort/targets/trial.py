@@ -18,7 +18,7 @@ _RANDOM = np.random.RandomState(0)
 INPUT = _RANDOM.randint(-2, 3, (1, 8, 2, 8)).astype(np.float32)
 _KERNEL, _WEIGHTS = _RANDOM.randint(-1, 2, (2, 8, 8)).astype(np.float32)
 # Values that need all their digits, and a factor that takes them beyond float16.
-_FINE, _LARGE = _RANDOM.uniform(-1, 1, INPUT.shape).astype(np.float32), 2**20
+_FINE, _LARGE = _RANDOM.uniform(-1, 1, INPUT.shape).astype(np.float32), np.float32(2**20)
 # The largest relative error of the model in 24, in 11 and in 8 bits.
 _FLOAT32, _HALF, _BFLOAT16 = 1e-5, 1.2e-3, 2e-2
 
