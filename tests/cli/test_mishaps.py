@@ -205,14 +205,14 @@ def test_after_kill_9_the_workers_end_and_a_later_job_clears_up(earlier, tmp_pat
         assert (cli(*RUN)[0], left.exists()) == (0, False)
 
 
-@pytest.mark.parametrize("kill", [os.kill, os.killpg], ids=["the tool", "its group"])
+@pytest.mark.parametrize("kill", ["kill", "killpg"], ids=["the tool", "its group"])
 @pytest.mark.parametrize("words", [("--suspect", "command@./wrapper"), ("--suspect-python", "./wrapper")], ids=" ".join)
 def test_after_kill_9_the_child_of_a_wrapper_script_ends(tmp_path, words, kill):
     os.chmod(write("wrapper", "#!/bin/sh\nsh -c 'mkdir -p hanging/$$; exec sleep 600'\nexit 1\n"), 0o755)
     tool = start(*words)
     child = hanging_worker()
     assert child in [process.pid for process in processes_in(tmp_path)]
-    kill(tool.pid, signal.SIGKILL)
+    getattr(os, kill)(tool.pid, signal.SIGKILL)
     finish(tool)
     wait_for(lambda: not processes_in(tmp_path), seconds=20)
 

@@ -100,7 +100,7 @@ def test_the_manuals_lines_save_inputs_that_the_tool_reads(browser, tmp_path):
 
 
 @linux_only
-@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [None, "SIGINT", "SIGKILL"])
 def test_no_browser_process_or_profile_is_left(tmp_path, ending):
     (temporary := tmp_path / "t").mkdir()
     words = ["run", save(tmp_path, chain(3)), "--suspect", web(GOOD), "--suspect-option", "backend=wasm"]
@@ -114,7 +114,7 @@ def test_no_browser_process_or_profile_is_left(tmp_path, ending):
         profile = Path(re.search(r"--user-data-dir=(\S+)", " ".join(renderers[0].cmdline()))[1])
         assert profile.is_dir()
         if ending:
-            os.killpg(tool.pid, ending)
+            os.killpg(tool.pid, signal.Signals[ending])
     assert ending or tool.returncode == 0
     alive = psutil.wait_procs(processes, timeout=10)[1]
     assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
