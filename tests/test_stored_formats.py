@@ -34,7 +34,9 @@ def test_a_report_opens_whole_and_is_drawn(tmp_path, path):
     assert holds(json.loads(to_json(load(path))), stored)
     shutil.copy(path, tmp_path / "report.json")
     assert cli("report", str(tmp_path))[0] == 0
-    assert stored["findings"][0]["workarounds"][0]["summary"] in (tmp_path / "report.html").read_text("utf-8")
+    finding = stored["findings"][0]
+    told = finding.get("module") or finding["workarounds"][0]["summary"]
+    assert told in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_a_recording_that_an_editor_saved_with_a_byte_order_mark(tmp_path):

@@ -79,7 +79,7 @@ def _changes(finding: Finding) -> Iterator[str]:
         yield f"There it is {words.names(finding.rewritten)}."
     yield from finding.changes[:_MOST_CHANGES]
     if rest := finding.changes[_MOST_CHANGES:]:
-        yield f"report.json lists {len(rest)} more."
+        yield f"report.json lists {words.count(len(rest), 'more remark')} on these nodes."
 
 
 def _of_outputs(diagnosis: Diagnosis) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -147,7 +148,8 @@ def test_a_link_to_no_folder_is_refused_as_out(target, command):
 @linux_only
 def test_a_name_that_no_file_can_have_is_bad_input():
     code, output = cli("run", "a" * 300)
-    assert (code, "File name too long. Check the path" in output) == (2, True), output
+    cause = "does not exist" if sys.version_info >= (3, 14) else "File name too long"
+    assert (code, f"{cause}. Check the path" in output) == (2, True), output
 
 
 def stopping(stop):
