@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
+from packaging.version import Version
 
 from bisect_ort.graph.branches import Enclosure, enclosed, resolved
 from bisect_ort.graph.declarations import with_distinct_sizes, with_own_constants
@@ -38,8 +39,13 @@ def run(graph, feed):
         'AveragePool <auto_pad = "SAME_LOWER", kernel_shape = [4, 3], count_include_pad = 1> (x)',
         'AveragePool <auto_pad = "SAME_UPPER", kernel_shape = [2, 2], strides = [2, 2]> (x)',
         "AveragePool <pads = [1, 0, 1, 0], kernel_shape = [3, 2], strides = [2, 2], ceil_mode = 1> (x)",
-        "AveragePool <pads = [1, 1, 0, 1], kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1, "
-        "count_include_pad = 1> (x)",
+        pytest.param(
+            "AveragePool <pads = [1, 1, 0, 1], kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1, "
+            "count_include_pad = 1> (x)",
+            marks=pytest.mark.skipif(
+                Version(onnxruntime.__version__) < Version("1.26"), reason="this release gets the original wrong"
+            ),
+        ),
         "MaxPool <pads = [1, 2, 0, 1], kernel_shape = [3, 3], dilations = [2, 1]> (x)",
         "MaxPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (x)",
         'Conv <auto_pad = "SAME_UPPER", strides = [2, 1]> (x, w)',

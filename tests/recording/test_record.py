@@ -169,7 +169,8 @@ def test_options_that_change_results_are_replayed_and_addresses_are_not():
 
 def test_the_providers_that_started_are_replayed_in_order_with_their_options():
     record('ort.InferenceSession("model.onnx", providers=ort.get_available_providers()).run(None, {"file": x(1)})')
-    assert read_recording(OUT).suspect.name == "CPUExecutionProvider"
+    # On Windows the tests run in the DirectML build.
+    assert read_recording(OUT).suspect.name in ("CPUExecutionProvider", "DmlExecutionProvider")
 
     manifest = OUT / "session-1" / "recording.json"
     asked = {"QNNExecutionProvider": {}, "TensorrtExecutionProvider": {}, "CUDAExecutionProvider": {"use_tf32": "0"}}
