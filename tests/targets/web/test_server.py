@@ -21,7 +21,8 @@ def server(store, tmp_path):
 
 def ask(server, path, method="GET", **headers):
     with contextlib.closing(http.client.HTTPConnection(*server.server_address, timeout=10)) as connection:
-        connection.request(method, path, b"{}" if method == "POST" else None, headers)
+        # Windows resets a connection that is refused while its body is unread.
+        connection.request(method, path, None, headers)
         response = connection.getresponse()
         return response.status, response.getheader("Location") or response.read(5)
 
