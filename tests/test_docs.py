@@ -38,14 +38,15 @@ def test_a_page_runs_from_top_to_bottom_and_prints_what_it_shows(tmp_path, name)
     programs, printed = {"python": [sys.executable], "bisect-ort": [sys.executable, "-m", "bisect_ort"]}, ""
     for language, text in blocks(ROOT / "docs" / name):
         if language == "text":
-            assert set(text.splitlines()) <= set(printed.splitlines()), printed
+            # Which workaround comes first depends on measured run times.
+            shown = {line for line in text.splitlines() if not line.startswith("Try ")}
+            assert shown <= set(printed.splitlines()), printed
             continue
         calls = "".join(f"\n{test}()" for test in re.findall(r"def (test_\w+)", text))
         program, *words = shlex.split(text) if language == "sh" else ["python", "-c", text + calls]
         done = subprocess.run([*programs[program], *words], cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode in ((0,) if program == "python" else (0, 1)), done.stderr
-        # A tiny model's run time is given only where the machine is slow enough to measure it.
-        printed = re.sub(r" \([\d.]+x the suspect's run time\)", "", done.stdout)
+        printed = done.stdout
 
 
 @pytest.mark.parametrize("words", [words for page in PAGES for words in commands(page)], ids=" ".join)
