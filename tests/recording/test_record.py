@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnxruntime import get_available_providers
 
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.read import read_model
@@ -170,7 +171,8 @@ def test_options_that_change_results_are_replayed_and_addresses_are_not():
 def test_the_providers_that_started_are_replayed_in_order_with_their_options():
     record('ort.InferenceSession("model.onnx", providers=ort.get_available_providers()).run(None, {"file": x(1)})')
     # On Windows the tests run in the DirectML build.
-    assert read_recording(OUT).suspect.name in ("CPUExecutionProvider", "DmlExecutionProvider")
+    first = "DmlExecutionProvider" if "DmlExecutionProvider" in get_available_providers() else "CPUExecutionProvider"
+    assert read_recording(OUT).suspect.name == first
 
     manifest = OUT / "session-1" / "recording.json"
     asked = {"QNNExecutionProvider": {}, "TensorrtExecutionProvider": {}, "CUDAExecutionProvider": {"use_tf32": "0"}}

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import sys
 from urllib.parse import urlsplit
 
 import pytest
@@ -22,7 +23,8 @@ def server(store, tmp_path):
 def ask(server, path, method="GET", **headers):
     with contextlib.closing(http.client.HTTPConnection(*server.server_address, timeout=10)) as connection:
         # Windows resets a connection that is refused while its body is unread.
-        connection.request(method, path, None, headers)
+        body = b"{}" if method == "POST" and sys.platform != "win32" else None
+        connection.request(method, path, body, headers)
         response = connection.getresponse()
         return response.status, response.getheader("Location") or response.read(5)
 
