@@ -1,5 +1,9 @@
 """The one error that users are meant to see."""
 
+import contextlib
+import errno
+from collections.abc import Iterator
+
 
 class BisectError(Exception):
     """Bad input, or a target that can't be used. The message names the cause and the next step."""
@@ -11,3 +15,14 @@ class ConnectionLost(BisectError):
 
 class RunsNowhere(BisectError):
     """The model fails on both sides, so only a search without a reference can go on."""
+
+
+@contextlib.contextmanager
+def refusing_bad_paths() -> Iterator[None]:
+    """Even asking whether such a path exists raises, so no one reader can catch it."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG) or not error.filename:
+            raise
+        raise BisectError(f"Can't use {error.filename}: {error.strerror}. Check the path.") from None

@@ -121,6 +121,14 @@ def test_a_mistake_is_named(call, said):
         call()
 
 
+@linux_only
+@pytest.mark.parametrize("argument", ["model", "inputs", "suspect_model", "dataset"])
+def test_a_name_that_no_file_can_have_is_a_mistake(argument):
+    save(NEG)
+    with pytest.raises(BisectError, match="aaaa"):
+        diagnose(**{"model": "model.onnx", "suspect": "cpu", argument: "a" * 300})
+
+
 def verdict():
     return diagnose("model.onnx", X, suspect="cpu", quick=True).verdict
 

@@ -11,7 +11,7 @@ from bisect_ort.api.arguments import Place, all_given, as_word, by_input, by_out
 from bisect_ort.api.job import Job, parse_memory
 from bisect_ort.api.pipeline import is_pipeline, run_pipeline
 from bisect_ort.api.run_job import run
-from bisect_ort.errors import BisectError, RunsNowhere
+from bisect_ort.errors import BisectError, RunsNowhere, refusing_bad_paths
 from bisect_ort.probe import Tolerance
 from bisect_ort.probe.events import Event, Notice
 from bisect_ort.probe.judge import Judge, JudgeFunction, load_function
@@ -75,7 +75,7 @@ def diagnose(
         raise BisectError("max_drop is in the unit of a score. Name the function that gives it with metric.")
     mean, std = (None if numbers is None else as_word(numbers) for numbers in (image_mean, image_std))
     parent = None if scratch is None else Path(scratch)
-    with contextlib.ExitStack() as files:
+    with refusing_bad_paths(), contextlib.ExitStack() as files:
         first = files.enter_context(model_file(model, "model", parent))
         second = files.enter_context(model_file(suspect_model, "suspect_model", parent)) if suspect_model else None
         job = Job(

@@ -21,9 +21,7 @@ from bisect_ort.cli.record import record
 from bisect_ort.cli.report import report
 from bisect_ort.cli.run import run, trace
 from bisect_ort.cli.versions import versions
-from bisect_ort.errors import BisectError
-
-_BAD_PATH = (errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG)
+from bisect_ort.errors import BisectError, refusing_bad_paths
 
 
 class _Command(TyperCommand):
@@ -46,7 +44,8 @@ class _Commands(TyperGroup):
     def invoke(self, context: Any) -> Any:
         """typer would exit 1 for any of these, and 1 means that a fault was found."""
         try:
-            return super().invoke(context)
+            with refusing_bad_paths():
+                return super().invoke(context)
         except BisectError as error:
             raise _refusal(str(error)) from None
         except MemoryError:
@@ -62,8 +61,6 @@ class _Commands(TyperGroup):
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 _drop_stdout()
                 raise _refusal(f"Can't write {error.filename or 'the output'}: {error.strerror}. Free some.") from None
-            if isinstance(error, OSError) and error.errno in _BAD_PATH and error.filename:
-                raise _refusal(f"Can't use {error.filename}: {error.strerror}. Check the path.") from None
             traceback.print_exc()
             typer.echo("This is a bug in bisect-ort. Please report it with the lines above.", err=True)
             raise typer.Exit(BAD_INPUT if context.invoked_subcommand == "trace" else INCONCLUSIVE) from None
