@@ -1,6 +1,7 @@
 """The life of a worker, on real runtimes."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -165,3 +166,16 @@ def test_optimizers_are_listed_and_can_be_disabled(start, store, backend):
     assert "MatMulAddFusion" in target.runner.optimizers(model, target.settings)
     target.runner.optimizers(model, replace(target.settings, disabled_optimizers=("MatMulAddFusion",)))
     assert (store.folder / "suspect.log").read_text().count("MatMulAddFusion modified: 1") == 1
+
+
+@linux_only
+def test_an_optimizer_that_the_user_disabled_stays_so_beside_ours(start, store, backend):
+    target = start(backend)
+    graph = """g (float[1,1] x) => (float[1,1] y) <float[1,1] w = {2}, float[1] b = {1}>
+        { product = MatMul(x, w) two = Add(b, b) y = Add(product, two) }"""
+    model, log = saved(store, graph), store.folder / "suspect.log"
+    users = {"optimization.disable_specified_optimizers": "MatMulAddFusion"}
+    target.runner.optimizers(model, replace(target.settings, config=users, disabled_optimizers=("ConstantFolding",)))
+    assert not re.search("(MatMulAddFusion|ConstantFolding) modified: 1", log.read_text())
+    target.runner.optimizers(model, target.settings)
+    assert all(f"{name} modified: 1" in log.read_text() for name in ("MatMulAddFusion", "ConstantFolding"))
