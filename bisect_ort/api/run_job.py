@@ -15,6 +15,7 @@ from bisect_ort.graph.shapes import infer_types
 from bisect_ort.method.explain import explain, try_generated_input
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.method.saturation import saturation_in
+from bisect_ort.method.steady_reference import with_steady_reference
 from bisect_ort.method.steps import trace_only
 from bisect_ort.notes import Quoted
 from bisect_ort.parts.regions.region_parts import RegionParts
@@ -163,7 +164,8 @@ def follow_up(partial: PartialResult, findings: list[Finding], staged: Path | No
         and not (quick or partial.is_near_tie)
     ):
         with _optional("Trying workarounds", partial, oracle):
-            findings[:], partial.workarounds = with_workarounds(proof, culprits, findings, staged, partial.loaded)
+            if steady := with_steady_reference(proof, culprits, partial):
+                findings[:], partial.workarounds = with_workarounds(steady, culprits, findings, staged, partial.loaded)
 
 
 @contextlib.contextmanager

@@ -268,8 +268,9 @@ def _repeat_afresh(oracle: Oracle, candidate: Candidate) -> tuple[SideName, ...]
             raise NotRepeated
         if cut.symptom.failure:
             continue
-        reference_again = oracle.run(problem.reference, problem.session, attempt)
-        if oracle.compare(cut.seen.reference, reference_again, problem.criterion).wrong():
+        sessions = range(attempt, attempt + oracle.policy.repeats)
+        references = (oracle.run(problem.reference, problem.session, each) for each in sessions)
+        if any(oracle.compare(cut.seen.reference, each, problem.criterion).wrong() for each in references):
             unsteady.add("reference")
         if oracle.compare(cut.seen.suspect, again.suspect, problem.criterion).wrong():
             unsteady.add("suspect")

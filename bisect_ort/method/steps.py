@@ -27,6 +27,9 @@ from bisect_ort.tensors.store import Feed
 # Locates and proves, from the untouched model as it was seen: among its nodes, or the regions of two models.
 Search: TypeAlias = Callable[[Oracle, Problem, Observation, PartialResult], Proof]
 
+# A race can rest for some sessions, which would keep a sound node in a finding or pass a useless workaround.
+_SESSIONS_OF_A_RACE = 12
+
 _NOT_EXAMINED: dict[Role, str] = {
     "random": "are random by design",
     "unexamined": "are random or hold a random node, and could not be cleared,",
@@ -146,6 +149,9 @@ def _locate_and_prove(oracle: Oracle, confirmed: Confirmed, search: Search, part
         partial.unproven.clear()
         with contextlib.suppress(NotRepeated):
             proof = search(oracle.with_policy(policy), problem, seen, partial)
+            if policy.repeats < _SESSIONS_OF_A_RACE and any(culprit.unsteady for culprit in proof.culprits):
+                policy = replace(policy, repeats=_SESSIONS_OF_A_RACE)
+                proof = search(oracle.with_policy(policy), problem, seen, partial)
             partial.unproven.clear()
             return proof
     return None

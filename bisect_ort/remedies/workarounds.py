@@ -158,7 +158,8 @@ class _Search:
 
     def _cures_cut(self, fix: Fix, culprit: Culprit) -> bool:
         cut, oracle = culprit.cut, self._proof.parts.oracle
-        if cut.spec.padded and fix.patches and fix.local:
+        # In these the cut can't tell, and the whole model decides.
+        if (cut.spec.padded and fix.patches and fix.local) or "reference" in culprit.unsteady:
             return True
         seen = oracle.observe(fix.apply(cut.problem), cut.symptom, expected=cut.seen.reference)
         return not oracle.compare_at(seen, "slices").symptoms
