@@ -111,9 +111,14 @@ def corrupted(node, fault):
 
 def planted(*faults, **behaviour):
     """While this is entered, the reference is sound and the suspect has the faults."""
+    return connected(Planted, lambda folder: Planted(folder, faults, **behaviour))
+
+
+def connected(reference, suspect):
+    """While this is entered, these make each side's runner from its folder."""
 
     def connect(spec, side, workspace):
-        runner = Planted(workspace.folder, faults, **behaviour) if side == "suspect" else Planted(workspace.folder)
+        runner = (suspect if side == "suspect" else reference)(workspace.folder)
         return Starting(lambda: Target(runner, Settings("disable")), runner.close)
 
     return mock.patch("bisect_ort.api.context.connect", connect)

@@ -1,14 +1,13 @@
 """A race between threads. No real one shows on demand, so it is planted: it loses other values in each session."""
 
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 
 from bisect_ort import diagnose
-from bisect_ort.targets.target import Settings, Starting, Target, Variant
+from bisect_ort.targets.target import Variant
 from tests.models import X, chain, save
-from tests.planted import Fault, Planted, blamed
+from tests.planted import Fault, Planted, blamed, connected
 
 SWITCHES = {"memory reuse off": {"enable_mem_reuse": "false"}, "one thread": {"intra_op_num_threads": "1"}}
 
@@ -34,11 +33,7 @@ class Racing(Planted):
 
 
 def diagnosed(folder, reference, suspect):
-    def connect(spec, side, workspace):
-        runner = (reference if side == "reference" else suspect)(workspace.folder)
-        return Starting(lambda: Target(runner, Settings("disable")), runner.close)
-
-    with mock.patch("bisect_ort.api.context.connect", connect):
+    with connected(reference, suspect):
         return diagnose(save(folder, chain(6)), X)
 
 
