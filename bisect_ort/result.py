@@ -18,6 +18,7 @@ Kind: TypeAlias = (
 )
 LossKind: TypeAlias = Literal["overflow", "underflow", "clipping"]
 SideName: TypeAlias = Literal["reference", "suspect"]
+Cleared: TypeAlias = Literal["rounding", "float64", "open", "surgery"]
 Referee: TypeAlias = Literal["reference", "suspect", "neither", "unavailable"]
 
 
@@ -70,10 +71,13 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Deviation:
+    """A `Difference` in brief."""
+
     agrees: bool
     error: float
     limit: float
     mismatch: Mismatch | None = None
+    units: float | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,8 @@ class Row:
     `sources` are the ids of the nodes that it reads, and `output` is the type and shape of its first output.
     `own` is its error on identical inputs, and `accumulated` the error of its traced output; None if not measured.
     `provider` is None where a node was folded or fused away, or the target can't tell.
+    `cleared` says why its own error is no fault: it is `rounding`, the suspect is nearer the result in `float64`, the
+    specification leaves the result `open`, or it comes from the `surgery` of the trace.
     """
 
     node: Node
@@ -91,6 +97,7 @@ class Row:
     provider: str | None = None
     own: Deviation | None = None
     accumulated: Deviation | None = None
+    cleared: Cleared | None = None
 
 
 @dataclass(frozen=True)
@@ -174,7 +181,7 @@ class Finding:
     `level` is the lowest optimization level that shows the fault, and `referee` the side that onnx.reference takes.
     Where two models are compared, `rewritten` are the nodes that stand for these, `changes` what differs,
     and `followers` the nodes that had to be restored too, and are not blamed.
-    `unsteady` are the sides that differ from themselves, in a `nondeterministic` finding.
+    `unsteady` are the sides that differ from themselves. In a `wrong-result`, other values are always wrong.
     An `export` finding has the qualified name of its `module`, its class, the line of its `forward`, and the `cause`
     if a run showed one.
     """
@@ -291,9 +298,10 @@ class Nonfinite:
 class Leeway:
     """What allows the rounding behind `noise`: an `attribute` of the sources, an `option` of the suspect, the
     `type` that the nodes compute in, or a `choice` that their operator leaves open. `name` says which one.
+    With `reference`, the rounding is that side's: the suspect is nearer the result in the type `name`.
     """
 
-    kind: Literal["attribute", "option", "type", "choice"]
+    kind: Literal["attribute", "option", "type", "choice", "reference"]
     name: str
 
 

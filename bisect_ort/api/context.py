@@ -37,6 +37,7 @@ from bisect_ort.redact import redact
 from bisect_ort.result import Diagnosis, Finding
 from bisect_ort.targets.connect import Workspace, connect
 from bisect_ort.targets.pytorch import TorchRunner
+from bisect_ort.targets.referee import Referee
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.target import Starting, Target
 from bisect_ort.tensors.inputs import Inputs, generate_inputs
@@ -130,7 +131,8 @@ def set_up(job: Job) -> Iterator[JobContext]:
             names = loaded.names() | (second.models.rewritten.names() if second else set())
             journal = Journal(store.folder, job.timeout)
             trace_bytes = memory // _WINDOWS_IN_MEMORY
-            oracle = Oracle(store, journal, targets[0].runner, names, job.progress, trace_bytes, job.alone)
+            referee = Referee(store.folder)
+            oracle = Oracle(store, journal, targets[0].runner, referee, names, job.progress, trace_bytes, job.alone)
             cleanup.callback(oracle.close)
             if job.max_time is not None:
                 timer = threading.Timer(job.max_time, _expire, (oracle, targets))

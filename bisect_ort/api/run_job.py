@@ -26,7 +26,6 @@ from bisect_ort.report.stored import to_json
 from bisect_ort.repro.rewrite import with_rewrite_repro
 from bisect_ort.repro.write import with_repro
 from bisect_ort.result import Diagnosis, Finding
-from bisect_ort.targets.referee import Referee
 from bisect_ort.tensors.inputs import Given, read_expected
 from bisect_ort.tensors.inputs.slots import listed
 from bisect_ort.tensors.store import Feed, Store
@@ -145,14 +144,14 @@ def follow_up(partial: PartialResult, findings: list[Finding], staged: Path | No
         with _optional("Looking for saturation", partial, oracle):
             findings[number] = replace(findings[number], notes=saturation_in(culprit.cut) + findings[number].notes)
     if not quick:
-        with _optional("Explaining", partial, oracle), contextlib.closing(Referee(oracle.store.folder)) as referee:
+        with _optional("Explaining", partial, oracle):
             if of_runtime:
-                referee.start()
+                oracle.referee.start()
             oracle.step("Explaining")
             for audit in partial.audits[:1]:
                 audit.replay(audit.nodes)
             for number, culprit in of_runtime:
-                findings[number] = explain(proof, culprit, findings[number], referee)
+                findings[number] = explain(proof, culprit, findings[number])
     for number, culprit in of_runtime:
         # An overflow is the model's own too.
         if staged and culprit.role != "overflow":

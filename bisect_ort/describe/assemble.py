@@ -24,7 +24,6 @@ from bisect_ort.tensors.store import Store, describe
 
 _MOST_EXCERPTS = 4
 _PADDED = Note("By itself it needs a neighbour to show this, so its cut is padded with a plain copy (Concat).")
-_CHOOSING = ("ScatterElements", "ScatterND", "TopK")
 
 
 def culprits_of(partial: PartialResult) -> list[Culprit]:
@@ -58,7 +57,7 @@ def finding_of(culprit: Culprit, labels: Labels) -> Finding:
         tuple(c for c in _comparisons(traced.store, cut.seen) if c.run == cut.symptom.run),
         tuple(detail(traced, node, cut.spec.runs[-1] if cut.spec.runs else 0, labels) for node in nodes),
         tuple(notes),
-        unsteady=culprit.unsteady if _kind(culprit) == "nondeterministic" else (),
+        unsteady=culprit.unsteady if _kind(culprit) in ("nondeterministic", "wrong-result") else (),
     )
     if origin := culprit.origin:
         finding = replace(finding, module=origin.name, module_class=origin.type, module_source=origin.source)
@@ -82,7 +81,7 @@ def _kind(culprit: Culprit) -> Kind:
         return "overflow"
     if len(culprit.outer.spec.runs) > 1:
         return "stateful"
-    return "nondeterministic" if culprit.unsteady else "wrong-result"
+    return "nondeterministic" if culprit.unsteady and not culprit.is_steadily_wrong else "wrong-result"
 
 
 def assemble(oracle: Oracle, partial: PartialResult, findings: Iterable[Finding], seconds: float) -> Diagnosis:
@@ -234,13 +233,15 @@ def leeway_of(partial: PartialResult) -> Leeway | None:
     traced, graph = proof.parts.traced, proof.parts.traced.graph
     names = nodes_of(proof.rounding)
     feeding = graph.ancestors([value for name in names for value in graph.writes[name]], graph.nodes)
-    if partial.precise:
-        return Leeway("option", partial.precise.summary)
+    if precise := partial.precise or next((each.precise for each in proof.rounding if each.precise), None):
+        return Leeway("option", precise.summary)
+    sources = [candidate for candidate in proof.rounding if candidate.role == "source"]
+    if sources and all(source.cleared == "float64" for source in sources):
+        return Leeway("reference", "float64")
     if any(map(is_coarse, walk(graph.nodes[name] for name in feeding))):
         return Leeway("attribute", "accuracy_level")
-    for name in graph.ordered(nodes_of(candidate for candidate in proof.rounding if candidate.role == "source")):
-        if graph.nodes[name].op_type in _CHOOSING:
-            return Leeway("choice", graph.nodes[name].op_type)
+    for name in graph.ordered(nodes_of(source for source in sources if source.cleared == "open")):
+        return Leeway("choice", graph.nodes[name].op_type)
     if any(map(traced.is_approximated, names)):
         return None
     return Leeway("type", traced.precision_of(feeding))

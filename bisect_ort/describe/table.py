@@ -36,7 +36,8 @@ def rows(
             )
             sources = tuple(dict.fromkeys(producers[value] for value in reads(node) if value in producers))
             own, accumulated = (audit.own.get(name), audit.accumulated(name)) if audit else (None, None)
-            yield Row(labels[name], sources, shown, placement.get(name, default), brief(own), brief(accumulated))
+            provider, cleared = placement.get(name, default), audit.cleared.get(name) if audit else None
+            yield Row(labels[name], sources, shown, provider, brief(own), brief(accumulated), cleared)
             for body in bodies(node).values():
                 yield from visit(body.node, producers)
             producers |= dict.fromkeys(node.output, labels[name].id)
@@ -69,4 +70,4 @@ def _overflow(audit: Audit, node: str) -> str | None:
 def brief(difference: Difference | None) -> Deviation | None:
     if difference is None:
         return None
-    return Deviation(difference.agrees, difference.error, difference.limit, difference.mismatch)
+    return Deviation(difference.agrees, difference.error, difference.limit, difference.mismatch, difference.units)

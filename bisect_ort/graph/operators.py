@@ -8,17 +8,14 @@ RANDOM = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
 
-# Operators on quantized tensors, each with the position of its result's scale among its inputs.
-OUTPUT_SCALE_AT = {
-    "QLinearConcat": 0,
-    **dict.fromkeys(("QLinearAveragePool", "QLinearGlobalAveragePool", "QLinearLeakyRelu"), 3),
-    **dict.fromkeys(("QLinearSigmoid", "QLinearSoftmax"), 3),
-    **dict.fromkeys(("QLinearAdd", "QLinearConv", "QLinearMatMul", "QLinearMul"), 6),
-    "QGemm": 7,
-}
+# Operators on quantized tensors, which keep the float that they round to themselves.
+QUANTIZED = frozenset(
+    {"QGemm", "QLinearAdd", "QLinearAveragePool", "QLinearConcat", "QLinearConv", "QLinearGlobalAveragePool"}
+    | {"QLinearLeakyRelu", "QLinearMatMul", "QLinearMul", "QLinearSigmoid", "QLinearSoftmax"}
+)
 
-# They round a float that they computed themselves to a small integer.
-QUANTIZING = frozenset({"DynamicQuantizeLinear", "QuantizeLinear", *OUTPUT_SCALE_AT})
+# They round a float to a small integer.
+QUANTIZING = QUANTIZED | {"DynamicQuantizeLinear", "QuantizeLinear"}
 
 # Their result jumps when a float input passes some point.
 STEPPING = QUANTIZING | (
@@ -26,12 +23,8 @@ STEPPING = QUANTIZING | (
     | {"Less", "LessOrEqual", "NonMaxSuppression", "Round", "Sign", "TopK"}
 )
 
-# Rounding inside them can decide their result: they add terms that may cancel, feed a state back, or take a step.
-ILL_CONDITIONED = frozenset(
-    {"AveragePool", "Conv", "ConvTranspose", "CumSum", "DFT", "Det", "Einsum", "Gemm", "GlobalAveragePool", "MatMul"}
-    | {"Mean", "ReduceMean", "ReduceSum", "STFT", "Sum"}
-    | {"GRU", "LSTM", "RNN", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "NonMaxSuppression"}
-)
+# The float inputs that set a size or a form, by position.
+SETTINGS_AT = {"Dropout": (1,), "OneHot": (0, 1), "Pow": (1,), "Range": (1, 2), "Resize": (1, 2), "Upsample": (1,)}
 
 # They are approximated to a fixed distance, so a tiny result may be off by much of itself.
 CURVES = frozenset(

@@ -4,16 +4,15 @@ from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
-from bisect_ort.method.allowed_differences import is_free_choice
+from bisect_ort.method.clearing import Computed, why_cleared
 from bisect_ort.probe import TracedModel, Tracer
-from bisect_ort.probe.limits import group_limit, rounding_of
 from bisect_ort.probe.trace import windows
+from bisect_ort.result import Cleared
 from bisect_ort.tensors.compare import Difference, compare, worst_of
-from bisect_ort.tensors.pair import Limit
 from bisect_ort.tensors.store import Value, bytes_in
 
-# A node whose output is this near the reference's can't be wrong by much itself.
-_AUDITED_FROM = 0.2
+# A node whose output is within this share of the limit for several can't be wrong by much itself.
+_AUDITED_FROM = 0.02
 _WORTH_A_THREAD, _COMPARING_THREADS = 2**20, 2
 
 
@@ -40,10 +39,7 @@ class Audit:
         self.expected, self.actual = traced.trace.values[self.run], self.trace.values[self.run]
         self.own: dict[str, Difference | None] = {}
         self.replayed: dict[str, Value] = {}
-        # Beyond their limit here, but in a cut they are right, or wrong only by rounding.
-        self.right_alone: set[str] = set()
-        self.excused: set[str] = set()
-        self._choices: dict[str, bool] = {}
+        self.cleared: dict[str, Cleared | None] = {}
 
     @cached_property
     def differences(self) -> dict[str, Difference]:
@@ -77,19 +73,13 @@ class Audit:
 
     def is_within_its_limit(self, node: str) -> bool:
         """On its own inputs, the node did what the reference does, or what its operator allows."""
-        own = self.own.get(node)
-        if own is None or own.agrees or node in self.excused:
-            return own is not None
-        if node not in self._choices:
-            self._choices[node] = is_free_choice(self.traced, node, self.actual, self.replayed, self.actual)
-        return self._choices[node]
+        return self.cleared.get(node) not in (None, "surgery")
 
     def is_sound(self, node: str) -> bool:
-        """A runtime may hand a node more precise inputs than the copies that it exposes, so its cut counts too."""
-        if self.is_within_its_limit(node):
-            return True
-        limit = group_limit(rounding_of([self.traced.precision_of([node])]))
-        return node in self.right_alone and all(found.agrees for found in self._own_errors(node, limit))
+        return self.cleared.get(node) is not None
+
+    def found_right_alone(self, node: str) -> None:
+        self.cleared[node] = why_cleared(self._computed(node), is_right_alone=True)
 
     def is_all_sound(self, values: Iterable[str]) -> bool:
         """Was every node that these values come from traced, and found sound?"""
@@ -112,7 +102,7 @@ class Audit:
             node
             for node in self.nodes
             if (difference := self.accumulated(node))
-            and (not difference.agrees or difference.severity > _AUDITED_FROM * self._limit(node).rtol)
+            and (not difference.agrees or difference.severity > _AUDITED_FROM * self._limit(node))
         ]
         self.replay(found)
         return found
@@ -125,12 +115,12 @@ class Audit:
         for batch in windows(costs.items(), self.traced.oracle.trace_bytes):
             self.replayed |= self.traced.replay(batch, self.actual)
         for node in able:
-            found = self._own_errors(node, self._limit(node))
-            self.own[node] = worst_of(found) if found else None
+            computed = self._computed(node)
+            self.own[node] = computed.difference if computed.actual else None
+            self.cleared[node] = why_cleared(computed) if computed.actual else None
 
-    def _own_errors(self, node: str, limit: Limit) -> list[Difference]:
-        made = (value for value in self.graph.writes[node] if value in self.replayed and value in self.actual)
-        return [compare(self.traced.store, self.replayed[value], self.actual[value], limit) for value in made]
+    def _computed(self, node: str) -> Computed:
+        return Computed.by_node(self.traced, node, self.actual, self.replayed, self.actual)
 
     def _is_traced(self, node: str) -> bool:
         given = all(value in self.actual or value in self.graph.constants for value in self.graph.reads[node])
@@ -140,5 +130,5 @@ class Audit:
         found = [self.differences[value] for value in values if value in self.differences]
         return worst_of(found) if found else None
 
-    def _limit(self, node: str) -> Limit:
-        return self.traced.criterion_of([node]).limit("")
+    def _limit(self, node: str) -> float:
+        return self.traced.criterion_of([node]).limit("").rtol

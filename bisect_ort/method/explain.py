@@ -4,13 +4,9 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from bisect_ort.errors import BisectError
-from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.patch import in_float64
-from bisect_ort.graph.weights import self_contained
 from bisect_ort.method.cure import cures
+from bisect_ort.method.float64 import exact_results, is_float32
 from bisect_ort.method.partial import Confirmed, PartialResult
 from bisect_ort.method.parts import Culprit
 from bisect_ort.method.prove import Proof
@@ -20,21 +16,20 @@ from bisect_ort.result import Finding, Float64
 from bisect_ort.result import Referee as Side
 from bisect_ort.search import Answer
 from bisect_ort.search.minimal import minimal
-from bisect_ort.targets.referee import Referee
 from bisect_ort.targets.target import LEVELS, Level
 from bisect_ort.tensors.compare import Difference, compare, worst_of
 from bisect_ort.tensors.inputs import InputOptions, Inputs, generate_inputs
-from bisect_ort.tensors.store import Feed, Store, Tensor, Value, is_float
+from bisect_ort.tensors.store import Feed, Tensor
 
 # Where rounding puts the referee outside the limit of both sides, it still sides with one that is this much nearer.
 _MUCH_NEARER = 10
 
 
-def explain(proof: Proof, culprit: Culprit, finding: Finding, referee: Referee) -> Finding:
+def explain(proof: Proof, culprit: Culprit, finding: Finding) -> Finding:
     level = _lowest_level(culprit.cut) if culprit.cut.problem.suspect.runner.capabilities.levels else None
     optimizers = _optimizers(proof, culprit) if level != "disable" else ()
     finding = replace(finding, level=level, optimizers=optimizers)
-    return finding if proof.parts.oracle.alone else _third_opinion(culprit.cut, finding, referee)
+    return finding if proof.parts.oracle.alone else _third_opinion(culprit.cut, finding)
 
 
 def _lowest_level(cut: CutResult) -> Level:
@@ -67,27 +62,23 @@ def _optimizers(proof: Proof, culprit: Culprit) -> tuple[str, ...]:
     return ()
 
 
-def side_taken_in(cut: CutResult, referee: Referee) -> Side:
+def side_taken_in(cut: CutResult) -> Side:
     """By onnx.reference, in the cut's last run."""
     run, file = max(cut.seen.reference.outputs, default=None), cut.traced.oracle.file_of(cut.problem.graph)
-    opinion = None if run is None else referee.evaluate(file, cut.problem.runs[run])
+    opinion = None if run is None else cut.traced.oracle.referee.evaluate(file, cut.problem.runs[run])
     return "unavailable" if run is None or opinion is None else _side_taken(_distances(cut, run, opinion))
 
 
-def _third_opinion(cut: CutResult, finding: Finding, referee: Referee) -> Finding:
-    oracle, store, problem = cut.traced.oracle, cut.traced.store, cut.problem
-    finding = replace(finding, referee=side_taken_in(cut, referee))
+def _third_opinion(cut: CutResult, finding: Finding) -> Finding:
+    finding = replace(finding, referee=side_taken_in(cut))
     if finding.referee == "unavailable":
         return finding
     run = max(cut.seen.reference.outputs)
-    is_float32 = all(_is_float32(cut.seen.reference.outputs[run][name]) for name in _compared(cut, run))
-    if not (cut.seen.suspect.outputs.get(run) and is_float32):
+    are_float32 = all(is_float32(cut.seen.reference.outputs[run][name]) for name in _compared(cut, run))
+    if not (cut.seen.suspect.outputs.get(run) and are_float32):
         return finding
-    wide = {name: _as(store, value, np.float64) for name, value in problem.runs[run].items()}
-    exact = referee.evaluate(oracle.file_of(Graph(in_float64(self_contained(problem.graph.proto, store)))), wide)
-    found = (
-        _distances(cut, run, {name: _as(store, value, np.float32) for name, value in exact.items()}) if exact else {}
-    )
+    exact = exact_results(cut.traced.oracle, cut.problem.graph, cut.problem.runs[run])
+    found = _distances(cut, run, exact) if exact else {}
     if not found or any(difference.mismatch for difference in found.values()):
         return finding
     return replace(finding, float64=Float64(found["reference"].error, found["suspect"].error))
@@ -99,7 +90,7 @@ def _compared(cut: CutResult, run: int) -> list[str]:
 
 def _distances(cut: CutResult, run: int, truth: Feed) -> dict[str, Difference]:
     """Of each side that has results."""
-    store, limit, names = cut.traced.store, cut.problem.criterion.limit, _compared(cut, run)
+    store, limit, names = cut.traced.store, cut.seen.criterion.limit, _compared(cut, run)
     sides = {"reference": cut.seen.reference.outputs[run], "suspect": cut.seen.suspect.outputs.get(run)}
     return {
         side: worst_of(compare(store, truth[name], values[name], limit(name)) for name in names)
@@ -113,17 +104,8 @@ def _side_taken(distances: dict[str, Difference]) -> Side:
     if suspect is None:
         return "reference" if reference.agrees else "neither"
     nearer, farther = sorted((reference, suspect), key=lambda difference: difference.severity)
-    close = nearer.agrees or (nearer.error * _MUCH_NEARER < min(farther.severity, 1) and not nearer.mismatch)
+    close = nearer.agrees or (nearer.severity * _MUCH_NEARER < min(farther.severity, 1))
     return ("reference" if nearer is reference else "suspect") if close else "neither"
-
-
-def _is_float32(value: Value) -> bool:
-    return isinstance(value, Tensor) and value.dtype == np.float32
-
-
-def _as(store: Store, value: Value, dtype: type[np.floating]) -> Value:
-    floating = isinstance(value, Tensor) and is_float(value.type)
-    return store.put(store.get(value).astype(dtype)) if floating and isinstance(value, Tensor) else value
 
 
 def try_generated_input(oracle: Oracle, partial: PartialResult) -> None:

@@ -4,19 +4,24 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 
+import numpy as np
+
 from bisect_ort.graph.cut import values_of
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.operators import may_be_random
 from bisect_ort.graph.protos import bodies
 from bisect_ort.graph.weights import array_of
-from bisect_ort.probe import Observation, Oracle, Outcome, Problem, TracedModel
+from bisect_ort.probe import CutResult, Observation, Oracle, Outcome, Problem, TracedModel
 from bisect_ort.result import Rate
+from bisect_ort.tensors.compare import pair_of
 from bisect_ort.tensors.store import Tensor
 
 _SLOW_SECONDS = 0.1
 _SESSIONS = 12
 _CONFIDENCE = 0.999
 _MOST_REPEATS = 60
+# A race may spoil a few values in every session by chance.
+_STEADY_SHARE = 0.1
 
 
 def repeats_itself(oracle: Oracle, problem: Problem, seen: Observation) -> bool:
@@ -34,6 +39,24 @@ def both_sides_repeat(oracle: Oracle, problem: Problem, seen: Observation) -> bo
     return not any(
         oracle.compare(*pair, criterion).symptoms for pair in ((seen.reference, reference), (seen.suspect, suspect))
     )
+
+
+def is_steadily_wrong(oracle: Oracle, cut: CutResult) -> bool:
+    """Does the suspect differ in values that the reference gives alike in every session?"""
+    problem, seen, run = cut.problem, cut.seen, cut.symptom.run
+    assert run is not None
+    sessions = [oracle.run(problem.reference, problem.session, each) for each in range(1, 1 + oracle.policy.repeats)]
+    steady = varying = 0
+    for name in seen.wrong(run):
+        sides = (side.outputs.get(run, {}).get(name) for side in (seen.suspect, *sessions))
+        want, limit = seen.reference.outputs[run][name], seen.criterion.limit(name)
+        pairs = [pair_of(oracle.store, want, got, limit) for got in sides]
+        if not all(pairs):
+            return False
+        wrong, *moved = (pair.wrong_places() for pair in pairs if pair)
+        varies = np.isin(wrong, np.concatenate(moved))
+        steady, varying = steady + int((~varies).sum()), varying + int(varies.sum())
+    return steady > varying * _STEADY_SHARE
 
 
 def measure_rate(oracle: Oracle, problem: Problem, seen: Observation) -> Rate | None:

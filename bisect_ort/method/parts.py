@@ -7,7 +7,8 @@ from typing import Literal, TypeAlias
 
 from bisect_ort.notes import Note
 from bisect_ort.probe import CutResult, Observation, Oracle, Problem, RunValues, Symptom, TracedModel
-from bisect_ort.result import Referee, SideName
+from bisect_ort.result import Cleared, Referee, SideName
+from bisect_ort.targets.target import Variant
 
 # Why some nodes are healed.
 Role: TypeAlias = Literal[
@@ -51,6 +52,7 @@ class Candidate:
     `signature` is that of the model's failure which they should explain. Their cut may word it differently.
     If the nodes enclose a body, `inner` are the culprits there, and `inner_candidates` all else that was healed there.
     One that `only_encloses` culprits is not blamed itself. It `is_exhaustive` if no more can hide inside it.
+    One that only rounds was `cleared` for a reason, and may stop rounding with a `precise` setting.
     """
 
     nodes: frozenset[str]
@@ -66,6 +68,8 @@ class Candidate:
     only_encloses: bool = False
     is_exhaustive: bool = True
     origin: Origin | None = None
+    cleared: Cleared | None = None
+    precise: Variant | None = None
 
     @property
     def is_blamed(self) -> bool:
@@ -91,6 +95,7 @@ class Culprit:
 
     `cut` shows it in the innermost graph that does, and `outer` in the model's top-level graph. `healed` are the
     top-level nodes that were healed for it. `unsteady` are the sides that gave other values in another session.
+    Where only the reference did, the suspect `is_steadily_wrong` if it differs in values that never vary.
     `repeats` have the same fault in the same graph, and those `elsewhere` in other bodies.
     """
 
@@ -104,6 +109,7 @@ class Culprit:
     iterations: tuple[int, ...] = ()
     notes: tuple[Note, ...] = ()
     unsteady: tuple[SideName, ...] = ()
+    is_steadily_wrong: bool = False
     elsewhere: tuple["Culprit", ...] = ()
     origin: Origin | None = None
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from bisect_ort.method.effects import brings_back, effect, moves_as_far, symptoms_in
+from bisect_ort.method.flakiness import is_steadily_wrong
 from bisect_ort.method.parts import Candidate, Culprit, Healed, Parts, nodes_of
 from bisect_ort.probe import Observation, Oracle, RunValues, Strictness
 from bisect_ort.result import SideName
@@ -247,6 +248,7 @@ def _culprits(
         repeats=tuple(other.nodes for other in group if other is not candidate),
         notes=(*candidate.notes, *proof.parts.doubts(candidate)),
         unsteady=unsteady,
+        is_steadily_wrong=unsteady == ("reference",) and is_steadily_wrong(proof.parts.oracle, candidate.cut),
         origin=candidate.origin,
     )
     inner = [replace(each, outer=own.outer, healed=own.healed) for each in candidate.inner]
@@ -270,7 +272,7 @@ def _repeat_afresh(oracle: Oracle, candidate: Candidate) -> tuple[SideName, ...]
             continue
         sessions = range(attempt, attempt + oracle.policy.repeats)
         references = (oracle.run(problem.reference, problem.session, each) for each in sessions)
-        if any(oracle.compare(cut.seen.reference, each, problem.criterion).wrong() for each in references):
+        if any(oracle.compare(cut.seen.reference, each, cut.seen.criterion).wrong() for each in references):
             unsteady.add("reference")
         if oracle.compare(cut.seen.suspect, again.suspect, problem.criterion).wrong():
             unsteady.add("suspect")

@@ -1,27 +1,24 @@
 """Telling rounding from a fault: the nodes that make a difference out of nothing, and those that multiply it."""
 
 from collections.abc import Collection, Sequence
-
-import numpy as np
+from dataclasses import replace
 
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.operators import ILL_CONDITIONED, STEPPING
-from bisect_ort.graph.patch import with_full_accuracy
+from bisect_ort.graph.operators import STEPPING
 from bisect_ort.graph.protos import bodies
-from bisect_ort.method.allowed_differences import is_free_choice
 from bisect_ort.method.audit import Audit
+from bisect_ort.method.clearing import Computed, why_cleared
 from bisect_ort.method.parts import Candidate
-from bisect_ort.probe import CutResult, Observation, Oracle, Problem, RunValues, Session, TracedModel
-from bisect_ort.probe.limits import is_coarse
-from bisect_ort.tensors.compare import compare, distance, has_nonfinite, pair_of
-from bisect_ort.tensors.store import Tensor, Value, is_float, tensors_in
+from bisect_ort.probe import CutResult, Observation, Oracle, Problem, RunValues, TracedModel
+from bisect_ort.probe.allowance import group_allowance, int8_allowance
+from bisect_ort.targets.target import Variant
+from bisect_ort.tensors.compare import compare, has_nonfinite
+from bisect_ort.tensors.store import tensors_in
 
 # An amplifier multiplies the error by this much at least, and brings it within this factor of the limit.
 _GAIN = 8
 # The sources that are named together are within this factor of the strongest.
 _ALIKE = 3
-_JITTER_TRIALS = 3
-_JITTER_MARGIN, _JITTER_MARGIN_OF_THE_WORST = 2, 10
 
 
 def stepping_nodes(graph: Graph, nodes: Collection[str]) -> list[str]:
@@ -72,7 +69,7 @@ def only_inherits(traced: TracedModel, amplifiers: Sequence[Candidate], computed
 
 
 def as_rounding(cut: CutResult, bisected: bool) -> Candidate | None:
-    """The last nodes of a cut with wrong outputs, as a source or an amplifier, if rounding explains those outputs."""
+    """The last nodes of a cut with wrong outputs, as a source or an amplifier, if the cut is cleared."""
     traced, graph, run, nodes = cut.traced, cut.traced.graph, cut.symptom.run, cut.spec.nodes
     assert run is not None
     wrong = cut.seen.wrong(run)
@@ -82,90 +79,56 @@ def as_rounding(cut: CutResult, bisected: bool) -> Candidate | None:
     values = {at: {name: feed[name] for name in made & feed.keys()} for at, feed in cut.seen.suspect.outputs.items()}
     found = Candidate(frozenset(last), "source" if fed_alike else "amplifier", "noise", values, cut, bisected)
     expected, actual = cut.seen.reference.outputs[run], cut.seen.suspect.outputs[run]
-    if all(is_free_choice(traced, node, traced.trace.values[run], expected, actual) for node in last):
-        return found
+    inputs = {**traced.trace.values[run], **cut.spec.given.get(run, {})}
+    is_one_step = len(nodes) == 1 and not bodies(graph.nodes[last[0]])
+    by_last = [Computed.by_node(traced, node, inputs, expected, actual) for node in last]
+    if all(reasons := [why_cleared(each) for each in by_last]):
+        return replace(found, cleared=reasons[0])
+    if is_one_step:
+        return None
     if len(nodes) > 1:
         audit = Audit(traced, nodes, cut.spec.runs, {value for node in last for value in graph.reads[node]})
         if set(last) <= set(amplifiers_in(audit, wrong)) and all(_amplifies(audit, node) for node in last):
-            return found
-    elif is_coarse(graph.nodes[last[0]]) and _reference_is_as_coarse(cut, last[0]):
-        return found
-    elif not _may_be_excused(traced, cut, last[0]):
-        return None
-    return found if rounding_moves_as_far(traced.oracle, cut.problem, cut.seen, run) else None
+            return replace(found, cleared="rounding")
+    allowance = group_allowance([graph.nodes[node] for node in nodes], cut.problem.criterion.rounding(""))
+    together = Computed(traced, nodes, cut.problem, run, expected, actual, allowance)
+    if cleared := why_cleared(together):
+        return replace(found, cleared=cleared)
+    if (precise := _setting_that_widens(cut)) and why_cleared(replace(together, allowance=int8_allowance())):
+        return replace(found, role="source", cleared="rounding", precise=precise)
+    return None
 
 
-def _reference_is_as_coarse(cut: CutResult, name: str) -> bool:
-    """An outlier can take a node that may round coarsely beyond any limit, on the reference too.
-
-    So both sides are held against the reference's result at full accuracy.
-    """
-    oracle, problem, run = cut.traced.oracle, cut.problem, cut.symptom.run
-    assert run is not None
-    exact = oracle.run(problem.reference.of(with_full_accuracy(problem.graph, [name])), problem.session).outputs.get(
-        run
-    )
-    if exact is None:
-        return False
-    sides = (side.outputs[run] for side in (cut.seen.reference, cut.seen.suspect))
-    ours, theirs = (problem.criterion.compare(oracle.store, exact, outputs) for outputs in sides)
-    return all(theirs[value].severity <= _JITTER_MARGIN * ours[value].error for value in theirs)
-
-
-def _may_be_excused(traced: TracedModel, cut: CutResult, name: str) -> bool:
-    """Most single nodes are held to their limit: disturbed inputs would excuse a weak algorithm too."""
-    run, node = cut.symptom.run, traced.graph.nodes[name]
-    assert run is not None
-    for value in cut.seen.wrong(run):
-        sides = (side.outputs[run][value] for side in (cut.seen.reference, cut.seen.suspect))
-        pair = pair_of(traced.store, next(sides), next(sides), cut.problem.criterion.limit(value))
-        if pair and pair.biased:
-            return False
-    only_in_a_slice = not traced.oracle.compare_at(cut.seen, "whole").wrong(run)
-    return only_in_a_slice or node.op_type in ILL_CONDITIONED or bool(bodies(node))
+def _setting_that_widens(cut: CutResult) -> Variant | None:
+    """One that cures the cut by keeping an optimizer from computing in int8, which it does by design."""
+    suspect, graph = cut.problem.suspect, cut.traced.graph
+    for variant in suspect.runner.variants(suspect.settings, {n: graph.nodes[n].op_type for n in cut.spec.nodes}):
+        changed = cut.problem.with_suspect(settings=variant.settings)
+        if variant.widens_fusions and cut.traced.oracle.ask(changed, cut.symptom) == "gone":
+            return variant
+    return None
 
 
 def rounding_moves_as_far(oracle: Oracle, problem: Problem, seen: Observation, run: int) -> bool:
-    """Do inputs that are disturbed by rounding move the reference's own outputs as far as the suspect's are off?"""
-    store, random, wrong = oracle.store, np.random.default_rng(0), seen.wrong(run)
-    step = max(seen.criterion.rounding(name).step for name in wrong)
-
-    def disturbed(value: Value) -> Value:
-        if not (isinstance(value, Tensor) and is_float(value.type)):
-            return value
-        array = store.get(value)
-        return store.put(np.asarray(array * (1 + step * random.uniform(-1, 1, array.shape))).astype(array.dtype))
-
-    feeds = [{name: disturbed(value) for name, value in problem.runs[run].items()} for _ in range(_JITTER_TRIALS)]
-    # The last run is the control: a reference that moves without being disturbed shows nothing.
-    moved = oracle.run(problem.reference, Session(dict(enumerate([*feeds, problem.runs[run]])))).outputs
-    undisturbed = moved.pop(_JITTER_TRIALS, None)
-    expected, actual = seen.reference.outputs[run], seen.suspect.outputs[run]
-    for name in wrong:
-        limit = seen.criterion.limit(name)
-        if undisturbed is None or not compare(store, expected[name], undisturbed[name], limit).agrees:
-            return False
-        pair = pair_of(store, expected[name], actual[name], limit)
-        if pair is None or seen.differences[run, name].mismatch == "nonfinite":
-            return False
-        others = (pair_of(store, expected[name], outputs[name], limit) for outputs in moved.values())
-        farthest = max((pair.distance_to(other.got) for other in others if other), default=0)
-        if distance(store, expected[name], actual[name], limit) > _JITTER_MARGIN * farthest:
-            return False
-        # A distance counts no value as more than wholly wrong, so a flipped step would excuse an error of any size.
-        largest = max(compare(store, expected[name], outputs[name], limit).error for outputs in moved.values())
-        if pair.floats and seen.differences[run, name].error > _JITTER_MARGIN_OF_THE_WORST * largest:
-            return False
-    return True
+    """Can rounding in the inputs of a whole model give each wrong value of its outputs?"""
+    wrong = seen.wrong(run)
+    rounding = max((seen.criterion.rounding(name) for name in wrong), key=lambda each: each.unit)
+    allowance = replace(group_allowance(problem.graph.nodes.values(), rounding), of_constants=False)
+    actual = {name: seen.suspect.outputs[run][name] for name in wrong}
+    problem = replace(problem, criterion=seen.criterion)
+    return oracle.gauge.explains(problem, run, seen.reference.outputs[run], actual, allowance)
 
 
 def _amplifies(audit: Audit, node: str) -> bool:
     made, inherited, own = audit.accumulated(node), audit.inherited(node), audit.own.get(node)
     assert made is not None
-    if not (inherited and inherited.agrees and inherited.error) or made.severity < made.limit / _GAIN:
+    if not (inherited and inherited.agrees and inherited.finite_severity) or made.severity < made.limit / _GAIN:
         return False
     makes_most_itself = own is not None and not made.mismatch and 2 * own.severity > made.severity
-    return not makes_most_itself and made.severity >= _GAIN * inherited.error and not _reads_nonfinite(audit, node)
+    if makes_most_itself or made.severity < _GAIN * inherited.finite_severity or _reads_nonfinite(audit, node):
+        return False
+    # The values that it amplifies may be small ones, which can be far off in a tensor that agrees.
+    return inherited.error <= inherited.limit or audit.is_all_sound(audit.graph.reads[node])
 
 
 def _reads_nonfinite(audit: Audit, node: str) -> bool:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Self, TypeAlias
 
 from bisect_ort.graph.graph import Graph
+from bisect_ort.probe.allowance import Allowance
 from bisect_ort.probe.judge import Judge
 from bisect_ort.probe.limits import HALF, Rounding, group_limit, narrowly_computed, rounding_of
 from bisect_ort.probe.metric import Metric
 from bisect_ort.targets.target import Precision
 from bisect_ort.tensors.compare import Difference, compare
-from bisect_ort.tensors.pair import Limit
+from bisect_ort.tensors.pair import Limit, Measured
 from bisect_ort.tensors.store import Feed, Store
 
 # A difference by `audit` is only a reason to look at the nodes. One by `slices` is beyond the limit in some slice,
@@ -40,9 +41,14 @@ class Tolerance:
             return None
         return Limit(measured if rtol is None else rtol, atol)
 
+    @property
+    def everywhere(self) -> float:
+        """The relative error that it allows in every output."""
+        return min(self.rtol.values()) if "" in self.rtol else 0
+
     def loosen(self, limit: Limit) -> Limit:
-        """The limit of some nodes, no stricter than a tolerance that holds for every output."""
-        least = min(self.rtol.values()) if "" in self.rtol else 0
+        """The limit of some nodes, no stricter than the user's."""
+        least = self.everywhere
         return replace(limit, rtol=max(limit.rtol, least), bias=limit.bias and max(limit.bias, least))
 
 
@@ -58,13 +64,17 @@ class Limits:
 
 @dataclass(frozen=True)
 class Criterion:
-    """`default` holds for the values that `limits` lacks. The user's judge rules on the `judged` values together."""
+    """`default` holds for the values that `limits` lacks. The user's judge rules on the `judged` values together.
+
+    With an `allowance`, the oracle measures what rounding can do to each value, and that decides.
+    """
 
     tolerance: Tolerance
     default: Limits
     limits: Mapping[str, Limits] = field(default_factory=dict)
     judged: frozenset[str] = frozenset()
     strictness: Strictness = "audit"
+    allowance: Allowance | None = None
 
     @classmethod
     def of_model(cls, graph: Graph, tolerance: Tolerance, precision: Precision, rewritten: bool = False) -> Self:
@@ -90,6 +100,15 @@ class Criterion:
         limit = self.tolerance.loosen(limit)
         whole = replace(limit, slice_leeway=None, bias=None)
         return Criterion(self.tolerance, Limits(limit, limit, whole, rounding))
+
+    def of_node(self, allowance: Allowance, rounding: Rounding) -> "Criterion":
+        """Where nothing can be measured, one node has the limit of several."""
+        limit = replace(group_limit(rounding), least_scale=allowance.least / allowance.result, bias=rounding.bias)
+        return replace(self.of_nodes(limit, rounding), allowance=allowance)
+
+    def with_measured(self, measured: Measured) -> Self:
+        limit = replace(self.default.slices, measured=measured)
+        return replace(self, default=Limits(limit, limit, limit, self.default.rounding))
 
     def of_bodies(self, rounding: Rounding) -> "Criterion":
         """An If, Loop or Scan holds a model of its own, whose nodes are looked at on as little reason."""

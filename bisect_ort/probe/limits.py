@@ -1,6 +1,5 @@
 """How much difference rounding explains. docs/method.md gives the measurements behind the figures."""
 
-import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -23,37 +22,44 @@ Typed: TypeAlias = Callable[[str], tuple[int, tuple[int, ...]] | None]
 
 @dataclass(frozen=True)
 class Rounding:
-    """The errors that a number format explains.
+    """What a number format explains. `unit` is the share by which one rounding may move a value.
 
-    `step` is what one operation may do to a value. An error of the outputs above `audit` starts the audit, and one
-    above `outputs` must be explained. `node` and `group` are for one node and for several, on identical inputs.
-    A sum of K terms may be off by `per_root_term` times the root of K, up to `group`.
-    Values below `smallest` may be lost, and a curve such as Sigmoid may be off by `curve` whatever its value.
+    In units, for one node: `arithmetic` value by value, and `sums`, plus `per_root_term` for the root of their length.
+    A kernel that works by tiles may be off by `tile` units of the values nearby.
+    As relative errors: `audit` at the outputs starts the audit, `outputs` must be explained, `group` is for several
+    nodes on identical inputs, and `bias` for errors of one sign.
+    As gaps: values below `smallest` may be lost, and a curve such as Sigmoid may be off by `curve` whatever its value.
     """
 
-    step: float
+    unit: float
+    arithmetic: int
+    sums: int
+    per_root_term: int
+    tile: int
     audit: float
     outputs: float
-    node: float
     group: float
-    per_root_term: float
-    bias: float
+    bias: float | None
     smallest: float
     curve: float
 
 
-WIDE = Rounding(1e-6, 5e-4, 5e-4, 1e-4, 5e-4, per_root_term=0, bias=2e-5, smallest=0, curve=1e-6)
-HALF = Rounding(2e-3, 5e-3, 4e-2, 1e-2, 1e-1, per_root_term=2e-3, bias=1e-2, smallest=6.1e-5, curve=2e-3)
-_ROUNDING: dict[Precision, Rounding] = {
-    "float32": WIDE,
-    "tf32": replace(HALF, node=2e-2, per_root_term=0, bias=2e-3, smallest=0),
-    "float16": HALF,
-    "bfloat16": replace(HALF, node=1e-1, bias=4e-2, smallest=0, curve=2e-2),
-}
+WIDE = Rounding(
+    unit=2**-24, arithmetic=128, sums=1024, per_root_term=32, tile=2048,
+    audit=5e-4, outputs=5e-4, group=5e-4, bias=None, smallest=1e-30, curve=1e-6,
+)  # fmt: skip
+HALF = Rounding(
+    unit=2**-11, arithmetic=8, sums=16, per_root_term=2, tile=32,
+    audit=5e-3, outputs=4e-2, group=1e-1, bias=1e-2, smallest=6.1e-5, curve=2e-3,
+)  # fmt: skip
+# These two add up in float32.
+TF32 = replace(HALF, per_root_term=0, tile=40, bias=2e-3, smallest=WIDE.smallest)
+COARSE = replace(TF32, unit=2**-8, tile=24, bias=4e-2, curve=2e-2)
+_ROUNDING: dict[Precision, Rounding] = {"float32": WIDE, "tf32": TF32, "float16": HALF, "bfloat16": COARSE}
 # A slice of a node's result is small by cancellation more often than one of the model's outputs.
 _NODE_SLICE_LEEWAY = 4
-# More than weights in float16 do to a region that computes in float32.
-BEYOND_ROUNDED_WEIGHTS = Limit(HALF.node)
+# Between two models: more than another kernel does to one node, and than weights in float16 do to a wide region.
+BEYOND_ANOTHER_KERNEL, BEYOND_ROUNDED_WEIGHTS = Limit(1e-4), Limit(1e-2)
 
 
 def rounding_of(precisions: Iterable[Precision]) -> Rounding:
@@ -86,53 +92,19 @@ def is_coarse(node: NodeProto) -> bool:
     return bool(attribute(node, "accuracy_level", 0) > 1)
 
 
-def node_limit(node: NodeProto, typed: Typed, rounding: Rounding) -> Limit:
-    """For one node without bodies, on identical inputs."""
-    rtol, bias = rounding.node, rounding.bias
-    if rounding is WIDE:
-        bias = bias if node.op_type in operators.ELEMENTWISE else rtol
-    elif node.op_type not in operators.ELEMENTWISE:
-        terms = terms_summed(node, typed)
-        rtol = rounding.group if terms is None else min(max(rtol, rounding.per_root_term * terms**0.5), rounding.group)
-    negligible_gap = rounding.curve if node.op_type in operators.CURVES else rounding.smallest
-    return Limit(rtol, least_scale=negligible_gap / rounding.node, slice_leeway=_NODE_SLICE_LEEWAY, bias=bias)
-
-
 def group_limit(rounding: Rounding) -> Limit:
     return Limit(rounding.group, least_scale=rounding.smallest / rounding.group, slice_leeway=_NODE_SLICE_LEEWAY)
 
 
 def region_limit(nodes: int, is_narrow: bool) -> Limit:
     """For some nodes of one model against those that stand for them in another."""
-    return Limit(HALF.group) if is_narrow else replace(group_limit(WIDE), rtol=WIDE.node if nodes == 1 else WIDE.group)
-
-
-def terms_summed(node: NodeProto, typed: Typed) -> int | None:
-    """At most how many terms go into one value of the result. None where that is not known."""
-    operator = node.op_type
-    if operator in operators.MOVING:
-        return 1
-    first, second, *_ = (*map(typed, node.input), None, None)
-    result = typed(node.output[0])
-    if not (first and result):
-        return None
-    shape = first[1]
-    if operator in ("Conv", "ConvTranspose") and second:
-        return math.prod(second[1]) // max(second[1][operator == "ConvTranspose"], 1)
-    if operator in ("MatMul", "Gemm"):
-        return shape[0 if attribute(node, "transA", 0) else -1]
-    if operator in ("AveragePool", "LpPool"):
-        return math.prod(attribute(node, "kernel_shape", ()))
-    if operator in operators.REDUCING:
-        return math.prod(shape) // max(math.prod(result[1]), 1)
-    if operator in operators.NORMALIZING:
-        # Without the attribute, the axis depends on the operator and the opset.
-        return math.prod(shape[attribute(node, "axis", 1 if len(shape) > 1 else 0) :])
-    return None
+    if is_narrow:
+        return Limit(HALF.group)
+    return replace(group_limit(WIDE), rtol=BEYOND_ANOTHER_KERNEL.rtol if nodes == 1 else WIDE.group)
 
 
 def narrowly_computed(graph: Graph) -> set[str]:
-    """The values that went through arithmetic in a narrow type. A narrow input that is only cast did not."""
+    """The values that went through arithmetic in a narrow type. One that is only cast or measured did not."""
     typed = {value for value in graph.inputs if graph.declared[value].type.tensor_type.elem_type in NARROW}
     for value in graph.constants:
         tensor = graph.constant(value)
@@ -141,6 +113,8 @@ def narrowly_computed(graph: Graph) -> set[str]:
     rounded: set[str] = set()
     for name, node in graph.nodes.items():
         reads, writes = graph.reads[name], graph.writes[name]
+        if node.op_type in operators.MEASURING:
+            continue
         if _types_made(node) or (node.op_type != "Cast" and not typed.isdisjoint(reads)):
             typed.update(writes)
             rounded.update(writes)

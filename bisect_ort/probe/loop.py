@@ -1,7 +1,5 @@
 """Runs that feed one another. Each side carries its own state, and leaves little of it on disk."""
 
-import contextlib
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -45,7 +43,7 @@ class Carrier:
         self._loop, self._store, self._removes, self._state = loop, store, removes, loop.state
         self._last_use = {source: step for step, links in enumerate(loop.links) for source in links.values()}
         self._held: dict[tuple[int, str], Value] = {}
-        self._permanent, self._passing = set(os.listdir(store.folder)), set[str]()
+        self._permanent, self._passing = store.files(), set[str]()
 
     def feed(self, step: int, given: Feed) -> Feed:
         return {**given, **{name: self._held[source] for name, source in self._loop.links[step].items()}}
@@ -72,9 +70,7 @@ class Carrier:
         done = self._passing - _files(self._held.values())
         self._passing -= done
         for file in done if self._removes else ():
-            # Windows keeps a file that is still mapped.
-            with contextlib.suppress(OSError):
-                (self._store.folder / file).unlink()
+            self._store.remove(file)
 
 
 def _files(values: Iterable[Value]) -> set[str]:

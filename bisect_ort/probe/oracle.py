@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from bisect_ort.graph.graph import Graph
@@ -16,8 +17,10 @@ from bisect_ort.probe.journal import Journal, key_of
 from bisect_ort.probe.loaded import Loaded
 from bisect_ort.probe.loop import Carrier
 from bisect_ort.probe.problem import Deployment, Observation, Outcome, Problem, Session, Symptom
+from bisect_ort.probe.units import Gauge
 from bisect_ort.search import Answer
 from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.referee import Referee
 from bisect_ort.targets.target import Runner
 from bisect_ort.tensors.compare import Difference
 from bisect_ort.tensors.inputs.gather import Follow
@@ -60,6 +63,7 @@ class Oracle:
     store: Store
     journal: Journal
     reference: Runner
+    referee: Referee
     names: Collection[str]
     progress: Progress
     trace_bytes: int
@@ -70,11 +74,16 @@ class Oracle:
     _steps: list[str] = field(default_factory=lambda: [""])
     _beside: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
 
+    @cached_property
+    def gauge(self) -> Gauge:
+        return Gauge(self.store, self.file_of, self._check_time)
+
     def with_policy(self, policy: Policy) -> "Oracle":
         return replace(self, policy=policy)
 
     def close(self) -> None:
         self._beside.shutdown(wait=False, cancel_futures=True)
+        self.referee.close()
 
     def step(self, name: str, probes: int | None = None) -> None:
         if name != self._steps[-1]:
@@ -105,7 +114,7 @@ class Oracle:
             probes = len(self.log)
             suspect = self._outcome(problem.suspect, problem.session, attempt * self.policy.repeats + repeat)
             reference = beside if isinstance(beside, Outcome) else beside.result()
-            seen = self.compare(reference, suspect, by or problem.criterion)
+            seen = self.compare(reference, suspect, by or self.gauge.criterion_for(problem, reference, suspect))
             self._report(probes, seen.answer(symptom) if symptom else "same" if seen.symptoms else "gone")
             if seen.symptoms:
                 break

@@ -11,8 +11,9 @@ from bisect_ort.graph.cut import apart, cut_out, pad, values_of
 from bisect_ort.graph.protos import bodies
 from bisect_ort.graph.shapes import Knowledge, Shapes, declare, fold, infer_types
 from bisect_ort.graph.weights import array_in, initializer
+from bisect_ort.probe.allowance import node_allowance
 from bisect_ort.probe.criterion import Criterion
-from bisect_ort.probe.limits import group_limit, is_approximated, node_limit, precision_of, rounding_of
+from bisect_ort.probe.limits import group_limit, is_approximated, precision_of, rounding_of
 from bisect_ort.probe.oracle import Oracle
 from bisect_ort.probe.problem import Observation, Problem, RunValues, Session, Symptom
 from bisect_ort.probe.trace import Trace, Tracer, estimate_sizes, faithful_trace
@@ -110,6 +111,14 @@ class TracedModel:
         runs = {run: model.feed_from(values) for run, values in able.items()}
         return replace(self.problem.of(model, runs), criterion=self.criterion_of(spec.nodes))
 
+    def problem_of_node(self, name: str, values: Feed) -> Problem:
+        """In a single run, on `values` that need not be the reference's."""
+        fed = dict.fromkeys(value for value in self.graph.reads[name] if value in values)
+        inputs = [declare(value, self.known.types.get(value), [values[value]], "static") for value in fed]
+        outputs = [ValueInfoProto(name=value) for value in self.graph.writes[name]]
+        model = self.graph.rebuilt([self.graph.nodes[name]], inputs, outputs)
+        return replace(self.problem.of(model, {0: model.feed_from(values)}), criterion=self.criterion_of([name]))
+
     def criterion_of(self, nodes: Collection[str]) -> Criterion:
         """For the results of these nodes on identical inputs."""
         criterion, rounding = self.problem.criterion, rounding_of([self.precision_of(nodes)])
@@ -118,7 +127,7 @@ class TracedModel:
         (node,) = map(self.graph.nodes.__getitem__, nodes)
         if bodies(node):
             return criterion.of_bodies(rounding)
-        return criterion.of_nodes(node_limit(node, self.typed, rounding), rounding)
+        return criterion.of_node(node_allowance(node, self.typed, rounding), rounding)
 
     def precision_of(self, nodes: Iterable[str]) -> Precision:
         return coarsest(self._precisions[node] for node in nodes)

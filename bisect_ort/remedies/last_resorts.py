@@ -24,6 +24,8 @@ def for_rounding(proof: Proof, traced: TracedModel) -> Iterator[Fix]:
     suspect, graph = traced.problem.suspect, traced.graph
     variants = variants_of(suspect, {}, set())
     yield from (fix for fix in variants if suspect.runner.precision(fix.settings) != suspect.precision)
+    for precise in {each.precise.summary: each.precise for each in proof.rounding if each.precise}.values():
+        yield Fix("precise", f"Run with {precise.summary}", precise.settings)
     coarse = [name for name, node in graph.nodes.items() if is_coarse(node)]
     if coarse:
         patch = partial(with_full_accuracy, nodes=coarse)

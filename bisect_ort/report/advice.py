@@ -69,6 +69,8 @@ def _for_noise(diagnosis: Diagnosis) -> str:
     leeway, own_metric = diagnosis.leeway, "judge the model by your task's own metric (`--judge`)"
     if leeway is None or leeway.name == "float32":
         return f"Compare the tensors before the nodes named, or {own_metric}."
+    if leeway.kind == "reference":
+        return f"The suspect needs no mending. Take another `--reference`, or {own_metric}."
     if leeway.kind == "attribute":
         return f"Set `{leeway.name}` to 0 where the model has it, or {own_metric}."
     if leeway.kind == "option":

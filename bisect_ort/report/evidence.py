@@ -59,6 +59,8 @@ def _circumstances(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
     if finding.earlier_runs:
         earlier = words.listed([_run(diagnosis, run) for run in finding.earlier_runs])
         yield f"It shows in {_run(diagnosis, finding.run)} only after {earlier} in the same session."
+    if finding.kind == "wrong-result" and finding.unsteady:
+        yield "The reference varies in some of these values from run to run. The others differ in every session."
     if finding.repeats:
         others = [node for repeat in finding.repeats for node in repeat]
         yield f"The same fault is in {words.count(len(finding.repeats), 'more place')}: {words.names(others, 3)}."

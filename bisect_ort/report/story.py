@@ -20,6 +20,7 @@ _DEEDS = {
     "precision": ("loses too much precision", "lose too much precision"),
 }
 _SOURCE = "Such rounding is allowed, so this is no bug of the runtime."
+_LESS_EXACT = "The reference is the less exact side: the suspect is nearer the result in float64."
 _AMPLIFIER = "The nodes compute correctly, and turn a tiny difference in their inputs into a visible one."
 
 
@@ -117,10 +118,11 @@ def _of_noise(diagnosis: Diagnosis) -> Story:
         verb = "amplifies" if len(amplifiers) == 1 else "amplify"
         return Story(words.names(amplifiers, 3), f"{verb} rounding {where}", (_AMPLIFIER,), (diagnosis.reason,))
     claim = f"{'rounds' if len(sources) == 1 else 'round'} differently {where}"
+    why = _LESS_EXACT if diagnosis.leeway and diagnosis.leeway.kind == "reference" else _SOURCE
     if not amplifiers:
-        return Story(words.names(sources, 3), claim, (_SOURCE,), (diagnosis.reason,))
+        return Story(words.names(sources, 3), claim, (why,), (diagnosis.reason,))
     amplified = f"It grows into a visible difference at {words.names(amplifiers, 3)}."
-    return Story(words.names(sources, 3), claim, (_SOURCE, amplified), (diagnosis.reason,))
+    return Story(words.names(sources, 3), claim, (why, amplified), (diagnosis.reason,))
 
 
 def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
@@ -135,7 +137,7 @@ def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
     where, suspect = _on_suspect(diagnosis), suspect_name(diagnosis)
     if finding.kind == "precision" and diagnosis.rewrite and diagnosis.rewrite.format:
         where = "when quantized" if diagnosis.rewrite.format == "integers" else f"in {diagnosis.rewrite.format}"
-    if "reference" in finding.unsteady:
+    if finding.kind == "nondeterministic" and "reference" in finding.unsteady:
         where = "on both sides" if "suspect" in finding.unsteady else "on the reference"
     if finding.kind == "wrong-result" and not diagnosis.rewrite and finding.referee != "reference":
         deed, where = "differ" if several else "differs", f"between {suspect} and the reference"

@@ -37,7 +37,9 @@ def write_program_files(
         np.save(folder / file, pair.want)
         expected[name] = {"file": file}
         if pair.floats:
-            expected[name] |= {"rtol": pair.limit.rtol, "scale": pair.scale.tolist()}
+            scale = file.replace("expected", "scale")
+            np.save(folder / scale, pair.scale)
+            expected[name] |= {"rtol": pair.limit.rtol, "scale_file": scale}
     public = list(map(file_name_only, line.command))
     script = render(
         "program.py.jinja",

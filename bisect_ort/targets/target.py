@@ -93,6 +93,8 @@ class Variant:
     settings: Settings
     # It gives the accelerator up.
     is_on_cpu: bool = False
+    # It keeps an optimizer from fusing nodes into a narrower arithmetic.
+    widens_fusions: bool = False
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,7 @@ class Switch:
     until: int = 999
     operators: tuple[str, ...] = ()
     widens: bool = False
+    widens_fusions: bool = False
 
     def apply(self, settings: Settings) -> Settings:
         present = {key: value for key, value in self.only_if_set.items() if key in settings.options}
@@ -125,11 +126,20 @@ class Switch:
         )
 
 
-# For any provider. A race or a shared buffer can show in any node, so these are not bound to operators.
+_FUSED_ACCURACY = "session.qdq_matmulnbits_accuracy_level"
+# For any provider. A race or a shared buffer can show in any node.
 _OF_THE_SESSION = (
     Switch("one thread", session={"intra_op_num_threads": "1"}),
     Switch("memory reuse off", session={"enable_mem_reuse": "false"}),
     Switch("memory patterns off", session={"enable_mem_pattern": "false"}),
+    # The optimizer fuses integer weights and their MatMul into a MatMulNBits that quantizes the activations too.
+    Switch(
+        f"{_FUSED_ACCURACY}=0",
+        config={_FUSED_ACCURACY: "0"},
+        since=19,
+        operators=("DequantizeLinear",),
+        widens_fusions=True,
+    ),
 )
 
 
@@ -172,7 +182,7 @@ class Tuning:
             bears = not switch.operators or not set(switch.operators).isdisjoint(nodes.values())
             differs = self.precision(changed) != self.precision(settings) if switch.widens else changed != settings
             if switch.since <= minor <= switch.until and bears and differs:
-                yield Variant(switch.summary, changed)
+                yield Variant(switch.summary, changed, widens_fusions=switch.widens_fusions)
 
 
 _FULL_TENSORRT = dict.fromkeys(("trt_fp16_enable", "trt_bf16_enable", "trt_int8_enable"), "False")

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from bisect_ort.tensors.pair import Limit, Pair
+from bisect_ort.tensors.pair import Limit, Measured, Pair
 from bisect_ort.tensors.scales import numbers, pieces
 from bisect_ort.tensors.store import Array, Store, Tensor, Value, describe, is_float
 
@@ -18,8 +18,10 @@ _LARGEST = 1e300
 
 @dataclass(frozen=True)
 class Difference:
-    """`error` is the largest `|s - r| / max(|r|, S)` over finite values, with each slice's own S where it has one.
+    """`error` is the largest `|s - r| / max(|r|, S)` over finite values, where each slice has its own S.
 
+    `judged` is that error as the limit takes it, which may be over the whole tensor. `units` is the largest gap in
+    rounding units, where those decide; `limit` is then the error that so many of them as are allowed would give.
     `worst` is the largest `|s - r|` among the wrong values, and `index` its place. A NaN or Inf that differs counts
     first, with a `worst` of 0. Where no value is wrong, they are those of the largest error.
     """
@@ -34,10 +36,16 @@ class Difference:
     total: int = 0
     worst: float = 0.0
     index: tuple[int, ...] = ()
+    judged: float | None = None
+    units: float | None = None
 
     @property
     def severity(self) -> float:
-        return float("inf") if self.mismatch else self.error
+        return float("inf") if self.mismatch else self.finite_severity
+
+    @property
+    def finite_severity(self) -> float:
+        return self.error if self.judged is None else self.judged
 
 
 def compare(store: Store, reference: Value, suspect: Value, limit: Limit) -> Difference:
@@ -47,8 +55,12 @@ def compare(store: Store, reference: Value, suspect: Value, limit: Limit) -> Dif
     if same.reference != same.suspect:
         return replace(same, agrees=False, mismatch="shape")
     if isinstance(reference, Tensor) and isinstance(suspect, Tensor):
+        pair = Pair.of(store.get(reference), store.get(suspect), reference.type, limit)
         with np.errstate(all="ignore"):
-            return _compare_arrays(Pair.of(store.get(reference), store.get(suspect), reference.type, limit), same)
+            relative, in_units = _compare_arrays(pair, same), pair.in_units(reference)
+            if in_units is pair or not limit.measured:
+                return relative
+            return _decided_by_units(relative, _compare_arrays(in_units, same), limit.measured)
     assert isinstance(reference, tuple) and isinstance(suspect, tuple)
     return worst_of(compare(store, *pair, limit) for pair in zip(reference, suspect, strict=True))
 
@@ -56,7 +68,7 @@ def compare(store: Store, reference: Value, suspect: Value, limit: Limit) -> Dif
 def pair_of(store: Store, reference: Value, suspect: Value, limit: Limit) -> Pair | None:
     """None unless both are tensors of one type and shape."""
     if isinstance(reference, Tensor) and isinstance(suspect, Tensor) and describe(reference) == describe(suspect):
-        return Pair.of(store.get(reference), store.get(suspect), reference.type, limit)
+        return Pair.of(store.get(reference), store.get(suspect), reference.type, limit).in_units(reference)
     return None
 
 
@@ -76,6 +88,14 @@ def worst_of(differences: Iterable[Difference]) -> Difference:
 
 def has_nonfinite(store: Store, tensor: Tensor) -> bool:
     return is_float(tensor.type) and not all(np.isfinite(part).all() for _, part in pieces(store.get(tensor)))
+
+
+def _decided_by_units(relative: Difference, measured: Difference, allowed: Measured) -> Difference:
+    """The user still reads a relative error."""
+    share = measured.error / allowed.rtol
+    limit = relative.error / share if share else allowed.rtol
+    units = min(share * allowed.units, _LARGEST)
+    return replace(measured, error=relative.error, judged=relative.judged, limit=limit, units=units)
 
 
 def _compare_arrays(pair: Pair, same: Difference) -> Difference:
@@ -105,7 +125,8 @@ def _compare_arrays(pair: Pair, same: Difference) -> Difference:
     return replace(
         same,
         agrees=wrong == 0,
-        error=min(max(error, pair.slice_error), _LARGEST),
+        error=min(max(error, pair.slice_error, pair.finest_error), _LARGEST),
+        judged=min(max(error, pair.slice_error), _LARGEST),
         limit=pair.limit.rtol,
         mismatch=mismatch,
         wrong=wrong,

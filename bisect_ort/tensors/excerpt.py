@@ -64,7 +64,7 @@ def excerpt(store: Store, reference: Value, suspect: Value, limit: Limit) -> Exc
         spreads = _spreads(want, got) if is_numeric(want) and is_numeric(got) else (None, None, None)
         if (reference.type, reference.shape) != (suspect.type, suspect.shape):
             return Excerpt(item, side_by_side(want, got), (), (), *spreads)
-        pair = Pair.of(want, got, reference.type, limit)
+        pair = Pair.of(want, got, reference.type, limit).in_units(reference)
         survey = Survey(pair)
         worst = tuple(Element(index, _text(want[index]), _text(got[index])) for index in survey.worst())
         return Excerpt(item, planes(pair, survey), worst, patterns(pair, survey), *spreads)

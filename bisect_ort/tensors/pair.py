@@ -1,23 +1,35 @@
 """Two arrays of one type and shape, and which of their values are wrong. No other code says that."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from bisect_ort.tensors.scales import bias_of, numbers, pieces, scale_of, worst_slices
-from bisect_ort.tensors.store import Array, is_float
+from bisect_ort.tensors.scales import Peaks, bias_of, finite_magnitudes, numbers, pieces, scale_of
+from bisect_ort.tensors.store import Array, Tensor, is_float
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """For some of the reference's tensors, the gap that rounding explains at each value, which is so many `units`.
+
+    No gap is less than `rtol` times its value.
+    """
+
+    gaps: Mapping[Tensor, Array]
+    rtol: float
+    units: float
 
 
 @dataclass(frozen=True)
 class Limit:
     """A value passes if `|s - r| <= rtol * max(|r|, S)`, or with `atol`, if `|s - r| <= atol + rtol * |r|`.
 
-    S is the scale of the tensor, and at least `least_scale`. With `slice_leeway`, a slice along a short axis has
-    a scale of its own, and may be off by that many times `rtol`. Values that are mostly off in one direction by
-    more than `bias` are held to that, in place of `rtol`.
+    S is the scale of the tensor, and at least `least_scale`. With `slice_leeway`, each slice has a scale of its
+    own, and may be off by that many times `rtol`. Values that are mostly off in one direction by more than `bias`
+    are held to that. Otherwise, the gaps that were `measured` for a tensor take the place of all this.
     """
 
     rtol: float
@@ -25,6 +37,7 @@ class Limit:
     least_scale: float = 0.0
     slice_leeway: float | None = None
     bias: float | None = None
+    measured: Measured | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,7 @@ class Pair:
     """`scale` is the S of each value, in a shape that broadcasts. Integers and the like are not `floats`.
 
     `slice_error` is the error of the worst slice, also where that is within the limit and `scale` is one number.
+    `finest_error` is the same without any leeway.
     """
 
     want: Array
@@ -40,6 +54,7 @@ class Pair:
     limit: Limit
     scale: Array
     slice_error: float = 0.0
+    finest_error: float = 0.0
     biased: bool = False
 
     @classmethod
@@ -51,13 +66,25 @@ class Pair:
                 # Against a reference of all zeros, the error is absolute.
                 return cls(want, got, True, limit, np.array(max(1.0, limit.least_scale)))
             scale = max(scale, limit.least_scale)
+            peaks = Peaks(want, got)
+            finest = peaks.worst(scale, limit.least_scale, 1)
+            pair = cls(want, got, True, limit, np.array(scale), finest_error=finest.error if finest else 0.0)
             if limit.bias and bias_of(want, got, limit.least_scale) > limit.bias:
-                return cls(want, got, True, Limit(limit.bias), np.array(scale), biased=True)
-            slices = limit.slice_leeway and worst_slices(want, got, scale, limit.least_scale, limit.slice_leeway)
+                return replace(pair, limit=Limit(limit.bias), biased=True)
+            slices = limit.slice_leeway and peaks.worst(scale, limit.least_scale, limit.slice_leeway)
         if not slices or slices.error <= limit.rtol:
-            return cls(want, got, True, limit, np.array(scale), slices.error if slices else 0.0)
+            return replace(pair, slice_error=slices.error if slices else 0.0)
         along_axis = [-1 if axis == slices.axis else 1 for axis in range(want.ndim)]
-        return cls(want, got, True, limit, slices.scales.reshape(along_axis), slices.error)
+        return replace(pair, scale=slices.scales.reshape(along_axis), slice_error=slices.error)
+
+    def in_units(self, reference: Tensor) -> Self:
+        """With a scale for each value, if the limit was measured for this tensor."""
+        measured = self.limit.measured
+        if measured is None or reference not in measured.gaps:
+            return self
+        gaps = measured.gaps[reference]
+        scale = np.asarray(np.minimum(gaps, np.finfo(gaps.dtype).max / 2 * measured.rtol) / measured.rtol)
+        return replace(self, limit=Limit(measured.rtol), scale=scale, slice_error=0.0, finest_error=0.0)
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -91,7 +118,7 @@ class Pair:
         """`max(|r|, S)`, by which a gap is divided to give an error."""
         if not is_numeric(want):
             return np.ones(want.shape)
-        return np.asarray(np.maximum(_finite_magnitudes(want), scale))
+        return np.asarray(np.maximum(finite_magnitudes(want), scale))
 
     def allowed(self, want: Array, scale: Array) -> Array:
         """The largest gap that passes."""
@@ -99,7 +126,7 @@ class Pair:
             return np.zeros(want.shape)
         if self.limit.atol is None:
             return np.asarray(self.limit.rtol * self.sizes(want, scale))
-        return np.asarray(self.limit.atol + self.limit.rtol * _finite_magnitudes(want))
+        return np.asarray(self.limit.atol + self.limit.rtol * finite_magnitudes(want))
 
     def faults(self, want: Array, got: Array, scale: Array) -> tuple[Array, Array]:
         """The flat places of the wrong values, and the gap at each."""
@@ -136,8 +163,3 @@ def plane_of(array: Array, axes: tuple[int, ...], index: tuple[int, ...]) -> Arr
 
 def is_numeric(array: Array) -> bool:
     return array.dtype.kind not in "OUc"
-
-
-def _finite_magnitudes(values: Array) -> Array:
-    sizes: Array = np.abs(numbers(values))
-    return sizes if np.isfinite(sizes).all() else np.where(np.isfinite(sizes), sizes, 0)

@@ -11,18 +11,20 @@ from bisect_ort.tensors.store import Array
 PIECE = 1 << 16
 
 _SAMPLE = 1 << 14
-# Coordinates, classes and channels lie along axes this short. A longer one counts positions.
-_SHORT_AXIS = 256
+# Coordinates, classes and channels lie along axes this short. A longer one counts positions, which go in stretches.
+_SHORT_AXIS, _VALUES_OF_A_STRETCH = 256, 32
 # No slice is measured against less than this share of its tensor's scale.
 _FINEST = 1e-4
 # One value in some dozens is this near zero by chance, so a slice of few values is measured against more.
 _SMALL_BY_CHANCE = 0.03
 _FEWEST_FOR_BIAS = 16
+# The mildest mask in use is -1e4. No value lies between these shares of it.
+_MASK_FROM, _BELOW_A_MASK = 5e3, (1 / 64, 1 / 4)
 
 
 @dataclass(frozen=True)
 class Slices:
-    """The scale of each slice along `axis`, and the largest error that those scales give."""
+    """The scale of each index along `axis`, and the largest error that those scales give."""
 
     axis: int
     scales: Array
@@ -30,43 +32,73 @@ class Slices:
 
 
 def scale_of(reference: Array) -> float:
-    """S: the largest magnitude, capped so that a few huge values (an attention mask) don't hide the rest."""
-    sample = _magnitudes(_sample(reference))
+    """S: the largest magnitude, capped so that a few huge values don't hide the rest. A mask doesn't count."""
+    sample = finite_magnitudes(_sample(reference))
     sample = sample[sample > 0]
-    cap = 30 * float(np.median(sample.astype(np.float64))) if sample.size else np.inf
-    largest = 0.0
+    median = float(np.median(sample.astype(np.float64))) if sample.size else np.inf
+    if _MASK_FROM <= median < np.inf and (unmasked := _beside_mask(reference, median)) is not None:
+        return max(scale_of(unmasked), 1)
+    largest, cap = 0.0, 30 * median
     for _, piece in pieces(reference):
-        largest = max(largest, float(_magnitudes(piece).max()))
+        largest = max(largest, float(finite_magnitudes(piece).max()))
         if largest >= cap:
             return cap
     return largest
 
 
+def _beside_mask(reference: Array, mask: float) -> Array | None:
+    """The magnitudes that are far below it. None if the values spread evenly, so that it is no mask."""
+    low, high = (np.float64(share * mask) for share in _BELOW_A_MASK)
+    found = []
+    for _, piece in pieces(reference):
+        sizes = finite_magnitudes(piece)
+        found.append(sizes[sizes < high])
+        if (found[-1] > low).any():
+            return None
+    rest = np.concatenate(found)
+    return rest if rest.size else None
+
+
 def largest_magnitude(array: Array) -> float:
     """Among the finite values."""
-    return max((float(_magnitudes(piece).max()) for _, piece in pieces(array)), default=0.0)
+    return max((float(finite_magnitudes(piece).max()) for _, piece in pieces(array)), default=0.0)
 
 
-def worst_slices(want: Array, got: Array, scale: float, least: float, leeway: float) -> Slices | None:
-    """Along the short axis where the slices differ most by their own size. None if no slice is smaller than `scale`.
+class Peaks:
+    """For each index along each axis, the largest magnitude and the largest gap in its slice."""
 
-    A slice's scale is `leeway` times its largest magnitude, and `least` or more.
-    """
-    axes = [axis for axis, length in enumerate(want.shape) if 1 < length <= _SHORT_AXIS]
-    sizes = {axis: np.zeros(want.shape[axis]) for axis in axes}
-    gaps = {axis: np.zeros(want.shape[axis]) for axis in axes}
-    for block in _blocks(want.shape) if axes else ():
-        wanted = numbers(want[block])
-        _raise_peaks(sizes, _magnitudes(wanted), block)
-        _raise_peaks(gaps, _magnitudes(numbers(got[block]) - wanted), block)
-    found = []
-    for axis in axes:
-        finest = max(_FINEST, _SMALL_BY_CHANCE ** min(want.size // want.shape[axis], 8))
-        scales = np.clip(leeway * np.maximum(sizes[axis], finest * scale), least, scale)
-        small = scales < scale
-        if small.any():
-            found.append(Slices(axis, scales, float((gaps[axis] / scales)[small].max())))
-    return max(found, key=lambda slices: slices.error, default=None)
+    def __init__(self, want: Array, got: Array) -> None:
+        self._size = want.size
+        lengths = {axis: length for axis, length in enumerate(want.shape) if length > 1}
+        self._sizes = {axis: np.zeros(length) for axis, length in lengths.items()}
+        self._gaps = {axis: np.zeros(length) for axis, length in lengths.items()}
+        for block in _blocks(want.shape) if lengths else ():
+            wanted = numbers(want[block])
+            _raise_peaks(self._sizes, finite_magnitudes(wanted), block)
+            _raise_peaks(self._gaps, finite_magnitudes(numbers(got[block]) - wanted), block)
+
+    def worst(self, scale: float, least: float, leeway: float) -> Slices | None:
+        """Along the axis where the slices differ most by their own size. None if no slice is smaller than `scale`.
+
+        A slice's scale is `leeway` times its largest magnitude, and `least` or more.
+        """
+        found = []
+        for axis, sizes in self._sizes.items():
+            values = self._size // sizes.size
+            if sizes.size > _SHORT_AXIS:
+                sizes, values = _by_stretch(sizes, math.ceil(_VALUES_OF_A_STRETCH / values)), _VALUES_OF_A_STRETCH
+            finest = max(_FINEST, _SMALL_BY_CHANCE ** min(values, 8))
+            scales = np.clip(leeway * np.maximum(sizes, finest * scale), least, scale)
+            small = scales < scale
+            if small.any():
+                found.append(Slices(axis, scales, float((self._gaps[axis] / scales)[small].max())))
+        return max(found, key=lambda slices: slices.error, default=None)
+
+
+def _by_stretch(peaks: Array, width: int) -> Array:
+    """Each is raised to the largest of its stretch. The last stretch takes in what is left over."""
+    starts = np.arange(0, peaks.size - width + 1, width)
+    return np.repeat(np.maximum.reduceat(peaks, starts), np.diff(starts, append=peaks.size))
 
 
 def bias_of(want: Array, got: Array, least: float) -> float:
@@ -99,9 +131,9 @@ def _sample(array: Array) -> Array:
     return array.reshape(-1)[:: array.size // _SAMPLE | 1]
 
 
-def _magnitudes(values: Array) -> Array:
+def finite_magnitudes(values: Array) -> Array:
     """With zero for NaN and Inf."""
-    sizes: Array = np.abs(numbers(values))
+    sizes = np.asarray(np.abs(numbers(values)))
     if not sizes.max(initial=0) < np.inf:
         sizes[~np.isfinite(sizes)] = 0
     return sizes

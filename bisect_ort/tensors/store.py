@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import os
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ Array: TypeAlias = NDArray[Any]
 
 _MAP_FROM_BYTES = 1 << 20
 _WRITING = threading.Lock()
+_BY_CONTENT = re.compile(r"[0-9a-f]{40}(\.onnx)?")
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,15 @@ class Store:
         if tensor.nbytes >= _MAP_FROM_BYTES and path.stat().st_size == tensor.nbytes:
             return np.asarray(np.memmap(path, tensor.dtype, "r", shape=tensor.shape))
         return numpy_helper.to_array(self.proto(tensor))
+
+    def files(self) -> set[str]:
+        """Those that are named by their content. The workers' logs lie in the same folder."""
+        return set(filter(_BY_CONTENT.fullmatch, os.listdir(self.folder)))
+
+    def remove(self, file: str) -> None:
+        # Windows keeps a file that is still mapped.
+        with contextlib.suppress(OSError):
+            (self.folder / file).unlink()
 
     def proto(self, tensor: Tensor, name: str = "") -> TensorProto:
         if tensor.type == TensorProto.STRING:

@@ -119,7 +119,7 @@ class KeepSearch:
         tolerance = seen.criterion.tolerance
         needs_room = self._hidden and not (tolerance.metric or tolerance.judge or tolerance.atol)
         differences = self._oracle.compare_at(seen, "whole").differences.values() if needs_room else ()
-        return not seen.symptoms and all(each.error <= _ROOM * each.limit for each in differences)
+        return not seen.symptoms and all(each.finite_severity <= _ROOM * each.limit for each in differences)
 
     def _keep(self, verified: Verified) -> None:
         if self.best is None or self._cost(verified.nodes) < self._cost(self.best.nodes):

@@ -1,6 +1,5 @@
 """The calls of a PyTorch model's modules, as the parts that the search and the proof work on."""
 
-import contextlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
@@ -35,7 +34,7 @@ from bisect_ort.probe import (
     TracedModel,
 )
 from bisect_ort.targets.pytorch import TorchRunner
-from bisect_ort.targets.referee import Referee, RefereeRunner
+from bisect_ort.targets.referee import RefereeRunner
 from bisect_ort.targets.target import Settings, Target
 from bisect_ort.tensors.store import Feed, Value, describe
 
@@ -53,9 +52,8 @@ def search_export(cpu: Target, oracle: Oracle, problem: Problem, seen: Observati
         seen = oracle.observe(plain)
         partial.adopt(Confirmed(partial.loaded, partial.confirmed.inputs, plain, seen))
         return locate_all(NodeParts.of(oracle, plain, seen, partial), partial)
-    with contextlib.closing(Referee(oracle.store.folder)) as referee:
-        traced = TracedModel(oracle, plain)
-        return locate_all(ModuleParts(problem, traced, problem.reference.runner, referee, seen, partial), partial)
+    traced = TracedModel(oracle, plain)
+    return locate_all(ModuleParts(problem, traced, problem.reference.runner, seen, partial), partial)
 
 
 @dataclass
@@ -63,7 +61,6 @@ class ModuleParts(Parts):
     """The reference of `problem` is PyTorch, and that of `traced` is the CPU, which shows the export's own values."""
 
     torch: TorchRunner
-    referee: Referee
     untouched: Observation
     partial: PartialResult
     _pairings: dict[int, Pairing] = field(default_factory=dict)
@@ -144,7 +141,7 @@ class ModuleParts(Parts):
 
     def _candidates(self, parting: Parting, cut: CutResult, symptom: Symptom) -> list[Candidate]:
         (run,), name = cut.spec.runs, parting.call[0]
-        module, side = self.torch.modules[name], side_taken_in(cut, self.referee)
+        module, side = self.torch.modules[name], side_taken_in(cut)
         signature = cut.symptom.signature and (symptom.signature or cut.symptom.signature)
         found = Candidate(parting.nodes, "export", name, cut.seen.suspect.outputs, cut, True, signature=signature)
         if side == "reference" and (inner := self._search_runtime(cut)).culprits:
@@ -160,7 +157,7 @@ class ModuleParts(Parts):
 
     def _search_runtime(self, cut: CutResult) -> Proof:
         """The usual search, with onnx.reference for a reference."""
-        runner = RefereeRunner(self.referee)
+        runner = RefereeRunner(self.oracle.referee)
         problem = replace(cut.problem, reference=Deployment(runner, Settings("disable"), cut.problem.graph))
         oracle = replace(self.oracle, reference=runner)
         return locate_all(NodeParts.of(oracle, problem, oracle.observe(problem), self.partial), self.partial)
@@ -183,7 +180,7 @@ class ModuleParts(Parts):
             if cut := self._cut(parting, run):
                 sentence = "The inputs are in another order: with {one} and {other} swapped, the export is right."
                 root, cause = self.torch.modules[""], Note(sentence, one=one, other=other)
-                origin = Origin("", root.type, root.source, side_taken_in(cut, self.referee), cause)
+                origin = Origin("", root.type, root.source, side_taken_in(cut), cause)
                 return Candidate(nodes, "export", "", cut.seen.suspect.outputs, cut, True, origin=origin)
         return None
 

@@ -160,7 +160,7 @@ class Locator:
         for node in graph.ordered({*amplifiers, *sources}.difference(self.cleared)):
             role: Role = "amplifier" if node in amplifiers else "source"
             values = {value: audit.actual[value] for value in graph.writes[node] if value in audit.actual}
-            found.append(Candidate(frozenset([node]), role, "noise", {audit.run: values}))
+            found.append(Candidate(frozenset([node]), role, "noise", {audit.run: values}, cleared=audit.cleared[node]))
         return found
 
     def _bisected(self, wrong: Collection[str]) -> list[Candidate]:
@@ -195,10 +195,10 @@ class Locator:
             cut = self._cut([name])
             for candidate in self._candidates(cut, bisected=name != node) if cut.answer == "same" else ():
                 if candidate.is_rounding and not candidate.inner_candidates:
-                    audit.excused.add(node)
+                    audit.cleared[node] = candidate.cleared
                     return []
                 return [candidate]
-        audit.right_alone.add(node)
+        audit.found_right_alone(node)
         return []
 
     def _cut(self, nodes: Collection[str]) -> CutResult:

@@ -1,6 +1,5 @@
 """Why a region had to be restored: it was changed, it was narrowed, or the runtime ran it wrongly."""
 
-import contextlib
 from copy import deepcopy
 from typing import Literal, TypeAlias
 
@@ -18,10 +17,8 @@ from bisect_ort.parts.regions.conversions import INTEGERS, formats_of
 from bisect_ort.parts.regions.pairing import Region
 from bisect_ort.parts.regions.ranges import misfit_in_float16
 from bisect_ort.probe import Session, converted
-from bisect_ort.probe.limits import BEYOND_ROUNDED_WEIGHTS, NARROW, WIDE
-from bisect_ort.targets.referee import Referee
+from bisect_ort.probe.limits import BEYOND_ANOTHER_KERNEL, BEYOND_ROUNDED_WEIGHTS, NARROW
 from bisect_ort.tensors.compare import compare
-from bisect_ort.tensors.pair import Limit
 from bisect_ort.tensors.store import Feed, Tensor, Value, is_float
 
 Blame: TypeAlias = Literal["changed", "narrowed", "reshaped", "misrun", "random", "unmeasured", "rounded"]
@@ -98,9 +95,9 @@ def _is_misrun(alignment: Alignment, region: Region) -> bool:
     given = {value: alignment.given(value) for value in graph.needs(region.rewritten) if value not in graph.constants}
     if not region.rewritten or None in given.values() or not alignment.is_wrong(region):
         return False
-    with contextlib.closing(Referee(store.folder)) as referee:
-        opinion = referee.evaluate(alignment.traced.oracle.file_of(_alone(alignment, region, given)), given)
-    limit = alignment.traced.problem.criterion.tolerance.loosen(Limit(WIDE.node))
+    oracle = alignment.traced.oracle
+    opinion = oracle.referee.evaluate(oracle.file_of(_alone(alignment, region, given)), given)
+    limit = alignment.traced.problem.criterion.tolerance.loosen(BEYOND_ANOTHER_KERNEL)
     return bool(opinion) and all(
         compare(store, alignment.expected[pairing.pairs[root]], value, limit).agrees
         for root, value in (opinion or {}).items()
