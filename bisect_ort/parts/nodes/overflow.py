@@ -11,7 +11,8 @@ from bisect_ort.graph.patch import in_float32
 from bisect_ort.graph.protos import bodies
 from bisect_ort.method.audit import Audit
 from bisect_ort.probe import CutResult, TracedModel
-from bisect_ort.probe.limits import FLOAT16_MAX, terms_summed
+from bisect_ort.probe.allowance import terms_summed
+from bisect_ort.probe.limits import FLOAT16_MAX
 from bisect_ort.tensors.scales import largest_magnitude
 from bisect_ort.tensors.store import Feed, Tensor, is_float
 

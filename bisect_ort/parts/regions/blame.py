@@ -1,6 +1,9 @@
 """Why a region had to be restored: it was changed, it was narrowed, or the runtime ran it wrongly."""
 
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -8,20 +11,24 @@ from onnx import TensorProto, ValueInfoProto
 
 from bisect_ort.graph.cut import cut_out
 from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.protos import attribute
 from bisect_ort.graph.shapes import Knowledge
 from bisect_ort.graph.weights import array_in
 from bisect_ort.method.flakiness import random_nodes
 from bisect_ort.parts.regions.alignment import Alignment
+from bisect_ort.parts.regions.broken import is_broken
 from bisect_ort.parts.regions.changes import RegionChange
-from bisect_ort.parts.regions.conversions import INTEGERS, formats_of
-from bisect_ort.parts.regions.pairing import Region
+from bisect_ort.parts.regions.conversions import INTEGERS, element_types, formats_of
+from bisect_ort.parts.regions.pairing import Region, data_values
 from bisect_ort.parts.regions.ranges import misfit_in_float16
-from bisect_ort.probe import Session, converted
+from bisect_ort.probe import CutSpec, Session, converted
+from bisect_ort.probe.allowance import group_allowance
 from bisect_ort.probe.limits import BEYOND_ANOTHER_KERNEL, BEYOND_ROUNDED_WEIGHTS, NARROW
 from bisect_ort.tensors.compare import compare
+from bisect_ort.tensors.pair import Limit
 from bisect_ort.tensors.store import Feed, Tensor, Value, is_float
 
-Blame: TypeAlias = Literal["changed", "narrowed", "reshaped", "misrun", "random", "unmeasured", "rounded"]
+Blame: TypeAlias = Literal["changed", "broken", "narrowed", "reshaped", "misrun", "random", "unmeasured", "rounded"]
 
 
 def blame(alignment: Alignment, region: Region, change: RegionChange) -> Blame:
@@ -40,12 +47,49 @@ def blame(alignment: Alignment, region: Region, change: RegionChange) -> Blame:
         in_integers = formats_of((pairing.rewritten.nodes[node] for node in change.rewritten), {})
         edited = change.edits and own and not own.agrees and not in_integers
         if not (edited or ((change.edits or change.others) and _differs_in_float32(alignment, region))):
-            return "narrowed"
+            return "broken" if is_broken(alignment, region) else "narrowed"
     elif not own:
         return "unmeasured"
-    elif own.agrees and not (own.error and (change.edits or (change.others and pairing.is_alike(region)))):
+    elif own.agrees and not (own.error and _is_another_formula(alignment, region, change)):
         return "rounded"
     return "misrun" if _is_misrun(alignment, region) else "changed"
+
+
+def _is_another_formula(alignment: Alignment, region: Region, change: RegionChange) -> bool:
+    """For a region that is only a little off. A fusion may round otherwise, but only as far as its type explains."""
+    if change.edits or (change.others and alignment.pairing.is_alike(region)):
+        return True
+    pairing = alignment.pairing
+    theirs = _casts(pairing.original, region.original, alignment.expected, element_types(pairing.original))
+    if theirs != _casts(pairing.rewritten, region.rewritten, alignment.forced, pairing.conversions.types):
+        return True
+    return bool(change.others) and not _is_rounding(alignment, region)
+
+
+def _casts(graph: Graph, nodes: Sequence[str], trace: Feed, types: Mapping[str, int]) -> Counter[tuple[str, int]]:
+    """Each that rounds data to another type, with the operator that it follows among these nodes."""
+    data, found = data_values(graph), Counter[tuple[str, int]]()
+    for node in map(graph.nodes.__getitem__, nodes):
+        if node.op_type == "Cast" and (value := node.input[0]) in data:
+            source, tensor, to = graph.producer.get(value), trace.get(value), attribute(node, "to", 0)
+            if to != (tensor.type if isinstance(tensor, Tensor) else types.get(value)):
+                found[graph.nodes[source].op_type if source in nodes else "", to] += 1
+    return found
+
+
+def _is_rounding(alignment: Alignment, region: Region) -> bool:
+    """Can rounding in the original's nodes give each value of the rewritten ones?"""
+    traced, pairs = alignment.traced, alignment.pairing.pairs
+    actual = {
+        pairs[root]: alignment.value(root, alignment.forced) for root in alignment.differences(region, alignment.forced)
+    }
+    problem = traced.problem_of(CutSpec(frozenset(region.original), traced.runs[-1:], exposed=frozenset(actual)))
+    rounding = problem.criterion.rounding("")
+    allowance = group_allowance([traced.graph.nodes[node] for node in region.original], rounding)
+    # In a fusion, a value that is small by cancellation has the error of the terms around it.
+    allowance = replace(allowance, plane=allowance.inputs)
+    exactly = replace(problem, criterion=problem.criterion.of_nodes(Limit(0), rounding))
+    return traced.oracle.gauge.explains(exactly, traced.runs[-1], alignment.expected, actual, allowance)
 
 
 def _differs_in_float32(alignment: Alignment, region: Region) -> bool:

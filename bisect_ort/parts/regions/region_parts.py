@@ -52,6 +52,7 @@ _STALE = Note(
     "and its unused nodes are left out. Those are the likely cause, unless the symptom comes and goes."
 )
 _MISRUN = Note(f"By onnx.reference, the rewrite of these nodes is right, and the runtime wrong. {_BY_ITSELF}")
+_BROKEN = Note("Its error is far beyond what the steps of its integers explain, so this is no loss of precision.")
 _UNMEASURED = Note("Restoring these nodes heals the model, but their results could not be traced and compared.")
 _HIDDEN = Note(f"The symptom goes when inner tensors are exposed, which stops optimizations. {_BY_ITSELF}")
 
@@ -250,7 +251,7 @@ class RegionParts(Parts):
 
     def _doubt(self, alignment: Alignment) -> Note | None:
         """Why the regions that heal the model can't be blamed, if they can't."""
-        is_explained = bool(self._blamed_as("changed", "narrowed"))
+        is_explained = bool(self._blamed_as("changed", "broken", "narrowed"))
         doubtful = self._blamed_as("misrun") or self._blamed_as("random") or self._blamed_as("unmeasured")
         doubtful = doubtful or ([] if is_explained else self._blamed_as("reshaped"))
         nodes = self.partial.narrowed = [node for region in doubtful or self.blamed for node in region.original]
@@ -265,6 +266,8 @@ class RegionParts(Parts):
     def _candidates(self, alignment: Alignment) -> list[Candidate]:
         for regions in adjoining(self._blamed_as("changed")):
             self._add("fault", regions, self.change_in(regions).original)
+        for regions in adjoining(self._blamed_as("broken")):
+            self._add("fault", regions, alignment.arithmetic(regions), (_BROKEN,))
         narrowed, others = self._blamed_as("narrowed"), self._blamed_as("reshaped", "rounded")
         if narrowed:
             self._add("precision", narrowed, alignment.arithmetic(narrowed))
@@ -272,9 +275,9 @@ class RegionParts(Parts):
             self._add("follower" if self.found else "source", others, [n for each in others for n in each.original])
         return list(self.found)
 
-    def _add(self, role: Role, regions: list[Region], nodes: Iterable[str]) -> None:
+    def _add(self, role: Role, regions: list[Region], nodes: Iterable[str], notes: tuple[Note, ...] = ()) -> None:
         """The cut of some regions is the whole model with all others restored."""
-        candidate = Candidate(frozenset(nodes), "follower", tuple(regions))
+        candidate = Candidate(frozenset(nodes), "follower", tuple(regions), notes=notes)
         others = [region for region in self.blamed if region not in regions]
         alignment = self.blamed[regions[0]][1]
         # A mixed model lacks the declarations, and so may fail in other words.
