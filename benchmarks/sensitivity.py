@@ -1,11 +1,11 @@
-"""Plant a scale error in one random node of a pretrained model, and see which nodes are named.
+"""Plant a fault in one random node of a pretrained model, and see which nodes are named.
 
-Exits 1 if another node is named, or if too few of the errors that move an output are found. See docs/sweeps.md.
+Exits 1 if another node is named, or if a fault that moves an output passes or is too seldom named. See docs/sweeps.md.
 """
 
 import argparse
 import contextlib
-import itertools
+import functools
 import random
 import sys
 import time
@@ -15,68 +15,63 @@ from unittest import mock
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
+from fault_kinds import constants_of, kinds, with_fault
+from numpy.lib.stride_tricks import sliding_window_view
+from onnx import helper
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 from sweep_models import CONVERTED, export
 from sweeps import CPU, HOME, SUSPECTS, Results, spec_of
 
 from bisect_ort import diagnose
 from bisect_ort.targets.connect import connect
 
-# For each type: the errors that are planted, and how far one must move a slice of an output to count.
-TYPES = {"float32": ((0.001, 0.01, 0.1), 5e-4), "float16": ((0.02, 0.05, 0.2), 1e-2)}
+# For each type: the models, and by what share a fault must move some value of an output to count.
+TYPES = {
+    "float32": ((*CONVERTED, "minilm-padded", "piper-without-noise"), 2e-3),
+    "float16": (tuple(f"{model}-float16" for model in (*CONVERTED, "minilm-padded")), 4e-2),
+}
 TARGET = 0.95
-LONGEST_AXIS = 256
-# A slice counts as no smaller than this share of its tensor, or the tail of a softmax would count for every error.
-SMALLEST_SLICE = 1e-3
+NEIGHBOURS = 64
+# No value counts as smaller than this share of its tensor's largest, or the tail of a softmax would count for any fault.
+SMALLEST = 1e-3
 
 
-def candidates(model, dtype):
-    """The nodes that compute a result of this type from the model's inputs."""
-    wanted = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    inferred = onnx.shape_inference.infer_shapes(model).graph
-    types = {value.name: value.type.tensor_type.elem_type for value in (*inferred.value_info, *inferred.output)}
+def candidates(model, feed, dtype):
+    """The nodes that compute a result of this type, with more than a few values, from the model's inputs."""
     live, names = {value.name for value in model.graph.input}, Counter(node.name for node in model.graph.node)
+    nodes = []
     for node in model.graph.node:
         if node.op_type != "Shape" and live.intersection(node.input):
             live.update(node.output)
-            if node.name and names[node.name] == 1 and types.get(node.output[0], TensorProto.UNDEFINED) == wanted:
-                yield node
-
-
-def with_error(model, name, factor):
-    """The first result of the node of this name, if the model has it, is multiplied by the factor."""
-    for index, node in enumerate(model.graph.node):
-        if node.name == name:
-            result = node.output[0]
-            node.output[0] = "planted_sound"
-            constant = helper.make_node("Constant", [], ["planted_factor"], value=numpy_helper.from_array(factor))
-            model.graph.node.insert(index + 1, helper.make_node("Mul", ["planted_sound", "planted_factor"], [result]))
-            model.graph.node.insert(index + 1, constant)
-            break
-    return model
+            nodes += [node] if node.name and names[node.name] == 1 else []
+    exposed = onnx.ModelProto.FromString(model.SerializeToString())
+    del exposed.graph.output[:]
+    exposed.graph.output.extend(helper.make_empty_tensor_value_info(node.output[0]) for node in nodes)
+    results = zip(nodes, outputs_of(exposed, feed), strict=True)
+    return [node for node, result in results if getattr(result, "dtype", None) == dtype and result.size > 4]
 
 
 @contextlib.contextmanager
-def planted(name, factor):
-    """Each model that the real suspect loads gets the error."""
+def planted(plant):
+    """Each model that the real suspect loads gets the fault."""
     copies = set()
 
-    def connect_with_error(spec, side, workspace):
+    def connect_with_fault(spec, side, workspace):
         target = connect(spec, side, workspace)()
         load = target.runner.load
 
-        def load_with_error(path, settings):
+        def load_with_fault(path, settings):
             # Beside the model, whose weights may be in files of their own.
             copies.add(copy := path.with_name("planted.onnx"))
-            copy.write_bytes(with_error(onnx.load(path, load_external_data=False), name, factor).SerializeToString())
+            copy.write_bytes(plant(onnx.load(path, load_external_data=False)).SerializeToString())
             return load(copy, settings)
 
         if side == "suspect":
-            target.runner.load = load_with_error
+            target.runner.load = load_with_fault
         return lambda: target
 
     try:
-        with mock.patch("bisect_ort.api.context.connect", connect_with_error):
+        with mock.patch("bisect_ort.api.context.connect", connect_with_fault):
             yield
     finally:
         for copy in copies:
@@ -90,29 +85,36 @@ def outputs_of(model, feed):
 
 
 def movement(want, got):
-    """The largest gap in a slice over the slice's largest value. It shares no code with the product."""
+    """The largest gap over its value, or over the RMS of its neighbours. It shares no code with the product."""
     if want.shape != got.shape or not np.isfinite(got).all():
         return np.inf
-    gaps, sizes = np.abs(got.astype(float) - want), np.abs(want.astype(float))
-    found = [gaps.max() / (sizes.max() or 1)]
-    for axis in (axis for axis, length in enumerate(want.shape) if 1 < length <= LONGEST_AXIS):
-        others = tuple(other for other in range(want.ndim) if other != axis)
-        found.append((gaps.max(others) / np.maximum(sizes.max(others), SMALLEST_SLICE * (sizes.max() or 1))).max())
-    return float(max(found))
+    want = np.atleast_1d(want).astype(float)
+    width = min(NEIGHBOURS, want.shape[-1])
+    around = np.sqrt(sliding_window_view(want**2, width, -1).mean(-1))
+    around = np.pad(around, [(0, 0)] * (want.ndim - 1) + [(width // 2, (width - 1) // 2)], "edge")
+    sizes = np.maximum(np.maximum(np.abs(want), around), SMALLEST * (np.abs(want).max() or 1))
+    return float((np.abs(got - want) / sizes).max())
 
 
-def trials(folder, dtype, count):
-    nodes = list(candidates(onnx.load(folder / "model.onnx"), dtype))
-    random.Random(folder.name).shuffle(nodes)
-    drawn = zip(itertools.cycle(nodes), itertools.cycle(TYPES[dtype][0]))
-    return [(node.name, node.op_type, error) for node, error in itertools.islice(drawn, count)]
+def trials(folder, dtype, count, seed):
+    """So many nodes for each kind of fault, as far as the model has nodes that it fits."""
+    model = onnx.load(folder / "model.onnx")
+    nodes, constants = candidates(model, dict(np.load(folder / "run0.npz")), dtype), constants_of(model)
+    for label, kind in kinds(dtype).items():
+        fitting = [node for node in nodes if kind.fits(node, constants)]
+        random.Random(f"{folder.name} {label} {seed}").shuffle(fitting)
+        yield from ((label, node.name, node.op_type) for node in fitting[:count])
 
 
-def attempt(folder, suspect, name, factor, sound):
+def attempt(folder, suspect, name, plant, sound):
     feed = dict(np.load(folder / "run0.npz"))
-    moved = max(map(movement, sound, outputs_of(with_error(onnx.load(folder / "model.onnx"), name, factor), feed)))
+    try:
+        moved = max(map(movement, sound, outputs_of(plant(onnx.load(folder / "model.onnx")), feed)))
+    except (Fail, InvalidArgument, RuntimeException):
+        # A wrong value made a later node fail.
+        moved = np.inf
     started = time.monotonic()
-    with planted(name, factor):
+    with planted(plant):
         found = diagnose(folder / "model.onnx", feed, reference=spec_of(CPU), suspect=spec_of(suspect), quick=True)
     groups = (group for finding in found.findings for group in (finding.nodes, *finding.repeats))
     named = sorted(node.name for group in groups for node in group)
@@ -122,36 +124,41 @@ def attempt(folder, suspect, name, factor, sound):
 
 
 def summarize(dtype, rows):
-    errors, visible = TYPES[dtype]
-    counted = [row for row in rows if row["moved"] > visible]
-    for error in errors:
-        outcomes = Counter(row["outcome"] for row in counted if row["error"] == error)
-        print(f"{dtype}, an error of {error:.1%} that moves an output: {dict(outcomes)}")
-    print(f"{dtype}, errors that move none: {dict(Counter(row['outcome'] for row in rows if row not in counted))}")
+    counted = [row for row in rows if row["moved"] > TYPES[dtype][1]]
+    for label in kinds(dtype):
+        outcomes = Counter(row["outcome"] for row in counted if row["kind"] == label)
+        print(f"{dtype}, {label}, where it moves an output: {dict(outcomes)}")
+    print(f"{dtype}, faults that move none: {dict(Counter(row['outcome'] for row in rows if row not in counted))}")
+    passed = max((row["moved"] for row in rows if row["outcome"] in ("agree", "noise")), default=0)
     found = sum(row["outcome"] == "named" for row in counted)
-    print(f"{dtype}: {found} of {len(counted)} named, in {len(rows)} trials")
-    return found >= TARGET * len(counted) and all(row["outcome"] != "another named" for row in rows)
+    print(
+        f"{dtype}: {found} of {len(counted)} named, in {len(rows)} trials; none that passed moved by over {passed:.2g}"
+    )
+    is_innocent_named = any(row["outcome"] == "another named" for row in rows)
+    return found >= TARGET * len(counted) and passed <= TYPES[dtype][1] and not is_innocent_named
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", action="append", choices=CONVERTED)
+    parser.add_argument("--model", action="append", choices=[model for models, _ in TYPES.values() for model in models])
     parser.add_argument("--type", action="append", choices=TYPES)
     parser.add_argument("--suspect", choices=SUSPECTS, default="cpu")
-    parser.add_argument("--trials", type=int, default=18, help="for each model and type")
+    parser.add_argument("--trials", type=int, default=2, help="for each model and kind of fault")
+    parser.add_argument("--seed", type=int, default=0, help="another one draws other nodes")
     parser.add_argument("--again", action="store_true", help="repeat those that have a stored result")
     asked, sound = parser.parse_args(), True
     results, suspect = Results(f"sensitivity-{asked.suspect}"), SUSPECTS[asked.suspect] | {"opt": "all"}
     for dtype in asked.type or TYPES:
-        models = [model if dtype == "float32" else f"{model}-{dtype}" for model in asked.model or CONVERTED]
+        models = [model for model in TYPES[dtype][0] if model in (asked.model or [model])]
         export(models)
         rows = []
         for folder in (HOME / model for model in models):
             outputs = outputs_of(onnx.load(folder / "model.onnx"), dict(np.load(folder / "run0.npz")))
-            for name, operator, error in trials(folder, dtype, asked.trials):
-                if (case := f"{folder.name} {name} {error}") not in results or asked.again:
-                    row = attempt(folder, suspect, name, np.array(1 + error, dtype), outputs)
-                    results.add(case, row | {"operator": operator, "error": error})
+            for label, name, operator in trials(folder, dtype, asked.trials, asked.seed):
+                if (case := f"{folder.name} {name} {label}") not in results or asked.again:
+                    plant = functools.partial(with_fault, name=name, kind=kinds(dtype)[label], dtype=dtype)
+                    row = attempt(folder, suspect, name, plant, outputs)
+                    results.add(case, row | {"operator": operator, "kind": label})
                 print(case, results[case], flush=True)
                 rows.append(results[case])
         sound &= summarize(dtype, rows)

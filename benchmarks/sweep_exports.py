@@ -33,13 +33,13 @@ def export(model, call, feed, outputs, folder, **axes):
     return {name: tensor.numpy() for name, tensor in feed.items()}
 
 
-def minilm(folder):
+def minilm(folder, length=16):
     from tokenizers import Tokenizer
 
     repository = "Xenova/all-MiniLM-L6-v2"
     shutil.copyfile(hf_hub_download(repository, "onnx/model.onnx"), folder / "model.onnx")
     tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
-    tokenizer.enable_padding(length=16)
+    tokenizer.enable_padding(length=length)
     ids = np.array([text.ids for text in tokenizer.encode_batch(["The ferry leaves at noon.", "Is it late?"])])
     return {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": np.zeros_like(ids)}
 
@@ -156,7 +156,60 @@ def in_float16(source, folder):
     model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
     model.topological_sort()
     onnx.save(model.model, folder / "model.onnx")
-    return dict(np.load(source / "run0.npz"))
+
+
+def dynamic(source, folder):
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    quantize_dynamic(prepared(source, folder), folder / "model.onnx", weight_type=QuantType.QUInt8)
+
+
+def static(source, folder, form):
+    """Calibrated on the one input."""
+    from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
+
+    feeds = iter([dict(np.load(source / "run0.npz"))])
+    reader = type("Reader", (CalibrationDataReader,), {"get_next": lambda self: next(feeds, None)})()
+    # Unsigned weights, since a processor without VNNI saturates signed ones.
+    types = {"activation_type": QuantType.QUInt8, "weight_type": QuantType.QUInt8}
+    quantize_static(prepared(source, folder), folder / "model.onnx", reader, QuantFormat[form], **types)
+
+
+def prepared(source, folder):
+    from onnxruntime.quantization import quant_pre_process
+
+    quant_pre_process(source / "model.onnx", folder / "model.onnx", skip_symbolic_shape=True)
+    return folder / "model.onnx"
+
+
+def in_four_bits(source, folder, form):
+    from onnxruntime.quantization import QuantFormat
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    model = onnx.load(source / "model.onnx")
+    model = onnx.version_converter.convert_version(model, 21) if form == "QDQ" else model
+    quantizer = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True, quant_format=QuantFormat[form])
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(folder / "model.onnx"))
+
+
+def fused(source, folder):
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    kind = "gpt2" if "gpt2" in source.name else "bert"
+    optimize_model(str(source / "model.onnx"), kind, opt_level=0).save_model_to_file(str(folder / "model.onnx"))
+
+
+# What ONNX Runtime's own tools make of a model, by the end of its name.
+REWRITES = {
+    "float16": in_float16,
+    "dynamic": dynamic,
+    "qdq": lambda source, folder: static(source, folder, "QDQ"),
+    "qoperator": lambda source, folder: static(source, folder, "QOperator"),
+    "nbits": lambda source, folder: in_four_bits(source, folder, "QOperator"),
+    "int4": lambda source, folder: in_four_bits(source, folder, "QDQ"),
+    "fused": fused,
+}
 
 
 MODELS = {
@@ -164,6 +217,7 @@ MODELS = {
     "magika": magika,
     "ppocr": ppocr,
     "minilm": minilm,
+    "minilm-padded": lambda folder: minilm(folder, 64),
     "piper": piper,
     "piper-without-noise": lambda folder: piper(folder, (0, 0)),
     "resnet18": resnet,
@@ -177,6 +231,10 @@ if __name__ == "__main__":
     for name in sys.argv[2:]:
         torch.manual_seed(0)
         (folder := Path(sys.argv[1], name)).mkdir(parents=True, exist_ok=True)
-        original = name.removesuffix("-float16")
-        feed = MODELS[name](folder) if name == original else in_float16(folder.with_name(original), folder)
+        if name in MODELS:
+            feed = MODELS[name](folder)
+        else:
+            original, _, rewrite = name.rpartition("-")
+            REWRITES[rewrite](folder.with_name(original), folder)
+            feed = dict(np.load(folder.with_name(original) / "run0.npz"))
         np.savez(folder / "run0.npz", **feed)

@@ -1,4 +1,4 @@
-"""Diagnose real models on OpenVINO and WebGPU, and check each verdict with the runtimes alone.
+"""Diagnose real models on the CPU, OpenVINO and WebGPU, and check each verdict with the runtimes alone.
 
 Exits 1 on a verdict that the check does not bear out. See docs/sweeps.md.
 """
@@ -15,16 +15,26 @@ from sweeps import CPU, HOME, SUSPECTS, Results, runtimes
 
 # These have a float16 copy too.
 CONVERTED = ("minilm", "resnet18", "distilgpt2", "detr", "magika", "ppocr")
-MODELS = (*CONVERTED, "piper", "piper-without-noise", "whisper-tiny", *(f"{name}-float16" for name in CONVERTED))
+ORIGINALS = (*CONVERTED, "minilm-padded", "piper", "piper-without-noise", "whisper-tiny")
+# What ONNX Runtime's converter, its quantizers and its transformer optimizer make of them.
+REWRITTEN = {
+    "float16": CONVERTED,
+    **dict.fromkeys(("dynamic", "qdq", "qoperator"), ("minilm", "resnet18", "magika")),
+    **dict.fromkeys(("nbits", "int4", "fused"), ("minilm", "distilgpt2")),
+}
+MODELS = (*ORIGINALS, *(f"{name}-{rewrite}" for rewrite, names in REWRITTEN.items() for name in names))
 # The corpus measures against a tensor's mean magnitude, and the tool against its largest. In float16, either verdict
 # is borne out between these two: the first is the corpus's own, and the second is for `agree`.
 FLOAT16_TOLERANCE = (2e-2, 2e-1)
-PROVIDERS = ("openvino", "webgpu")
 EXPORTERS = ("timm==1.0.32", "transformers==5.27.1", "onnxscript", "onnxruntime==1.32.0")
 
 
+def original_of(name):
+    return name if name in ORIGINALS else name.rpartition("-")[0]
+
+
 def export(names):
-    names = dict.fromkeys([*(name.removesuffix("-float16") for name in names), *names])
+    names = dict.fromkeys([*map(original_of, names), *names])
     if missing := [name for name in names if not (HOME / name / "run0.npz").exists()]:
         python = runpy.run_path(str(runtimes.HERE / "large"))["torch_python"]()
         subprocess.run([runtimes.tools() / "uv", "pip", "install", "-q", "--python", python, *EXPORTERS], check=True)
@@ -66,8 +76,8 @@ def check(folder, suspect, out, report):
         # Of a model that is random by design, two plain runs of the reference differ too.
         borne_out = not whole or bool(runtimes.difference(folder, CPU, CPU))
     elif report["verdict"] == "noise" or {finding["kind"] for finding in report["findings"]} == {"overflow"}:
-        # Both say that float16 is the cause, so the float32 original must be right.
-        original = folder.with_name(folder.name.removesuffix("-float16"))
+        # Both say that the narrow type is the cause, so the float32 original must be right.
+        original = folder.with_name(original_of(folder.name))
         borne_out = bool(whole) and not runtimes.difference(original, CPU, suspect)
     else:
         borne_out = report["verdict"] == "fault" and bool(whole) and all(repros)
@@ -77,14 +87,14 @@ def check(folder, suspect, out, report):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", action="append", choices=MODELS)
-    parser.add_argument("--suspect", action="append", choices=PROVIDERS)
+    parser.add_argument("--suspect", action="append", choices=SUSPECTS)
     parser.add_argument("--again", action="store_true", help="repeat those that have a stored result")
     asked, results, sound = parser.parse_args(), Results("models"), True
     export(asked.model or MODELS)
     for model in asked.model or MODELS:
-        for suspect in asked.suspect or PROVIDERS:
+        for suspect in asked.suspect or SUSPECTS:
             if (case := f"{model} on {suspect}") not in results or asked.again:
-                results.add(case, diagnose(HOME / model, SUSPECTS[suspect], HOME / model / suspect))
+                results.add(case, diagnose(HOME / model, SUSPECTS[suspect] | {"opt": "all"}, HOME / model / suspect))
             print(case, *(f"{key}: {value}" for key, value in results[case].items() if value), sep="\n  ", flush=True)
             sound &= results[case]["borne out"]
     return 0 if sound else 1

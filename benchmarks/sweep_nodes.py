@@ -39,6 +39,7 @@ from bisect_ort.probe.problem import Problem
 from bisect_ort.report.terminal import summary
 from bisect_ort.targets.connect import Workspace, connect
 from bisect_ort.targets.ort import OrtRunner
+from bisect_ort.targets.referee import Referee
 from bisect_ort.tensors.inputs import InputOptions, read_expected, read_inputs
 from bisect_ort.tensors.store import Store, tensors_in
 
@@ -113,7 +114,15 @@ def examine(case, store, reference, suspect):
         journal.unlink()
     loaded, data = LoadedModel.of(read_model(case / "model.onnx"), store), case / "test_data_set_0"
     inputs = read_inputs([data], loaded.source.graph, InputOptions(), store)
-    oracle = Oracle(store, Journal(store.folder, 60), reference.runner, loaded.names(), lambda event: None, 1 << 28)
+    oracle = Oracle(
+        store,
+        Journal(store.folder, 60),
+        reference.runner,
+        Referee(store.folder),
+        loaded.names(),
+        lambda event: None,
+        1 << 28,
+    )
     with contextlib.closing(oracle):
         partial = PartialResult(loaded, Problem.of_model(loaded.graph, reference, suspect, Tolerance()))
         steps.examine(oracle, [inputs], NodeParts.of, partial, None)

@@ -71,7 +71,7 @@ def _casts(graph: Graph, nodes: Sequence[str], trace: Feed, types: Mapping[str, 
     data, found = data_values(graph), Counter[tuple[str, int]]()
     for node in map(graph.nodes.__getitem__, nodes):
         if node.op_type == "Cast" and (value := node.input[0]) in data:
-            source, tensor, to = graph.producer.get(value), trace.get(value), attribute(node, "to", 0)
+            source, tensor, to = graph.producer.get(value, ""), trace.get(value), attribute(node, "to", 0)
             if to != (tensor.type if isinstance(tensor, Tensor) else types.get(value)):
                 found[graph.nodes[source].op_type if source in nodes else "", to] += 1
     return found
