@@ -32,7 +32,7 @@ TYPES = {
 }
 TARGET = 0.95
 NEIGHBOURS = 64
-# No value counts as smaller than this share of its tensor's largest, or the tail of a softmax would count for any fault.
+# No value counts as less than this share of its tensor's largest, or a softmax's tail would count for any fault.
 SMALLEST = 1e-3
 
 
@@ -131,9 +131,8 @@ def summarize(dtype, rows):
     print(f"{dtype}, faults that move none: {dict(Counter(row['outcome'] for row in rows if row not in counted))}")
     passed = max((row["moved"] for row in rows if row["outcome"] in ("agree", "noise")), default=0)
     found = sum(row["outcome"] == "named" for row in counted)
-    print(
-        f"{dtype}: {found} of {len(counted)} named, in {len(rows)} trials; none that passed moved by over {passed:.2g}"
-    )
+    print(f"{dtype}: {found} of {len(counted)} named, in {len(rows)} trials")
+    print(f"{dtype}: no fault that passed moved a value by more than {passed:.2g}")
     is_innocent_named = any(row["outcome"] == "another named" for row in rows)
     return found >= TARGET * len(counted) and passed <= TYPES[dtype][1] and not is_innocent_named
 

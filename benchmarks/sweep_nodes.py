@@ -29,6 +29,7 @@ from bisect_ort.describe.assemble import assemble, worded
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.read import read_model
 from bisect_ort.method import steps
+from bisect_ort.method.locate_all import locate_all
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.parts.nodes.node_parts import NodeParts
 from bisect_ort.probe.criterion import Tolerance
@@ -108,24 +109,21 @@ class KeptRunner(OrtRunner):
         return super().unload()
 
 
+def among_nodes(oracle, problem, seen, partial):
+    return locate_all(NodeParts.of(oracle, problem, seen, partial), partial)
+
+
 def examine(case, store, reference, suspect):
     """What `bisect-ort run CASE --quick` does, on targets that are already running."""
     for journal in store.folder.glob("journal-*"):
         journal.unlink()
     loaded, data = LoadedModel.of(read_model(case / "model.onnx"), store), case / "test_data_set_0"
     inputs = read_inputs([data], loaded.source.graph, InputOptions(), store)
-    oracle = Oracle(
-        store,
-        Journal(store.folder, 60),
-        reference.runner,
-        Referee(store.folder),
-        loaded.names(),
-        lambda event: None,
-        1 << 28,
-    )
+    journal, referee = Journal(store.folder, 60), Referee(store.folder)
+    oracle = Oracle(store, journal, reference.runner, referee, loaded.names(), lambda event: None, 1 << 28)
     with contextlib.closing(oracle):
         partial = PartialResult(loaded, Problem.of_model(loaded.graph, reference, suspect, Tolerance()))
-        steps.examine(oracle, [inputs], NodeParts.of, partial, None)
+        steps.examine(oracle, [inputs], among_nodes, partial, None)
         findings, out = [], store.folder / "out"
         shutil.rmtree(out, ignore_errors=True)
         out.mkdir()

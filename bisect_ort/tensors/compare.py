@@ -18,7 +18,7 @@ _LARGEST = 1e300
 
 @dataclass(frozen=True)
 class Difference:
-    """`error` is the largest `|s - r| / max(|r|, S)` over finite values, where each slice has its own S.
+    """`error` is the largest `|s - r| / max(|r|, S)` over finite values, or up to 1, that of a slice by its own S.
 
     `judged` is that error as the limit takes it, which may be over the whole tensor. `units` is the largest gap in
     rounding units, where those decide; `limit` is then the error that so many of them as are allowed would give.
@@ -57,7 +57,7 @@ def compare(store: Store, reference: Value, suspect: Value, limit: Limit) -> Dif
     if isinstance(reference, Tensor) and isinstance(suspect, Tensor):
         pair = Pair.of(store.get(reference), store.get(suspect), reference.type, limit)
         with np.errstate(all="ignore"):
-            relative, in_units = _compare_arrays(pair, same), pair.in_units(reference)
+            relative, in_units = _relative(pair, same), pair.in_units(reference)
             if in_units is pair or not limit.measured:
                 return relative
             return _decided_by_units(relative, _compare_arrays(in_units, same), limit.measured)
@@ -88,6 +88,14 @@ def worst_of(differences: Iterable[Difference]) -> Difference:
 
 def has_nonfinite(store: Store, tensor: Tensor) -> bool:
     return is_float(tensor.type) and not all(np.isfinite(part).all() for _, part in pieces(store.get(tensor)))
+
+
+def _relative(pair: Pair, same: Difference) -> Difference:
+    """The error that the user reads is the same by any limit."""
+    judged = _compare_arrays(pair, same)
+    whole = _compare_arrays(replace(pair, scale=pair.scale_of_tensor), same) if pair.scale.ndim else judged
+    error = max(whole.error, min(pair.finest_error, 1))
+    return replace(judged, error=error, judged=min(max(judged.error, pair.slice_error), _LARGEST))
 
 
 def _decided_by_units(relative: Difference, measured: Difference, allowed: Measured) -> Difference:
@@ -125,8 +133,7 @@ def _compare_arrays(pair: Pair, same: Difference) -> Difference:
     return replace(
         same,
         agrees=wrong == 0,
-        error=min(max(error, pair.slice_error, pair.finest_error), _LARGEST),
-        judged=min(max(error, pair.slice_error), _LARGEST),
+        error=min(error, _LARGEST),
         limit=pair.limit.rtol,
         mismatch=mismatch,
         wrong=wrong,

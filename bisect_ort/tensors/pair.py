@@ -84,7 +84,11 @@ class Pair:
             return self
         gaps = measured.gaps[reference]
         scale = np.asarray(np.minimum(gaps, np.finfo(gaps.dtype).max / 2 * measured.rtol) / measured.rtol)
-        return replace(self, limit=Limit(measured.rtol), scale=scale, slice_error=0.0, finest_error=0.0)
+        return replace(self, limit=Limit(measured.rtol), scale=scale)
+
+    @property
+    def scale_of_tensor(self) -> Array:
+        return np.array(max(scale_of(self.want), self.limit.least_scale))
 
     @property
     def axes(self) -> tuple[int, ...]:

@@ -35,12 +35,15 @@ def repro_of(folder, model, inputs, fault, settings=None, leaves_to_cpu=lambda m
         )
 
     # The steps beside the repro start processes, and have tests of their own.
+    without_opinion = mock.Mock(evaluate=lambda model, feed: None)
     beside = {
-        "Referee": mock.MagicMock(),
-        "explain": lambda proof, culprit, finding, referee: finding,
+        "explain": lambda proof, culprit, finding: finding,
         "with_workarounds": lambda proof, culprits, findings, *rest: (findings, ()),
     }
-    with mock.patch("bisect_ort.api.context.connect", connect), mock.patch.multiple("bisect_ort.api.run_job", **beside):
+    with (
+        mock.patch.multiple("bisect_ort.api.context", connect=connect, Referee=lambda folder: without_opinion),
+        mock.patch.multiple("bisect_ort.api.run_job", **beside),
+    ):
         (finding,) = diagnose(save(folder, model), inputs, out=folder / "out", **options).findings
     return finding, finding.repro and folder / "out" / finding.repro
 
