@@ -26,6 +26,8 @@ MODELS = (*ORIGINALS, *(f"{name}-{rewrite}" for rewrite, names in REWRITTEN.item
 # The corpus measures against a tensor's mean magnitude, and the tool against its largest. In float16, either verdict
 # is borne out between these two: the first is the corpus's own, and the second is for `agree`.
 FLOAT16_TOLERANCE = (2e-2, 2e-1)
+# A step that flips may show only in small probabilities, which a tensor's mean magnitude hides.
+QUANTIZED_TOLERANCE = 1e-5
 EXPORTERS = ("timm==1.0.32", "transformers==5.27.1", "onnxscript", "onnxruntime==1.32.0")
 
 
@@ -58,6 +60,7 @@ def diagnose(folder, suspect, out):
         "nodes": f"{report['suspect']['nodes_run']} of {report['model']['nodes']}",
         "error": max((output["difference"]["error"] for output in report["outputs"]), default=None),
         "probes": report["cost"]["probes"],
+        "seconds": round(report["cost"]["seconds"]),
         "findings": [[found["kind"], *(node["name"] for node in found["nodes"])] for found in report["findings"]],
         "warnings": report["warnings"],
     } | check(folder, suspect, out, report)
@@ -66,6 +69,8 @@ def diagnose(folder, suspect, out):
 def check(folder, suspect, out, report):
     """The whole model and each repro, by the corpus's runner and comparison, which share no code with the product."""
     narrow = {"tolerance": FLOAT16_TOLERANCE[report["verdict"] == "agree"]} if folder.name.endswith("-float16") else {}
+    if report["verdict"] == "noise" and not narrow:
+        narrow = {"tolerance": QUANTIZED_TOLERANCE}
     whole, repros = runtimes.difference(folder, CPU, suspect | narrow), []
     for finding in report["findings"]:
         with tempfile.TemporaryDirectory() as unpacked:

@@ -103,7 +103,7 @@ class Criterion:
 
     def of_node(self, allowance: Allowance, rounding: Rounding) -> "Criterion":
         """Where nothing can be measured, one node has the limit of several."""
-        limit = replace(group_limit(rounding), least_scale=allowance.least / allowance.result, bias=rounding.bias)
+        limit = replace(group_limit(rounding), least_scale=allowance.least / rounding.outputs, bias=rounding.bias)
         return replace(self.of_nodes(limit, rounding), allowance=allowance)
 
     def with_measured(self, measured: Measured) -> Self:

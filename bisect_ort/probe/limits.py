@@ -50,10 +50,10 @@ WIDE = Rounding(
 )  # fmt: skip
 HALF = Rounding(
     unit=2**-11, arithmetic=8, sums=16, per_root_term=2, tile=32,
-    audit=5e-3, outputs=4e-2, group=1e-1, bias=1e-2, smallest=6.1e-5, curve=2e-3,
+    audit=5e-3, outputs=4e-2, group=1e-1, bias=1e-2, smallest=6.1e-5, curve=8e-3,
 )  # fmt: skip
 # These two add up in float32.
-TF32 = replace(HALF, per_root_term=0, tile=40, bias=2e-3, smallest=WIDE.smallest)
+TF32 = replace(HALF, per_root_term=0, tile=40, bias=2e-3, smallest=WIDE.smallest, curve=2e-3)
 COARSE = replace(TF32, unit=2**-8, tile=24, bias=4e-2, curve=2e-2)
 _ROUNDING: dict[Precision, Rounding] = {"float32": WIDE, "tf32": TF32, "float16": HALF, "bfloat16": COARSE}
 # A slice of a node's result is small by cancellation more often than one of the model's outputs.

@@ -74,8 +74,7 @@ class Pair:
             slices = limit.slice_leeway and peaks.worst(scale, limit.least_scale, limit.slice_leeway)
         if not slices or slices.error <= limit.rtol:
             return replace(pair, slice_error=slices.error if slices else 0.0)
-        along_axis = [-1 if axis == slices.axis else 1 for axis in range(want.ndim)]
-        return replace(pair, scale=slices.scales.reshape(along_axis), slice_error=slices.error)
+        return replace(pair, scale=slices.scale_at_each(want.shape), slice_error=slices.error)
 
     def in_units(self, reference: Tensor) -> Self:
         """With a scale for each value, if the limit was measured for this tensor."""

@@ -24,11 +24,17 @@ _MASK_FROM, _BELOW_A_MASK = 5e3, (1 / 64, 1 / 4)
 
 @dataclass(frozen=True)
 class Slices:
-    """The scale of each index along `axis`, and the largest error that those scales give."""
+    """The scale of each slice along `axis`, which is `width` indices, and the largest error that those scales give."""
 
     axis: int
+    width: int
     scales: Array
     error: float
+
+    def scale_at_each(self, shape: tuple[int, ...]) -> Array:
+        """In a shape that broadcasts."""
+        widths = np.diff(np.arange(self.scales.size) * self.width, append=shape[self.axis])
+        return np.repeat(self.scales, widths).reshape([-1 if axis == self.axis else 1 for axis in range(len(shape))])
 
 
 def scale_of(reference: Array) -> float:
@@ -65,17 +71,17 @@ def largest_magnitude(array: Array) -> float:
 
 
 class Peaks:
-    """For each index along each axis, the largest magnitude and the largest gap in its slice."""
+    """The largest magnitude and the largest gap in each slice along each axis. The last takes what is left over."""
 
     def __init__(self, want: Array, got: Array) -> None:
         self._size = want.size
-        lengths = {axis: length for axis, length in enumerate(want.shape) if length > 1}
-        self._sizes = {axis: np.zeros(length) for axis, length in lengths.items()}
-        self._gaps = {axis: np.zeros(length) for axis, length in lengths.items()}
-        for block in _blocks(want.shape) if lengths else ():
+        self._widths = {axis: _width(length, want.size) for axis, length in enumerate(want.shape) if length > 1}
+        self._sizes = {axis: np.zeros(want.shape[axis] // width) for axis, width in self._widths.items()}
+        self._gaps = {axis: np.zeros(sizes.size) for axis, sizes in self._sizes.items()}
+        for block in _blocks(want.shape) if self._widths else ():
             wanted = numbers(want[block])
-            _raise_peaks(self._sizes, finite_magnitudes(wanted), block)
-            _raise_peaks(self._gaps, finite_magnitudes(numbers(got[block]) - wanted), block)
+            self._raise(self._sizes, finite_magnitudes(wanted), block)
+            self._raise(self._gaps, finite_magnitudes(numbers(got[block]) - wanted), block)
 
     def worst(self, scale: float, least: float, leeway: float) -> Slices | None:
         """Along the axis where the slices differ most by their own size. None if no slice is smaller than `scale`.
@@ -84,21 +90,28 @@ class Peaks:
         """
         found = []
         for axis, sizes in self._sizes.items():
-            values = self._size // sizes.size
-            if sizes.size > _SHORT_AXIS:
-                sizes, values = _by_stretch(sizes, math.ceil(_VALUES_OF_A_STRETCH / values)), _VALUES_OF_A_STRETCH
-            finest = max(_FINEST, _SMALL_BY_CHANCE ** min(values, 8))
+            finest = max(_FINEST, _SMALL_BY_CHANCE ** min(self._size // sizes.size, 8))
             scales = np.clip(leeway * np.maximum(sizes, finest * scale), least, scale)
             small = scales < scale
             if small.any():
-                found.append(Slices(axis, scales, float((self._gaps[axis] / scales)[small].max())))
+                error = float((self._gaps[axis] / scales)[small].max())
+                found.append(Slices(axis, self._widths[axis], scales, error))
         return max(found, key=lambda slices: slices.error, default=None)
 
+    def _raise(self, peaks: dict[int, Array], values: Array, block: tuple[slice, ...]) -> None:
+        for axis, peak in peaks.items():
+            found = values.max(tuple(other for other in range(values.ndim) if other != axis))
+            start, width = block[axis].start or 0, self._widths[axis]
+            first, last = (min(index // width, peak.size - 1) for index in (start, start + found.size - 1))
+            if width > 1:
+                found = np.maximum.reduceat(found, np.maximum(np.arange(first, last + 1) * width - start, 0))
+            peak[first : last + 1] = np.maximum(peak[first : last + 1], found)
 
-def _by_stretch(peaks: Array, width: int) -> Array:
-    """Each is raised to the largest of its stretch. The last stretch takes in what is left over."""
-    starts = np.arange(0, peaks.size - width + 1, width)
-    return np.repeat(np.maximum.reduceat(peaks, starts), np.diff(starts, append=peaks.size))
+
+def _width(length: int, size: int) -> int:
+    if length <= _SHORT_AXIS:
+        return 1
+    return max(math.ceil(_VALUES_OF_A_STRETCH * length / size), math.ceil(length / PIECE))
 
 
 def bias_of(want: Array, got: Array, least: float) -> float:
@@ -148,9 +161,3 @@ def _blocks(shape: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
         leading = tuple(slice(at, at + 1) for at in index)
         for start in range(0, shape[split], step):
             yield (*leading, slice(start, start + step), *trailing)
-
-
-def _raise_peaks(peaks: dict[int, Array], values: Array, block: tuple[slice, ...]) -> None:
-    for axis, peak in peaks.items():
-        others = tuple(other for other in range(values.ndim) if other != axis)
-        peak[block[axis]] = np.maximum(peak[block[axis]], values.max(others))

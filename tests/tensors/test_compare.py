@@ -28,7 +28,9 @@ def test_the_error_of_a_large_tensor_is_that_of_the_formula(between):
     errors = np.abs(suspect - reference) / np.abs(reference).max()
     found = between(reference, suspect, Limit(6e-5))
     assert (found.index, found.wrong) == ((errors.argmax(),), np.count_nonzero(errors > 6e-5))
-    assert found.error == pytest.approx(errors.max())
+    assert found.judged == pytest.approx(errors.max())
+    gaps, sizes = (np.abs(each).reshape(-1, 32).max(1) for each in (suspect - reference, reference))
+    assert found.error == pytest.approx((gaps / sizes).max())
     suspect[-1] = np.nan
     assert between(reference, suspect).index == (499_999,)
 
