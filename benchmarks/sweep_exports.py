@@ -172,7 +172,9 @@ def static(source, folder, form):
     reader = type("Reader", (CalibrationDataReader,), {"get_next": lambda self: next(feeds, None)})()
     # Unsigned weights, since a processor without VNNI saturates signed ones.
     types = {"activation_type": QuantType.QUInt8, "weight_type": QuantType.QUInt8}
-    quantize_static(prepared(source, folder), folder / "model.onnx", reader, QuantFormat[form], **types)
+    # A range that holds an attention mask would round every score to zero.
+    only = ["MatMul"] if source.name == "minilm" else None
+    quantize_static(prepared(source, folder), folder / "model.onnx", reader, QuantFormat[form], only, **types)
 
 
 def prepared(source, folder):

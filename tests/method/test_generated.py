@@ -12,7 +12,17 @@ from bisect_ort.api.job import Job
 from bisect_ort.method.confirm import confirm
 from bisect_ort.probe.traced_model import CutSpec, TracedModel
 from tests.models import X, generated_models, save
-from tests.planted import Fault, blamed, diagnose_with, planted
+from tests.planted import Fault, Planted, blamed, diagnose_with, planted
+
+
+def moves_an_output(path, fault):
+    """By plain runs and numpy."""
+    runner = Planted(path.parent)
+    runner.load(path, None)
+    right, wrong = (runner.session(faults).run(None, X) for faults in ([], [fault]))
+    return not all(
+        np.allclose(*sides, rtol=1e-3, atol=1e-3, equal_nan=True) for sides in zip(wrong, right, strict=True)
+    )
 
 
 @settings(max_examples=60)
@@ -23,9 +33,10 @@ def test_the_answer_is_exactly_the_planted_set(generated, kind, data):
     scope = data.draw(st.sampled_from(scopes))
     guilty = sorted(data.draw(st.sets(st.sampled_from(scope), min_size=1, max_size=3)), key=scope.index)
     with tempfile.TemporaryDirectory() as folder:
-        diagnosis = diagnose_with(save(Path(folder), model), X, Fault(tuple(guilty), kind))
-    # A wrong value that nothing reads, or that a Tanh flattens, never reaches an output.
-    assume(diagnosis.failure or not all(output.difference.agrees for output in diagnosis.outputs))
+        path, fault = save(Path(folder), model), Fault(tuple(guilty), kind)
+        # A wrong value that nothing reads, or that a Tanh flattens, never reaches an output.
+        assume(kind != "wrong-result" or moves_an_output(path, fault))
+        diagnosis = diagnose_with(path, X, fault)
     assert blamed(diagnosis) == [guilty]
     assert (diagnosis.findings[0].kind, diagnosis.findings[0].heals, diagnosis.complete) == (kind, True, True)
 

@@ -118,7 +118,7 @@ def test_the_order_of_ties_is_the_runtimes_choice(tmp_path, order, verdict):
     assert diagnose_with(save(tmp_path, text), {"x": np.float32([2, -2, 1])}, reordered).verdict == verdict
 
 
-@pytest.mark.parametrize(("change", "verdict"), [([0, 1, 0], "noise"), ([1, 0, 0], "fault")])
+@pytest.mark.parametrize(("change", "verdict"), [([0, 1, 0], "noise"), ([0, 7, 0], "fault"), ([1, 0, 0], "fault")])
 def test_the_winner_of_two_writes_is_the_runtimes_choice(tmp_path, change, verdict):
     text = """g (float[3] x) => (float[3] y) <int64[2, 1] at = {1, 1}, float[2] new = {6, 5}> {
         a = Abs(x) written = ScatterND(a, at, new) y = Neg(written) }"""

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bisect_ort import diagnose
+from bisect_ort.report.story import of_verdict
 from bisect_ort.targets.target import Variant
 from tests.models import X, chain, save
 from tests.planted import Fault, Planted, blamed, connected
@@ -70,3 +71,17 @@ def test_a_node_that_was_lucky_once_by_itself_is_blamed_without_its_neighbours(t
         return "n2" not in names
 
     assert blamed(diagnosed(tmp_path, Planted, lambda folder: Racing(folder, 1, without_n2))) == [["n3"]]
+
+
+def test_a_reference_that_varies_in_some_values_does_not_hide_that_the_others_are_wrong(tmp_path):
+    class LeavingOneUnwritten(Planted):
+        losses = np.random.default_rng(0)
+
+        def load(self, model, settings):
+            self.faults = [Fault(("y",), operand=np.float32([self.losses.uniform(1, 9), 0, 0]))]
+            return super().load(model, settings)
+
+    with connected(LeavingOneUnwritten, lambda folder: Planted(folder, [Fault(("y",))])):
+        diagnosis = diagnose(save(tmp_path, chain(2)), X, quick=True)
+    assert [(each.kind, each.unsteady) for each in diagnosis.findings] == [("wrong-result", ("reference",))]
+    assert "The reference varies in some of these values" in " ".join(of_verdict(diagnosis).lead)
