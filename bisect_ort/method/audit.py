@@ -8,6 +8,7 @@ from bisect_ort.method.clearing import Computed, why_cleared
 from bisect_ort.probe import TracedModel, Tracer
 from bisect_ort.probe.trace import windows
 from bisect_ort.result import Cleared
+from bisect_ort.targets.target import Variant
 from bisect_ort.tensors.compare import Difference, compare, worst_of
 from bisect_ort.tensors.store import Value, bytes_in
 
@@ -40,6 +41,8 @@ class Audit:
         self.own: dict[str, Difference | None] = {}
         self.replayed: dict[str, Value] = {}
         self.cleared: dict[str, Cleared | None] = {}
+        # The setting with which a node rounds no more than usual.
+        self.precise: dict[str, Variant | None] = {}
 
     @cached_property
     def differences(self) -> dict[str, Difference]:

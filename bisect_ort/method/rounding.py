@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.operators import STEPPING
-from bisect_ort.graph.protos import bodies
 from bisect_ort.method.audit import Audit
 from bisect_ort.method.clearing import Computed, why_cleared
 from bisect_ort.method.parts import Candidate
@@ -80,27 +79,30 @@ def as_rounding(cut: CutResult, bisected: bool) -> Candidate | None:
     found = Candidate(frozenset(last), "source" if fed_alike else "amplifier", "noise", values, cut, bisected)
     expected, actual = cut.seen.reference.outputs[run], cut.seen.suspect.outputs[run]
     inputs = {**traced.trace.values[run], **cut.spec.given.get(run, {})}
-    is_one_step = len(nodes) == 1 and not bodies(graph.nodes[last[0]])
-    by_last = [Computed.by_node(traced, node, inputs, expected, actual) for node in last]
-    if all(reasons := [why_cleared(each) for each in by_last]):
-        return replace(found, cleared=reasons[0])
-    if is_one_step:
-        return None
-    if len(nodes) > 1:
-        audit = Audit(traced, nodes, cut.spec.runs, {value for node in last for value in graph.reads[node]})
-        if set(last) <= set(amplifiers_in(audit, wrong)) and all(_amplifies(audit, node) for node in last):
-            return replace(found, cleared="rounding")
+    by_last = [why_cleared(Computed.by_node(traced, node, inputs, expected, actual)) for node in last]
+    if all(by_last):
+        return replace(found, cleared=by_last[0])
     allowance = group_allowance([graph.nodes[node] for node in nodes], cut.problem.criterion.rounding(""))
     together = Computed(traced, nodes, cut.problem, run, expected, actual, allowance)
-    if cleared := why_cleared(together):
+    if cut.problem.criterion.allowance is None and (cleared := why_cleared(together)):
         return replace(found, cleared=cleared)
+    if len(nodes) > 1 and _only_amplify(cut, last):
+        return replace(found, cleared="rounding")
     if (precise := _setting_that_widens(cut)) and why_cleared(replace(together, allowance=int8_allowance())):
         return replace(found, role="source", cleared="rounding", precise=precise)
     return None
 
 
+def _only_amplify(cut: CutResult, last: Sequence[str]) -> bool:
+    """By a trace of just their inputs, which leaves the fusions before them as they are."""
+    exposed = {value for node in last for value in cut.traced.graph.reads[node]}
+    audit = Audit(cut.traced, cut.spec.nodes, cut.spec.runs, exposed)
+    amplifiers = amplifiers_in(audit, cut.seen.wrong(cut.symptom.run))
+    return all(node in amplifiers and _amplifies(audit, node) for node in last)
+
+
 def _setting_that_widens(cut: CutResult) -> Variant | None:
-    """One that cures the cut by keeping an optimizer from computing in int8, which it does by design."""
+    """One that cures the cut by keeping the runtime from computing in int8, which it does by design."""
     suspect, graph = cut.problem.suspect, cut.traced.graph
     for variant in suspect.runner.variants(suspect.settings, {n: graph.nodes[n].op_type for n in cut.spec.nodes}):
         changed = cut.problem.with_suspect(settings=variant.settings)

@@ -1,5 +1,7 @@
 """What each provider's settings mean: the precision they compute in, and their neighbours."""
 
+import contextlib
+import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -21,6 +23,8 @@ _TENSORRT_VARIABLES = """FP16_ENABLE BF16_ENABLE INT8_ENABLE INT8_CALIBRATION_TA
     INT8_USE_NATIVE_CALIBRATION_TABLE MIN_SUBGRAPH_SIZE MAX_PARTITION_ITERATIONS MAX_WORKSPACE_SIZE
     LAYER_NORM_FP32_FALLBACK SPARSITY_ENABLE BUILDER_OPTIMIZATION_LEVEL TACTIC_SOURCES OP_TYPES_TO_EXCLUDE"""
 _SWITCHES = ("_ENABLE", "_FALLBACK", "_TABLE")
+_FUSED_ACCURACY = "session.qdq_matmulnbits_accuracy_level"
+_GROUP_SIZE = "DYNAMIC_QUANTIZATION_GROUP_SIZE"
 _FAST_MATH = "mlas.enable_gemm_fastmath_arm64_bfloat16"
 
 
@@ -64,6 +68,12 @@ def _openvino_switches(settings: Settings, nodes: Mapping[str, str]) -> Iterator
     config = settings.options.get("load_config", "")
     if _PRECISION_HINT.search(config):
         yield Switch("f32 in load_config", {"load_config": _PRECISION_HINT.sub(r"\1f32", config)}, widens=True)
+    with contextlib.suppress(ValueError, TypeError, AttributeError):
+        # With integer weights, it quantizes the activations of a MatMul too.
+        devices, device = json.loads(_openvino_config(settings) or "{}"), settings.options.get("device_type", "CPU")
+        devices.setdefault(device, {})[_GROUP_SIZE] = "0"
+        options, operators = {"load_config": json.dumps(devices)}, ("DequantizeLinear", "MatMulNBits")
+        yield Switch(f"{_GROUP_SIZE}=0 in load_config", options, since=23, operators=operators, widens_fusions=True)
     yield from _pin_by_session(settings, nodes)
 
 
@@ -101,6 +111,7 @@ class Switch:
 
     One that `widens` is offered only where it changes the precision. An entry in `only_if_set` is applied only where
     the user has set it, since older releases reject an option that they don't know.
+    One that `widens_fusions` keeps the runtime from computing some nodes in int8, which it does by design.
     """
 
     summary: str
@@ -126,7 +137,6 @@ class Switch:
         )
 
 
-_FUSED_ACCURACY = "session.qdq_matmulnbits_accuracy_level"
 # For any provider. A race or a shared buffer can show in any node.
 _OF_THE_SESSION = (
     Switch("one thread", session={"intra_op_num_threads": "1"}),

@@ -160,7 +160,8 @@ class Locator:
         for node in graph.ordered({*amplifiers, *sources}.difference(self.cleared)):
             role: Role = "amplifier" if node in amplifiers else "source"
             values = {value: audit.actual[value] for value in graph.writes[node] if value in audit.actual}
-            found.append(Candidate(frozenset([node]), role, "noise", {audit.run: values}, cleared=audit.cleared[node]))
+            candidate = Candidate(frozenset([node]), role, "noise", {audit.run: values})
+            found.append(replace(candidate, cleared=audit.cleared[node], precise=audit.precise.get(node)))
         return found
 
     def _bisected(self, wrong: Collection[str]) -> list[Candidate]:
@@ -195,7 +196,7 @@ class Locator:
             cut = self._cut([name])
             for candidate in self._candidates(cut, bisected=name != node) if cut.answer == "same" else ():
                 if candidate.is_rounding and not candidate.inner_candidates:
-                    audit.cleared[node] = candidate.cleared
+                    audit.cleared[node], audit.precise[node] = candidate.cleared, candidate.precise
                     return []
                 return [candidate]
         audit.found_right_alone(node)
