@@ -163,9 +163,18 @@ def _control_rounding(proof: Proof) -> None:
     rounding = [candidate for candidate in proof.kept if candidate.is_rounding]
     if not rounding:
         return
-    control = proof.fed(_values_of(rounding))
-    differs_again = effect(proof.parts.oracle, control, proof.healed.seen, "slices", rounding[0].signature) == "same"
-    if not (differs_again and moves_as_far(proof.parts.oracle, control, proof.left_in(rounding))):
+    oracle = proof.parts.oracle
+
+    def differs_again_with(values: RunValues) -> bool:
+        control = proof.fed(values)
+        differs = effect(oracle, control, proof.healed.seen, "slices", rounding[0].signature) == "same"
+        return differs and moves_as_far(oracle, control, proof.left_in(rounding))
+
+    def in_place() -> RunValues:
+        """A cut starts from the reference's values, so in a chain each would undo the rounding of those before."""
+        return proof.parts.values_in_place(rounding, proof.apart_from(rounding))
+
+    if not (differs_again_with(_values_of(rounding)) or differs_again_with(in_place())):
         proof.refuted += rounding
         return
     # An amplifier that is right once the earlier ones are healed only passes their step on, and needs no healing.

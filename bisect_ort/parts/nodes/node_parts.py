@@ -100,7 +100,8 @@ class NodeParts(Parts):
         results = {value for candidate in candidates for value in graph.results(candidate.nodes)}
         # The audit has shown its nodes to be wrong in place. Others might only pass on an error that they are given.
         upstream = graph.nodes.keys() - graph.descendants(nodes_of(candidates))
-        needed = (value for candidate in candidates if candidate.bisected for value in graph.needs(candidate.nodes))
+        cuts = (candidate.cut for candidate in candidates if candidate.bisected and candidate.cut)
+        needed = (value for cut in cuts for value in graph.needs(cut.spec.nodes))
         inputs = {value for value in needed if graph.producer.get(value) in upstream}
         computed = heal_nodes(traced, healed, {}, lambda problem: problem, exposed=results | inputs).computed
         for run, values in computed.items():
