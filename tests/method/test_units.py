@@ -159,3 +159,11 @@ def test_an_output_has_one_error_wherever_it_is_shown(tmp_path):
     shown = [diagnosis.outputs[0].difference, finding.tensors[0].difference, row.own, row.accumulated]
     smallest_slice = min(np.abs(x).max(axis).min() for axis in (0, 1))
     assert [each.error for each in shown] == pytest.approx([0.25 / smallest_slice] * 4, 1e-4)
+
+
+def test_a_wrong_value_that_becomes_a_wrong_size_far_on(tmp_path):
+    steps = " ".join(f"n{index + 1} = Neg(n{index})" for index in range(70))
+    text = f"""g (float[1] x, float[3] three) => (float[3] y) {{ n0 = Abs(x) {steps}
+        size = Cast <to = 7> (n70) y = Reshape(three, size) }}"""
+    feed = {"x": np.float32([3.5]), "three": normal(3)}
+    assert blamed(diagnose_with(save(tmp_path, text), feed, times("n0", np.float32(2)))) == [["n0"]]

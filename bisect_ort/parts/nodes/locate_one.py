@@ -45,7 +45,11 @@ class Locator:
         if repeats:
             return repeats
         if self.symptom.failure:
-            return self._for_failure() or None
+            confirmed = self.partial.confirmed
+            if healed and confirmed and not confirmed.seen.suspect.failure:
+                # The model itself runs, so the healed nodes' results may not fit what a wrong value led to.
+                return self._wrong_before_failure() or self._for_failure() or None
+            return self._for_failure() or self._wrong_before_failure() or None
         wrong = self._wrong_results(seen)
         if seen.criterion.strictness == "whole":
             return self._for_wrong_result(wrong) or None
@@ -80,6 +84,14 @@ class Locator:
         core = self._without_reporters(cut)
         notes = () if core is cut else (_REWORDED,)
         return [replace(each, notes=each.notes + notes) for each in self._candidates(core, bisected=True)]
+
+    def _wrong_before_failure(self) -> list[Candidate]:
+        """A wrong value can become a wrong size, which fails too far on for any small cut to hold both."""
+        if self.symptom.run is None or not _is_error(self.symptom) or self.traced.oracle.alone:
+            return []
+        earlier = replace(self, symptom=Symptom(self.symptom.run))
+        found = earlier.wrong_nodes(earlier.audit(), ())
+        return [replace(each, signature=self.symptom.signature) for each in found if each.is_blamed]
 
     def _without_reporters(self, cut: CutResult) -> CutResult:
         """Where the first nodes of a set fail by themselves, the later ones only change how the error is told."""
