@@ -88,7 +88,31 @@ def prove(parts: Parts, candidates: Sequence[Candidate], settled: Strictness) ->
     proof = Proof(parts, list(candidates), parts.heal(candidates), settled)
     _drop_those_without_effect(proof)
     _control_rounding(proof)
-    groups = grouped(candidate for candidate in proof.kept if candidate.is_blamed)
+    _prove_blamed(proof, proof.complete)
+    if proof.rounding and not proof.refuted:
+        _prove_absorbed(proof, [each for each in candidates if each.is_wrong_result and each not in proof.kept])
+    return proof
+
+
+def _prove_absorbed(proof: Proof, quiet: list[Candidate]) -> None:
+    """A healed amplifier ignores small errors in its input, a fault's too. So these are tried with rounding left in."""
+    if not quiet:
+        return
+    kept = [*(each for each in proof.kept if not each.is_rounding), *quiet]
+    plain = Proof(proof.parts, kept, proof.parts.heal(kept), proof.settled)
+    _drop_those_without_effect(plain)
+    if absorbed := [candidate for candidate in quiet if candidate in plain.kept]:
+        proof.keep([*proof.kept, *absorbed])
+        _prove_blamed(plain, proof.complete, among=absorbed)
+        proof.culprits += plain.culprits
+        proof.refuted += plain.refuted
+        proof.harmless = [node for node in proof.harmless if node not in nodes_of(absorbed)]
+
+
+def _prove_blamed(proof: Proof, is_cured: bool, among: Sequence[Candidate] | None = None) -> None:
+    """Each becomes a culprit or is refuted. The model `is_cured` if it agrees with all that was found healed."""
+    parts = proof.parts
+    groups = grouped(candidate for candidate in among or proof.kept if candidate.is_blamed)
     unsteady = {group[0]: _repeat_afresh(parts.oracle, group[0]) for group in groups}
     # Each node of these groups was seen to be wrong by itself, so one control can serve them all.
     audited = [group for group in groups if group[0].is_wrong_result and not group[0].bisected]
@@ -101,14 +125,13 @@ def prove(parts: Parts, candidates: Sequence[Candidate], settled: Strictness) ->
             passes_control = _passes_control(proof, [candidate])
         sides = unsteady[candidate] if candidate in unsteady else _repeat_afresh(parts.oracle, candidate)
         if passes_control:
-            proof.culprits += _culprits(proof, group, candidate, "substitution", sides)
+            proof.culprits += _culprits(proof, group, candidate, "substitution", sides, is_cured)
         elif not _can_be_controlled(candidate, sides) and (
             _matters(proof, group) == "same" or _hides_another_failure(proof, group)
         ):
-            proof.culprits += _culprits(proof, group, candidate, "separation", sides)
+            proof.culprits += _culprits(proof, group, candidate, "separation", sides, is_cured)
         else:
             proof.refuted += group
-    return proof
 
 
 def _can_be_controlled(candidate: Candidate, unsteady: tuple[SideName, ...]) -> bool:
@@ -242,11 +265,12 @@ def _culprits(
     candidate: Candidate,
     kind: Literal["substitution", "separation"],
     unsteady: tuple[SideName, ...],
+    is_cured: bool,
 ) -> list[Culprit]:
     """The candidate as a culprit, and the culprits inside its bodies."""
     assert candidate.cut
     still_wrong = symptoms_in(proof.parts.oracle.compare_at(proof.healed.seen, proof.settled))
-    heals = proof.complete or bool(symptoms_in(proof.left_in(group)) - still_wrong)
+    heals = is_cured or bool(symptoms_in(proof.left_in(group)) - still_wrong)
     own = Culprit(
         candidate.role,
         candidate.cut,

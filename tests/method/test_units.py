@@ -167,3 +167,14 @@ def test_a_wrong_value_that_becomes_a_wrong_size_far_on(tmp_path):
         size = Cast <to = 7> (n70) y = Reshape(three, size) }}"""
     feed = {"x": np.float32([3.5]), "three": normal(3)}
     assert blamed(diagnose_with(save(tmp_path, text), feed, times("n0", np.float32(2)))) == [["n0"]]
+
+
+def test_a_fault_does_not_hide_behind_an_amplifier_of_rounding(tmp_path):
+    """The rounding of `a` alone shows in `y`. So does the fault, which is as small beside the sum."""
+    text = """g (float[16, 8] x, float[16, 8] z) => (float[16, 8] y) <float large = {1e5}> {
+        loud = Mul(x, large) a = Abs(loud) b = Abs(z) sum = Add(a, b) y = Sin(sum) }"""
+    model, feed = save(tmp_path, text), {"x": normal(16, 8), "z": normal(16, 8, seed=1)}
+    rounding = times("a", np.float32(1 + 2e-7))
+    assert diagnose_with(model, feed, rounding).verdict == "noise"
+    diagnosis = diagnose_with(model, feed, rounding, times("b", np.float32(1.5)))
+    assert (blamed(diagnosis), diagnosis.findings[0].proof, diagnosis.harmless) == ([["b"]], "substitution", ())
