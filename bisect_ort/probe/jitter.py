@@ -55,8 +55,9 @@ class Jitter:
 def _added(array: Array, move: Array) -> Array:
     """A mask at the end of its type's range stays there."""
     with np.errstate(all="ignore"):
-        moved = np.asarray(numbers(array) + move).astype(array.dtype)
-        return np.where(np.isfinite(numbers(moved)), moved, array)
+        moved = np.asarray(numbers(array) + move).astype(array.dtype, copy=False)
+        is_finite = np.isfinite(numbers(moved))
+        return moved if is_finite.all() else np.where(is_finite, moved, array)
 
 
 def _settings_of(graph: Graph) -> set[str]:

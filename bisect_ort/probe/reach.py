@@ -39,3 +39,7 @@ class Reach:
             return np.asarray((got < self._low) | (got > self._high))
         is_same = (got == self._want) | (np.isnan(got) & np.isnan(self._want))
         return np.asarray(~(is_same | (np.abs(got - self._want) <= self.gaps())))
+
+    def overshoot(self, got: Array) -> float:
+        """The largest gap, over the largest that rounding explains at any value."""
+        return float(finite_magnitudes(numbers(got) - self._want).max() / self.gaps().max())

@@ -23,6 +23,7 @@ from bisect_ort.tensors.store import Array, Feed, Store, Tensor, Value, describe
 # Most sound nodes need one or two. A wrong one gets them all, so that no value is short of its reach by chance.
 _MOST_RUNS = 16
 _REMEMBERED = 8
+_LARGE, _FAR_OFF = 1 << 20, 100
 
 
 @dataclass(frozen=True)
@@ -97,11 +98,13 @@ class Gauge:
                 return reaches
             with self._session(problem.reference.of(jitter.graph)) as results_of:
                 feeds, has_moved, is_within = jitter.feeds(), False, False
-                for _ in range(_MOST_RUNS):
+                for runs in range(1, _MOST_RUNS + 1):
                     with self._leaving_nothing(problem.reference):
                         has_moved |= self._widen(reaches, wanted, results_of(next(feeds)))
                     if is_within := self._are_within(reaches, actual, places):
                         break
+                    if runs == 2 and has_moved and self._is_large_and_far_off(reaches, actual):
+                        return {}
                 # A reference that moves without being disturbed shows nothing.
                 if not (has_moved and self._repeats(wanted, results_of(jitter.feed), problem.criterion)):
                     return {}
@@ -123,6 +126,11 @@ class Gauge:
         """At the `places` of a value, or else at all."""
         misses = {name: reach.misses(self.store.get(actual[name])).reshape(-1) for name, reach in reaches.items()}
         return not any(missed[places.get(name, ...)].any() for name, missed in misses.items())
+
+    def _is_large_and_far_off(self, reaches: Mapping[str, Reach], actual: Mapping[str, Tensor]) -> bool:
+        """More runs would cost minutes and change nothing: a relative limit tells such a fault as well."""
+        large = (name for name, got in actual.items() if got.size >= _LARGE and reaches[name].floats)
+        return any(reaches[name].overshoot(self.store.get(actual[name])) > _FAR_OFF for name in large)
 
     def _repeats(self, expected: Feed, again: Feed, criterion: Criterion) -> bool:
         return all(
