@@ -26,7 +26,7 @@ _WRONG_FROM = 0.1
 
 @dataclass(frozen=True)
 class Computed:
-    """What both sides made of one run of `problem`, which holds the `nodes` of a traced model.
+    """What both sides made of one run of `problem`, which holds the `nodes` of a traced model. They read `inputs`.
 
     The `allowance` is for what the problem's criterion does not measure: a step, or several nodes.
     """
@@ -35,6 +35,7 @@ class Computed:
     nodes: Collection[str]
     problem: Problem
     run: int
+    inputs: Feed
     expected: Feed
     actual: Feed
     allowance: Allowance | None
@@ -47,7 +48,7 @@ class Computed:
         is_narrowed = traced.problem.precision in ("float16", "bfloat16")
         allowance = step_allowance(traced.graph.nodes[name], problem.criterion.rounding(""), is_narrowed)
         sides = ({value: side[value] for value in made} for side in (expected, actual))
-        return cls(traced, [name], problem, 0, next(sides), next(sides), allowance)
+        return cls(traced, [name], problem, 0, inputs, next(sides), next(sides), allowance)
 
     @property
     def rounding(self) -> Rounding:
@@ -97,7 +98,7 @@ def _is_left_open(computed: Computed) -> bool:
         if not (isinstance(want, Tensor) and isinstance(got, Tensor) and want.type == got.type):
             return False
         results[list(node.output).index(value)] = traced.store.get(want), traced.store.get(got)
-    inputs = [traced.array_of(value, computed.problem.runs[computed.run]) for value in node.input]
+    inputs = [traced.array_of(value, computed.inputs) for value in node.input]
     rounding = computed.rounding.arithmetic * computed.rounding.unit
     return bool(inputs[0].size) and OPEN_CHOICES[node.op_type](node, inputs, results, rounding)
 
@@ -128,7 +129,8 @@ def _is_worth_float64(computed: Computed) -> bool:
     """That takes seconds, so it is asked only where a reference may be inexact by this much."""
     traced, rounding = computed.traced, computed.rounding
     nodes = [traced.graph.nodes[name] for name in computed.nodes]
-    if any(map(bodies, nodes)) or not all(map(is_float32, computed.expected.values())):
+    is_known = not any(bodies(node) or node.domain == "com.microsoft" for node in nodes)
+    if not (is_known and all(map(is_float32, computed.expected.values()))):
         return False
     difference = computed.difference
     is_plain = difference.agrees and difference.severity <= rounding.sums * rounding.unit

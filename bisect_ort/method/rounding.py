@@ -79,11 +79,13 @@ def as_rounding(cut: CutResult, bisected: bool) -> Candidate | None:
     found = Candidate(frozenset(last), "source" if fed_alike else "amplifier", "noise", values, cut, bisected)
     expected, actual = cut.seen.reference.outputs[run], cut.seen.suspect.outputs[run]
     inputs = {**traced.trace.values[run], **cut.spec.given.get(run, {})}
-    by_last = [why_cleared(Computed.by_node(traced, node, inputs, expected, actual)) for node in last]
+    alone = [Computed.by_node(traced, node, inputs, expected, actual) for node in last]
+    # The cut of one node has been measured already.
+    by_last = [why_cleared(replace(each, problem=cut.problem, run=run) if len(nodes) == 1 else each) for each in alone]
     if all(by_last):
         return replace(found, cleared=by_last[0])
     allowance = group_allowance([graph.nodes[node] for node in nodes], cut.problem.criterion.rounding(""))
-    together = Computed(traced, nodes, cut.problem, run, expected, actual, allowance)
+    together = Computed(traced, nodes, cut.problem, run, inputs, expected, actual, allowance)
     if cut.problem.criterion.allowance is None and (cleared := why_cleared(together)):
         return replace(found, cleared=cleared)
     if len(nodes) > 1 and _only_amplify(cut, last):
@@ -94,7 +96,10 @@ def as_rounding(cut: CutResult, bisected: bool) -> Candidate | None:
 
 
 def _only_amplify(cut: CutResult, last: Sequence[str]) -> bool:
-    """By a trace of just their inputs, which leaves the fusions before them as they are."""
+    """By a trace of just their inputs, which leaves the fusions before them as they are.
+
+    Moved inputs miss the rounding inside a group where two of its paths cancel, since they move both alike.
+    """
     exposed = {value for node in last for value in cut.traced.graph.reads[node]}
     audit = Audit(cut.traced, cut.spec.nodes, cut.spec.runs, exposed)
     amplifiers = amplifiers_in(audit, cut.seen.wrong(cut.symptom.run))

@@ -145,17 +145,20 @@ class Gauge:
     @contextlib.contextmanager
     def _session(self, deployment: Deployment) -> Iterator[Callable[[Feed], Feed]]:
         """A run that fails has no results."""
-        loaded = Loaded(deployment, self.store, self.file_of)
 
         def results_of(feed: Feed) -> Feed:
             result = loaded.failure or loaded.run(feed)
-            self.check_time()
             if isinstance(result, Failure) and result.ends_session:
                 loaded.failure = result
             return {} if isinstance(result, Failure) else result
 
-        yield results_of
-        loaded.unload()
+        try:
+            loaded = Loaded(deployment, self.store, self.file_of)
+            yield results_of
+            loaded.unload()
+        finally:
+            # The budget ends a session by ending its worker, at any moment.
+            self.check_time()
 
     @contextlib.contextmanager
     def _leaving_nothing(self, deployment: Deployment) -> Iterator[None]:

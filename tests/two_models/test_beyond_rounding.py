@@ -5,7 +5,7 @@ import pytest
 from onnx import numpy_helper
 
 from tests.models import parse
-from tests.two_models.rewrites import ROWS, compared, quantized, weighted
+from tests.two_models.rewrites import ROWS, compared, outputs, quantized, weighted
 
 
 def named(diagnosis, kind):
@@ -57,3 +57,13 @@ def test_a_cast_that_flips_labels_is_a_change(tmp_path, rewritten):
         tmp_path, parse(graph.format(original)), parse(graph.format(rewritten)), {"x": x, "limit": limit}, quick=True
     )
     assert {"narrow", "again"}.intersection(named(diagnosis, "wrong-result"))
+
+
+def test_a_slice_that_float16_loses_by_cancellation_is_no_fault(tmp_path):
+    original = parse("g (float[16, 4] x) => (float[16, 4] y) <float[4] level = {0, 0, 1000, 0}> { y = Sub(x, level) }")
+    x = np.random.default_rng(0).uniform(0, 1000, (16, 4)).astype(np.float32)
+    x[:, 2] = 1000 + x[:, 2] / 5000
+    narrow = parse("""g (float[16, 4] x) => (float[16, 4] y) <float[4] level = {0, 0, 1000, 0}> {
+        h = Cast <to = 10> (x) wide = Cast <to = 1> (h) y = Sub(wide, level) }""")
+    assert not outputs(narrow, {"x": x})[:, 2].any()
+    assert compared(tmp_path, original, narrow, {"x": x}, quick=True).verdict == "agree"

@@ -10,7 +10,7 @@ from bisect_ort.method.audit import Audit
 from bisect_ort.method.bisect import bisect, named_by
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.method.parts import Candidate, Role, nodes_of
-from bisect_ort.method.rounding import amplifiers_in, as_rounding, rounding_moves_as_far, sources_in, stepping_nodes
+from bisect_ort.method.rounding import amplifiers_in, as_rounding, sources_in, stepping_nodes
 from bisect_ort.notes import Note
 from bisect_ort.parts.nodes.overflow import is_right_in_float32, out_of_range, overflows_inside
 from bisect_ort.parts.nodes.subgraphs import SearchBody, descend
@@ -53,7 +53,7 @@ class Locator:
         wrong = self._wrong_results(seen)
         if seen.criterion.strictness == "whole":
             return self._for_wrong_result(wrong) or None
-        return self._for_small_difference(wrong, seen, is_untouched=not healed)
+        return self._for_small_difference(wrong, seen)
 
     def _repeats_of(self, healed: Sequence[Candidate]) -> list[Candidate]:
         """Other places where the nodes of a bisected candidate stand in the same way, and show the symptom."""
@@ -108,9 +108,7 @@ class Locator:
         audit = self.audit()
         return self.wrong_nodes(audit, wrong) or self._rounding(audit, wrong) or self._bisected(wrong)
 
-    def _for_small_difference(
-        self, wrong: Collection[str], seen: Observation, is_untouched: bool
-    ) -> list[Candidate] | None:
+    def _for_small_difference(self, wrong: Collection[str], seen: Observation) -> list[Candidate] | None:
         """For outputs that pass as whole tensors. Empty if they pass in each slice too, or rounding explains them."""
         run, audit = self.spec.runs[-1], self.audit()
         found = self.wrong_nodes(audit, wrong)
@@ -120,10 +118,7 @@ class Locator:
         trace_shows_it = _AS_LARGE * audit.severity(wrong) >= seen.severity(run)
         if trace_shows_it and audit.is_all_sound(wrong):
             return []
-        found = self._bisected(wrong)
-        if not found and is_untouched and rounding_moves_as_far(self.traced.oracle, self.traced.problem, seen, run):
-            return []
-        return found or None
+        return self._bisected(wrong) or None
 
     def _wrong_results(self, seen: Observation) -> list[str]:
         """The results of the nodes that are not healed, from which the wrong outputs come."""
