@@ -142,7 +142,7 @@ def main():
     parser.add_argument("--model", action="append", choices=[model for models, _ in TYPES.values() for model in models])
     parser.add_argument("--type", action="append", choices=TYPES)
     parser.add_argument("--suspect", choices=SUSPECTS, default="cpu")
-    parser.add_argument("--trials", type=int, default=2, help="for each model and kind of fault")
+    parser.add_argument("--trials", type=int, default=1, help="for each model and kind of fault")
     parser.add_argument("--seed", type=int, default=0, help="another one draws other nodes")
     parser.add_argument("--again", action="store_true", help="repeat those that have a stored result")
     asked, sound = parser.parse_args(), True

@@ -1,7 +1,7 @@
 """Rounding units: how far rounding can move each value, measured by running the reference on moved inputs."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from bisect_ort.probe.reach import Reach
 from bisect_ort.targets.failure import Failure
 from bisect_ort.tensors.compare import compare, pair_of
 from bisect_ort.tensors.pair import Limit, Measured, is_numeric
-from bisect_ort.tensors.store import Array, Feed, Store, Tensor, Value, describe, is_float
+from bisect_ort.tensors.store import Array, Feed, Store, Tensor, Value, describe, is_float, tensors_in
 
 # Most sound nodes need one or two. A wrong one gets them all, so that no value is short of its reach by chance.
 _MOST_RUNS = 16
@@ -92,15 +92,16 @@ class Gauge:
         reaches = {name: Reach(self.store.get(want), is_float(want.type), allowance) for name, want in wanted.items()}
         if not allowance.inputs or self._are_within(reaches, actual, places):
             return reaches
-        with self._leaving_nothing(problem.reference):
+        with self._leaving_nothing(problem.reference) as discard:
             jitter = Jitter(problem.graph, problem.runs[run], allowance, self.store)
             if not jitter.moving:
                 return reaches
             with self._session(problem.reference.of(jitter.graph)) as results_of:
                 feeds, has_moved, is_within = jitter.feeds(), False, False
                 for runs in range(1, _MOST_RUNS + 1):
-                    with self._leaving_nothing(problem.reference):
-                        has_moved |= self._widen(reaches, wanted, results_of(next(feeds)))
+                    results = results_of(feed := next(feeds))
+                    has_moved |= self._widen(reaches, wanted, results)
+                    discard({*feed.values(), *results.values()}.difference(jitter.feed.values()))
                     if is_within := self._are_within(reaches, actual, places):
                         break
                     if runs == 2 and has_moved and self._is_large_and_far_off(reaches, actual):
@@ -161,12 +162,17 @@ class Gauge:
             self.check_time()
 
     @contextlib.contextmanager
-    def _leaving_nothing(self, deployment: Deployment) -> Iterator[None]:
+    def _leaving_nothing(self, deployment: Deployment) -> Iterator[Callable[[Iterable[Value]], None]]:
+        """The files that were made meanwhile go at the end, and those of discarded values at once."""
         before = self.store.files()
-        yield
-        # Another machine sends each file only once.
-        for file in () if deployment.runtime.host else self.store.files() - before:
-            self.store.remove(file)
+
+        def remove(files: set[str]) -> None:
+            # Another machine sends each file only once.
+            for file in () if deployment.runtime.host else files - before:
+                self.store.remove(file)
+
+        yield lambda values: remove({tensor.file for tensor in tensors_in(tuple(values))})
+        remove(self.store.files())
 
 
 def _is_like(want: Value, got: Value) -> bool:
