@@ -12,7 +12,7 @@ class Reach:
 
     def __init__(self, want: Array, floats: bool, allowance: Allowance) -> None:
         self.floats = floats
-        self._want = self._low = self._high = numbers(want)
+        self._want = self._low = self._high = _exactly(want)
         sizes = finite_magnitudes(want)
         self._unmoved = allowance.result * sizes + allowance.least
         if allowance.plane:
@@ -21,7 +21,7 @@ class Reach:
 
     def add(self, result: Array) -> None:
         """An input that was moved out of the operator's domain shows nothing."""
-        moved = numbers(result)
+        moved = _exactly(result)
         moved = np.where(np.isfinite(moved), moved, self._want)
         self._low, self._high = np.minimum(self._low, moved), np.maximum(self._high, moved)
 
@@ -34,7 +34,7 @@ class Reach:
 
     def misses(self, got: Array) -> Array:
         """Where `got` is out of reach. An integer must lie between those that the reference gave."""
-        got = numbers(got)
+        got = _exactly(got)
         if not self.floats:
             return np.asarray((got < self._low) | (got > self._high))
         is_same = (got == self._want) | (np.isnan(got) & np.isnan(self._want))
@@ -43,3 +43,8 @@ class Reach:
     def overshoot(self, got: Array) -> float:
         """The largest gap, over the largest that rounding explains at any value."""
         return float(finite_magnitudes(numbers(got) - self._want).max() / self.gaps().max())
+
+
+def _exactly(array: Array) -> Array:
+    """No float holds every int64."""
+    return array if array.dtype.kind in "iu" else numbers(array)

@@ -178,3 +178,9 @@ def test_a_fault_does_not_hide_behind_an_amplifier_of_rounding(tmp_path):
     assert diagnose_with(model, feed, rounding).verdict == "noise"
     diagnosis = diagnose_with(model, feed, rounding, times("b", np.float32(1.5)))
     assert (blamed(diagnosis), diagnosis.findings[0].proof, diagnosis.harmless) == ([["b"]], "substitution", ())
+
+
+def test_integers_beyond_what_a_float_holds_stay_exact_in_a_group(tmp_path):
+    model = save(tmp_path, "g (int64[4] x) => (int64[4] y) { a = Abs(x) y = Identity(a) }")
+    fused = Fault(("a", "y"), operand=np.int64(1))
+    assert blamed(diagnose_with(model, {"x": np.full(4, 2**60)}, fused)) == [["a", "y"]]
