@@ -3,32 +3,21 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-import numpy as np
-from onnx import ModelProto, TensorProto, checker, helper, shape_inference
-
-from bisect_ort.errors import BisectError, ConnectionLost, RunsNowhere
-from bisect_ort.graph.contents import Contents
-from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.weights import with_tiny_inline
+from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.method.loops import as_plain_runs, session_of, with_first_wrong_step
 from bisect_ort.method.partial import Confirmed, PartialResult
+from bisect_ort.method.refusals import check_suspect, reference_fails
 from bisect_ort.notes import Quoted
 from bisect_ort.probe import (
     Criterion,
-    Deployment,
     Observation,
     Oracle,
     Outcome,
     Problem,
-    Session,
-    TracedModel,
 )
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Variant
 from bisect_ort.tensors.inputs import Inputs
-
-# ONNX Runtime's layout optimizers write these, for the processor or the provider that they run on.
-_OF_ONE_PROCESSOR = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
 
 
 def confirm(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResult) -> Confirmed:
@@ -53,13 +42,13 @@ def confirm(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResult) 
             break
     if not tried:
         assert refused
-        raise _reference_fails(oracle, refused)
+        raise reference_fails(oracle, refused)
     found = tried[-1]
     if oracle.compare_at(found.seen, "whole").symptoms:
         tried = [found]
     else:
         found = max(reversed(tried), key=lambda each: max(map(each.seen.severity, each.problem.runs)))
-    _check_suspect(oracle, found)
+    check_suspect(oracle, found)
     oracle.journal.resume(oracle.names)
     if found.problem.reference.widened:
         sentence = "The reference has no kernel for {operators} in the model's type, so it used a wider type."
@@ -106,109 +95,6 @@ def _with_runs(oracle: Oracle, partial: PartialResult, problem: Problem, inputs:
 
 def _missing_operator(outcome: Outcome) -> str | None:
     return outcome.load_failure.missing_operator if outcome.load_failure else None
-
-
-def _reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:
-    problem, failure = found.problem, found.seen.reference.failure
-    assert failure
-    _check_domains(problem, failure, "reference")
-    _check_trivial_model(oracle, problem.reference, failure, "reference")
-    if not problem.graph.can_be_cut:
-        return BisectError(
-            f"The reference fails: {failure.trimmed().message}\nTo see where, pass the .onnx file it was made from."
-        )
-    oracle.step("Finding where the reference fails")
-    failures = TracedModel(oracle, problem.only([0])).trace.failures
-    node = next((found.loaded.labels[name] for name in problem.graph.ordered(failures)), None)
-    place = f" at {node.title} ({node.op_type})" if node else ""
-    if failure.missing_operator:
-        advice = "It lacks this operator or type: name another --reference, or the model's custom operator library."
-    elif failure.phase == "run":
-        advice = "The model or the input is the likely cause: check the values and shapes of --input or --shape."
-    else:
-        advice = _checkers_opinion(oracle, problem.graph)
-    if found.seen.suspect.failure:
-        return RunsNowhere(f"The reference fails too{place}: {failure.trimmed().message}\n{advice}".strip())
-    return BisectError(
-        f"The reference fails{place}: {failure.trimmed().message}\n"
-        f"The suspect runs, but there is nothing to compare its outputs with. {advice or 'Name another --reference.'}"
-    )
-
-
-def _checkers_opinion(oracle: Oracle, graph: Graph) -> str:
-    """Nothing if it has no complaint."""
-    try:
-        checker.check_model(oracle.file_of(with_tiny_inline(Graph(graph.proto))), full_check=True)
-    except (checker.ValidationError, shape_inference.InferenceError) as error:
-        return (
-            f"onnx.checker refuses the model too, so mend it or export it again: {str(error).strip().splitlines()[0]}"
-        )
-    return ""
-
-
-def _check_domains(problem: Problem, failure: Failure, side: str) -> None:
-    """Each node of a domain that a runtime lacks fails by itself, and none is at fault."""
-    graph = (problem.suspect if side == "suspect" else problem.reference).graph
-    own = {"", "ai.onnx", "ai.onnx.ml", "com.microsoft", *(function.domain for function in graph.proto.functions)}
-    domains = sorted({node.domain for node in Contents(graph.proto).nodes()} - own)
-    for domain in domains if failure.phase == "load" else ():
-        if domain in _OF_ONE_PROCESSOR:
-            raise BisectError(
-                f"This file was optimized for one processor: it has operators of the domain {domain}, and does not "
-                f"load on the {side}: {failure.quoted}\n"
-                "Use the model that it was made from, or save that at the optimization level basic."
-            )
-        if failure.missing_operator and domain in failure.message:
-            raise BisectError(
-                f"The {side} lacks the operators of the domain {domain}: {failure.quoted}\n"
-                f"Name their custom operator library with --{side}-config custom_ops_library=PATH."
-            )
-
-
-def _check_suspect(oracle: Oracle, found: Confirmed) -> None:
-    suspect, outcome = found.problem.suspect, found.seen.suspect
-    failure = next((symptom.failure for symptom in found.seen.symptoms if symptom.failure), outcome.load_failure)
-    if failure and failure.out_of_memory:
-        raise BisectError(
-            f"{suspect.runtime.label} ran out of its device's memory, which is no fault of a node: {failure.quoted}\n"
-            "End the other programs that use the device, or use a smaller input."
-        )
-    if failure:
-        _check_domains(found.problem, failure, "suspect")
-        suspect.runner.check_setup(suspect.settings, failure)
-        _check_trivial_model(oracle, suspect, failure, "suspect")
-    elif outcome.placement and not outcome.failure and suspect.runtime.provider not in outcome.placement.values():
-        raise BisectError(
-            f"{suspect.runtime.label} took no node of this model, so there is nothing to compare. "
-            "It may lack these operators, their types or their opset: try a newer release, or another opset."
-        )
-
-
-def _check_trivial_model(oracle: Oracle, target: Deployment, failure: Failure, side: str) -> None:
-    """If a trivial model with the same versions fails alike, every cut would, and the search would blame any node."""
-    model = ModelProto(ir_version=target.graph.proto.ir_version, opset_import=target.graph.proto.opset_import)
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [2]) for name in ("x0", "y0"))
-    model.graph.CopyFrom(
-        helper.make_graph([helper.make_node("Add", ["x0", "x0"], ["y0"], "add0")], "trivial", [x], [y])
-    )
-    if not target.graph.opset:
-        return
-    feed = {"x0": oracle.store.put(np.array([1, 2], np.float32))}
-    trivial = oracle.run(target.of(Graph(model)), Session({0: feed})).failure
-    if not trivial or trivial.signature(oracle.names) != failure.signature(oracle.names):
-        return
-    runtime, message = f"{target.runtime.package} {target.runtime.release}, the {side},", trivial.trimmed().message
-    if trivial.kind == "hang":
-        raise BisectError(f"{runtime} gives {message} even for a model of one Add. Raise --timeout.")
-    if trivial.phase == "run":
-        raise BisectError(
-            f"{runtime} fails alike on a model of one Add, so no node of yours is at fault: {message}\n"
-            "Check its set-up with `bisect-ort doctor`."
-        )
-    raise BisectError(
-        f"{runtime} loads no model with this IR version and opset, or with these options: {message}\n"
-        "Use a newer release, check the options, or export the model for an older opset."
-    )
 
 
 def _without_idle_repeat(oracle: Oracle, found: Confirmed) -> Confirmed:
