@@ -6,7 +6,16 @@ from collections.abc import Iterator
 
 
 class BisectError(Exception):
-    """Bad input, or a target that can't be used. The message names the cause and the next step."""
+    """Bad input, or a target that can't be used. The message names the cause and the next step.
+
+    One that holds a runtime's text or the user's values is a `Note`, so that --private can leave those out.
+    """
+
+    @property
+    def message(self) -> str:
+        """Unlike `str(error)`, it is still a note if it was one."""
+        message: str = self.args[0]
+        return message
 
 
 class ConnectionLost(BisectError):

@@ -1,20 +1,17 @@
 """What a result keeps with --private. A field that is not listed here is left out."""
 
 import json
-import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass, replace
-from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from bisect_ort import result
-from bisect_ort.graph.labels import Node
-from bisect_ort.notes import Note, Quoted, Values
+from bisect_ort.censor import Censor, file_name_only
+from bisect_ort.graph.labels import Node, Scope
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Runtime, Settings
 from bisect_ort.tensors.compare import Difference
 
-_HIDDEN = "#"
 # By type: the fields that stay, those whose sentences stay without values and paths, and those of code.
 _KEPT: dict[type, str] = {
     result.Diagnosis: "schema verdict model reference suspect rewrite judge runs failure outputs first_divergence "
@@ -24,7 +21,7 @@ _KEPT: dict[type, str] = {
     result.Step: "worst same_token",
     result.Finding: "kind nodes heals proof run earlier_runs iterations repeats failure tensors details optimizers "
     "level referee float64 repro repro_facts workarounds rewritten unsteady followers module module_class "
-    "module_source",
+    "module_source flaws",
     result.Side: "runtime settings precision nodes_run",
     result.Run: "inputs failure",
     result.Comparison: "name run difference top",
@@ -34,7 +31,9 @@ _KEPT: dict[type, str] = {
     result.Loss: "nodes rewritten error kinds",
     result.History: "package reference releases last_good first_bad fixed_in",
     result.Release: "version status",
-    Failure: "kind phase missing_operator out_of_memory",
+    # The worst gap is a value wherever one side is 0, and its index may be a class or a token.
+    Difference: "agrees error limit reference suspect mismatch wrong total judged units",
+    Failure: "kind phase missing_operator out_of_memory stopped",
     Runtime: "provider label package release python system system_version machine api",
     Settings: "level disabled_optimizers session",
 }
@@ -47,7 +46,6 @@ _SENTENCES = {
     "cause",
     "causes",
     "attributes",
-    "source",
     "message",
     "logged",
 }
@@ -57,53 +55,26 @@ _CODE = {"python", "cpp", "javascript"}
 _WHOLE = (
     *(result.Model, result.Row, result.Port, result.Rate, result.Float64, result.Deviation, result.Nonfinite),
     *(result.Leeway, result.Probe, result.Cost, result.ReproFacts, result.Dataset, result.Converted, result.Top),
-    *(Node, Difference),
+    *(result.Tally, Node, Scope),
 )
-
-_PART = r"[^\s\\/'\"`;,()=]+"
-_IN_A_FOLDER = r"[^\s\\/'\"`;,=]+"
-# A folder's name may have spaces, but a word that looks like a file's name ends the path.
-_FOLDER = rf"(?:(?!{_PART}\.\w{{1,5}}\b[^\\/ ]* ){_IN_A_FOLDER}(?<!:) ){{0,3}}{_IN_A_FOLDER}[\\/]+"
-_ROOT = rf"(?:[A-Za-z]:|~|\.\.?)?[\\/]+|{_PART}[\\/]+(?={_PART}(?:[\\/]|\.[A-Za-z]))"
-_FOLDERS = re.compile(rf"(?<![\w.)\]>/\\-])(?:{_ROOT})(?:{_FOLDER})*(?=[^\s\\/'\"`;,()])")
-_WORD = re.compile(r"[^\s'\"`,;()\[\]{}<>=]+")
-_QUOTED = re.compile(r"(?<!\w)(['\"])(?![\ue000-\uf8ff]\1).*?\1(?!\w)")
-# Not a source line, nor an error code in hexadecimal.
-_NUMBER = re.compile(r"(?<![\w.])(?<!\.cc:)(?<!\.h:)(?!0x)[-+]?\.?\d(?:[\w.+-]*\w)?")
+# Any other float is computed from values, and its further digits could give one away.
+_EXACT = {"seconds", "slowdown", "confidence", "narrow", "max_drop"}
+_DIGITS, _DIGITS_OF_A_SCORE = 2, 3
 
 
-def redact(diagnosis: result.Diagnosis, folders: Collection[Path] = ()) -> result.Diagnosis:
-    """Without the user's values, folders and machines. Names from the model stay. `folders` are known to be theirs."""
-    kept: result.Diagnosis = _Redactor(diagnosis, folders).kept(diagnosis)
+def redact(diagnosis: result.Diagnosis, censor: Censor | None = None) -> result.Diagnosis:
+    """Without the user's values, folders and machines. Names from the model stay."""
+    kept: result.Diagnosis = _Redactor(diagnosis, censor or Censor()).kept(diagnosis)
     # Any word that the user typed may be private.
     return replace(kept, private=True, command=())
 
 
-def without_paths(text: str, *folders: Path) -> str:
-    """Each path is cut down to its last part. `folders` are found whatever their names hold."""
-    for folder in sorted((*folders, Path.cwd(), Path.home()), key=lambda folder: -len(str(folder))):
-        if len(folder.parts) > 1:
-            spelt = r"[\\/]+".join(map(re.escape, folder.parts[1:]))
-            text = re.sub(rf"(?:[A-Za-z]:)?[\\/]+{spelt}(?![\w-])([\\/]?)", lambda at: "/_/" if at[1] else ".", text)
-    return _FOLDERS.sub("", text)
-
-
-def file_name_only(word: str) -> str:
-    """Of an option's value or a command's word that is a path, or a flag with one."""
-    flag, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
-    if "{" in value or not re.search(r"[\\/]", value):
-        return without_paths(word)
-    return flag + equals + (PureWindowsPath(without_paths(value)).name or ".")
-
-
 class _Redactor:
-    def __init__(self, diagnosis: result.Diagnosis, folders: Collection[Path]) -> None:
-        self._folders = folders
+    def __init__(self, diagnosis: result.Diagnosis, censor: Censor) -> None:
         ports = (port for found in diagnosis.findings for each in found.details for port in each.inputs + each.outputs)
-        self._names = {port.name for port in ports} | {row.node.name for row in diagnosis.nodes}
-        self._names.update(
-            (each.name for each in diagnosis.outputs), (name for run in diagnosis.runs for name in run.inputs)
-        )
+        names = censor.names | {port.name for port in ports} | {row.node.name for row in diagnosis.nodes}
+        names.update((each.name for each in diagnosis.outputs), (name for run in diagnosis.runs for name in run.inputs))
+        self._censor = replace(censor, names=names)
         runtime, settings = diagnosis.suspect.runtime, diagnosis.suspect.settings
         self._in_code = [
             runtime.plugin or "",
@@ -115,33 +86,28 @@ class _Redactor:
     def kept(self, value: Any) -> Any:
         if isinstance(value, tuple):
             return tuple(map(self.kept, value))
-        if isinstance(value, _WHOLE) or not is_dataclass(value):
+        if not is_dataclass(value):
             return value
         kept: dict[str, object] = {}
         for name, inner in vars(value).items():
-            if name in _KEPT[type(value)].split():
-                kept[name] = self.kept(inner)
-            elif name in _SENTENCES or name in _PATHS or name in _CODE:
-                rule = self._sentence if name in _SENTENCES else file_name_only if name in _PATHS else self._code
+            if isinstance(value, _WHOLE) or name in _KEPT[type(value)].split():
+                kept[name] = _rounded(value, name, inner) if isinstance(inner, float) else self.kept(inner)
+            elif rule := self._rule(name):
                 kept[name] = _each(rule, inner)
-            elif name == "host":
-                kept[name] = inner and "another machine"
         return type(value)(**kept)  # type: ignore[misc]
 
-    def _sentence(self, text: str) -> str:
-        """Only a note says which of its words are ours."""
-        if isinstance(text, Note):
-            return text.worded(lambda fact: self._sentence(fact) if isinstance(fact, Note | Quoted | Values) else fact)
-        return _HIDDEN if isinstance(text, Values) else self._quoted(text)
-
-    def _quoted(self, text: str) -> str:
-        """Its words and the model's names, without folders, numbers and what stands in quotes."""
-        # A name may look like a path or a number, so a character of private use holds its place meanwhile.
-        names = dict.fromkeys(word.rstrip(".:") for word in _WORD.findall(text) if word.rstrip(".:") in self._names)
-        marks = {name: chr(0xE000 + number) for number, name in enumerate(filter(None, names))}
-        text = _WORD.sub(lambda word: word[0].replace(name := word[0].rstrip(".:"), marks.get(name, name), 1), text)
-        text = _NUMBER.sub(_HIDDEN, _QUOTED.sub(_HIDDEN, without_paths(text, *self._folders)))
-        return text.translate({ord(mark): name for name, mark in marks.items()})
+    def _rule(self, field: str) -> Callable[[str], str] | None:
+        if field in _SENTENCES:
+            return self._censor.sentence
+        if field in _PATHS:
+            return file_name_only
+        if field in _CODE:
+            return self._code
+        if field == "source":
+            return self._censor.ours
+        if field == "host":
+            return lambda host: "another machine"
+        return None
 
     def _code(self, text: str) -> str:
         # The longest first, since one path may start with another.
@@ -149,6 +115,16 @@ class _Redactor:
             for spelt in (repr(path), ascii(path), json.dumps(path, ensure_ascii=False)):
                 text = text.replace(spelt[1:-1], ascii(file_name_only(path))[1:-1])
         return text
+
+
+def _rounded(owner: object, field: str, number: float) -> float:
+    if field in _EXACT:
+        return number
+    # Two digits of the error of an integer may be all of that integer.
+    if field in ("error", "judged") and getattr(owner, "mismatch", None) == "exact":
+        return 1.0
+    digits = _DIGITS_OF_A_SCORE if isinstance(owner, result.Tally) else _DIGITS
+    return float(f"{number:.{digits}g}")
 
 
 def _each(rule: Callable[[str], str], value: Any) -> object:

@@ -111,6 +111,14 @@ def without_its_weights():
         (lambda: diagnose(parse(NEG), [1.0, 2.0]), "and not float"),
         (lambda: diagnose(parse(NEG), 3), "and not int"),
         (lambda: diagnose(parse(NEG), Path().glob("*.png")), "yields nothing"),
+        (lambda: diagnose(parse(NEG), sorted(Path().glob("*.png"))), "yields nothing"),
+        (lambda: diagnose(parse(NEG), dataset=[]), "holds no sample"),
+        (lambda: diagnose(parse(NEG), dataset={"x": X}), "a folder or a list of feeds, and not dict"),
+        (lambda: diagnose(parse(NEG), dataset=[X, {"z": X}]), r"dataset\[1\] holds z"),
+        (lambda: diagnose(parse(NEG), dataset=[X], metric=len, reference="none"), "scores of two sides"),
+        (lambda: diagnose(parse(NEG), reference=np.negative), "torch@FILE.py:FUNCTION"),
+        (lambda: diagnose(parse(NEG), suspect=parse(NEG)), "not ModelProto.*suspect_model"),
+        (lambda: diagnose(parse(NEG), suspect=TargetSpec(3)), "and not int"),
         (lambda: diagnose(parse(NEG), shape=(2, 2)), "does not fit"),
         (lambda: diagnose(parse(NEG), timeout=0), "above 0"),
         (lambda: TargetSpec("cpu", level="off"), "one of disable, basic"),
@@ -127,6 +135,15 @@ def test_a_name_that_no_file_can_have_is_a_mistake(argument):
     save(NEG)
     with pytest.raises(BisectError, match="aaaa"):
         diagnose(**{"model": "model.onnx", "suspect": "cpu", argument: "a" * 300})
+
+
+def test_a_data_set_in_memory_is_scored_by_position():
+    def metric(outputs):
+        return float(outputs["0"]["y"].sum() + 10 * outputs["2"]["y"].sum())
+
+    feeds = ({"x": X * factor} for factor in (1, 2, 3))
+    tally = diagnose(parse(NEG), dataset=feeds, metric=metric, suspect="cpu", quick=True).dataset.all
+    assert (tally.samples, tally.agreeing, tally.reference, tally.suspect) == (3, 3, -186, -186)
 
 
 def verdict():

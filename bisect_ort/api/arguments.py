@@ -14,6 +14,7 @@ from onnx import ModelProto
 from bisect_ort.api.scratch import scratch_for
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.contents import Contents
+from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.tensors.inputs import Given
 
 Place: TypeAlias = str | os.PathLike[str]
@@ -52,9 +53,32 @@ def all_given(inputs: object) -> list[Given]:
         return [one_given(inputs, "inputs")]
     items = [one_given(each, "Each item of inputs") for each in inputs]
     # As from a pattern that matches no file. Generated inputs must not stand in for those unnoticed.
-    if not items and isinstance(inputs, Iterator):
-        raise BisectError("inputs is an iterator that yields nothing. Check it, or leave it out for generated inputs.")
+    if not items and inputs != ():
+        raise BisectError("inputs yields nothing. Check it, or leave it out for generated inputs.")
     return items
+
+
+def samples_of(dataset: object) -> Path | list[Given] | None:
+    if dataset is None:
+        return None
+    if isinstance(dataset, str | os.PathLike):
+        return Path(dataset)
+    if _is_given(dataset) or not isinstance(dataset, Iterable):
+        raise BisectError(f"dataset takes a folder or a list of feeds, and not {type(dataset).__name__}.")
+    samples = [one_given(each, "Each item of dataset") for each in dataset]
+    if not samples:
+        raise BisectError("dataset holds no sample. Give a feed for each.")
+    return samples
+
+
+def target_of(target: object, side: str) -> TargetSpec:
+    name = target.name if isinstance(target, TargetSpec) else target
+    if name is None or isinstance(name, str):
+        return target if isinstance(target, TargetSpec) else TargetSpec(name)
+    advice = "A second model is given as suspect_model."
+    if callable(name):
+        advice = 'For a PyTorch module, write a function that returns it, and pass reference="torch@FILE.py:FUNCTION".'
+    raise BisectError(f'{side} takes a name such as "cpu" or a TargetSpec, and not {type(name).__name__}. {advice}')
 
 
 def one_given(value: Any, name: str) -> Given:

@@ -7,16 +7,27 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from bisect_ort.api.arguments import Place, all_given, as_word, by_input, by_output, model_file, one_given
+from bisect_ort.api.arguments import (
+    Place,
+    all_given,
+    as_word,
+    by_input,
+    by_output,
+    model_file,
+    one_given,
+    samples_of,
+    target_of,
+)
 from bisect_ort.api.job import Job, parse_memory
 from bisect_ort.api.pipeline import is_pipeline, run_pipeline
+from bisect_ort.api.privacy import censored, guarding
 from bisect_ort.api.run_job import run
-from bisect_ort.errors import BisectError, RunsNowhere, refusing_bad_paths
+from bisect_ort.errors import BisectError, RunsNowhere
+from bisect_ort.notes import Note
 from bisect_ort.probe import Tolerance
 from bisect_ort.probe.events import Event, Notice
 from bisect_ort.probe.judge import Judge, JudgeFunction, load_function
 from bisect_ort.probe.metric import Metric, MetricFunction
-from bisect_ort.report.pipeline import gravest
 from bisect_ort.result import Diagnosis
 from bisect_ort.targets.converter import Conversion
 from bisect_ort.targets.spec import TargetSpec
@@ -43,7 +54,7 @@ def diagnose(
     scratch: Place | None = None,
     feedback: Mapping[str, str] | None = None,
     generate: int | None = None,
-    dataset: Place | None = None,
+    dataset: Place | Iterable[Given] | None = None,
     metric: MetricFunction | str | None = None,
     max_drop: float = 0.0,
     convert: Conversion | None = None,
@@ -62,20 +73,21 @@ def diagnose(
     `rtol` and `atol` may map output names to tolerances. `judge(reference, suspect)` gets the outputs of a run by name.
     `shape` and `range` may map input names to a shape, and to the lowest and highest value.
     `feedback` maps outputs to the inputs that they are in the next run. `generate` decodes that many steps.
+    `dataset` is a folder or a list of feeds.
     `metric(outputs)` scores one side on the whole `dataset`, and may be lower on the suspect by `max_drop`.
     Reports, repros and patched models are written only if `out` names a folder.
     Of a recording of several InferenceSessions, it returns the gravest result.
     Raises BisectError for bad input or a target that can't be used.
     """
-    if isinstance(judge, str):
-        judge = load_function("judge", judge, "reference, suspect")
-    if isinstance(metric, str):
-        metric = load_function("metric", metric, "outputs")
-    if max_drop and not metric:
-        raise BisectError("max_drop is in the unit of a score. Name the function that gives it with metric.")
-    mean, std = (None if numbers is None else as_word(numbers) for numbers in (image_mean, image_std))
-    parent = None if scratch is None else Path(scratch)
-    with refusing_bad_paths(), contextlib.ExitStack() as files:
+    with guarding(private) as censor, contextlib.ExitStack() as files:
+        if isinstance(judge, str):
+            judge = load_function("judge", judge, "reference, suspect")
+        if isinstance(metric, str):
+            metric = load_function("metric", metric, "outputs")
+        if max_drop and not metric:
+            raise BisectError("max_drop is in the unit of a score. Name the function that gives it with metric.")
+        mean, std = (None if numbers is None else as_word(numbers) for numbers in (image_mean, image_std))
+        parent = None if scratch is None else Path(scratch)
         first = files.enter_context(model_file(model, "model", parent))
         second = files.enter_context(model_file(suspect_model, "suspect_model", parent)) if suspect_model else None
         job = Job(
@@ -86,8 +98,8 @@ def diagnose(
                 seed, by_input(shape, "x"), by_input(range, ":"), image_scale, mean, std, image_bgr
             ),
             expected=None if expected is None else one_given(expected, "expected"),
-            reference=reference if isinstance(reference, TargetSpec) else TargetSpec(reference),
-            suspect=suspect if isinstance(suspect, TargetSpec) else TargetSpec(suspect),
+            reference=target_of(reference, "reference"),
+            suspect=target_of(suspect, "suspect"),
             tolerance=Tolerance(
                 by_output(rtol), by_output(atol), judge and Judge(judge), metric and Metric(metric, max_drop)
             ),
@@ -97,23 +109,24 @@ def diagnose(
             scratch=parent,
             feedback=[f"{output}={name}" for output, name in (feedback or {}).items()],
             generate=generate,
-            dataset=None if dataset is None else Path(dataset),
+            dataset=samples_of(dataset),
             convert=convert,
             progress=_log,
         )
-        return _gravest_of(job, None if out is None else Path(out), quick, private)
+        return _gravest_of(censored(job, censor), None if out is None else Path(out), quick, private)
 
 
 def _gravest_of(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
     if is_pipeline(job):
-        worst = gravest(run_pipeline(job, out, quick, private))
+        worst = run_pipeline(job, out, quick, private).answer
         if worst.diagnosis is None:
             raise BisectError(f"{worst.name}: {worst.error}")
         return worst.diagnosis
     try:
         return run(job, out, quick, private)
     except RunsNowhere as error:
-        raise BisectError(f'{error}\nreference="none" finds the nodes at fault with no side that works.') from None
+        sentence = '{error}\nreference="none" finds the nodes at fault with no side that works.'
+        raise BisectError(Note(sentence, error=error.message)) from None
 
 
 def _log(event: Event) -> None:

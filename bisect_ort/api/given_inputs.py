@@ -3,6 +3,7 @@
 from onnx import GraphProto
 
 from bisect_ort.api.job import Job
+from bisect_ort.api.privacy import tell_of_inputs, tell_of_model
 from bisect_ort.errors import BisectError
 from bisect_ort.tensors.inputs import Inputs, read_inputs
 from bisect_ort.tensors.inputs.dataset import read_dataset
@@ -13,6 +14,15 @@ from bisect_ort.tensors.store import Store
 
 def given_inputs(job: Job, graph: GraphProto, store: Store) -> Inputs | None:
     """None if they are to be generated."""
+    if job.censor:
+        tell_of_model(job.censor, graph, store)
+    inputs = _read(job, graph, store)
+    if job.censor and inputs:
+        tell_of_inputs(job.censor, inputs.feeds, store)
+    return inputs
+
+
+def _read(job: Job, graph: GraphProto, store: Store) -> Inputs | None:
     pairs, options, carried = parse_feedback(job.feedback, graph), job.input_options, job.carried
     if job.dataset:
         return read_dataset(job.dataset, graph, options, store)

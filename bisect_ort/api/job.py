@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
 
+from bisect_ort.censor import Censor
 from bisect_ort.errors import BisectError
+from bisect_ort.notes import Note
 from bisect_ort.probe import Tolerance
 from bisect_ort.probe.events import Notice, Progress
-from bisect_ort.recording import Carried, is_recording, read_recording
+from bisect_ort.recording import Carried, is_recording, left_out_of, read_recording
 from bisect_ort.targets.converter import Conversion
 from bisect_ort.targets.programs.command_line import DIALECTS
 from bisect_ort.targets.pytorch import TORCH
@@ -25,7 +27,7 @@ class Job:
     inputs: Sequence[Given] = ()
     input_options: InputOptions = field(default_factory=InputOptions)
     convert: Conversion | None = None
-    dataset: Path | None = None
+    dataset: Path | Sequence[Given] | None = None
     expected: Given | None = None
     feedback: Sequence[str] = ()
     generate: int | None = None
@@ -40,22 +42,27 @@ class Job:
     # The words after `bisect-ort run`, from which the next step's command is made.
     typed: tuple[str, ...] = ()
     progress: Progress = lambda event: None
+    # Only a private job has one.
+    censor: Censor | None = None
 
     # There is no reference, and the one named only computes values for the suspect's cuts.
     alone: bool = False
     # What each run of a recording takes over from earlier ones.
     carried: Sequence[Carried] = ()
+    # The recorded script got no further than loading the model, so only a failure can be replayed.
+    never_loaded: bool = False
 
     @property
     def files(self) -> list[Path]:
         """Each file and folder that it may read."""
         word, _, place = (self.reference.name or "").partition("@")
         script = place.rpartition(":")[0] if word.lower() == TORCH else None
-        named = (script, self.model, self.suspect_model, self.dataset, self.expected, *self.inputs)
+        samples = self.dataset if isinstance(self.dataset, Sequence) else [self.dataset]
+        named = (script, self.model, self.suspect_model, *samples, self.expected, *self.inputs)
         return [path for given in named if isinstance(given, str | Path) for path in paths_in(given)]
 
     def notify(self, text: str) -> None:
-        self.progress(Notice(text))
+        self.progress(Notice(self.censor.ours(text) if self.censor else text))
 
 
 def parse_memory(size: str) -> int:
@@ -95,17 +102,29 @@ def _unpacked(job: Job) -> tuple[Job, Sequence[str]]:
             name = recorded.name.partition("@")[0] if asked.python and recorded.name else recorded.name
             asked = overlaid(replace(recorded, name=name), asked)
         if not (job.inputs or job.dataset):
-            job = replace(job, inputs=recording.inputs, carried=recording.carried)
-        return replace(job, model=recording.model, suspect=asked), recording.notes
+            if recording.has_loaded and not recording.inputs:
+                raise no_recorded_run(recording.notes)
+            job = replace(job, inputs=recording.inputs, carried=recording.carried, never_loaded=not recording.inputs)
+        return replace(job, model=recording.model, suspect=asked), (*recording.notes, *left_out_of(job.model))
     if (job.model / "model.onnx").is_file():
         runs = sorted(job.model.glob("test_data_set_*"), key=lambda path: (len(path.name), path.name))
         return replace(job, model=job.model / "model.onnx", inputs=job.inputs or (() if job.dataset else runs)), ()
     return job, ()
 
 
+def no_recorded_run(notes: Sequence[str]) -> BisectError:
+    message = Note("The recording holds no run of this model, so there is nothing to compare.")
+    for note in notes:
+        message = Note("{before} {note}", before=message, note=note)
+    advice = "Record the script again so that it runs the model, or give inputs with --input."
+    return BisectError(Note("{message}\n{advice}", message=message, advice=advice))
+
+
 def _without_reference(job: Job) -> Job:
     if job.suspect_model or job.convert:
         raise BisectError("Two models are compared, so there must be a reference. Leave out --reference none.")
+    if job.tolerance.metric:
+        raise BisectError("--metric compares the scores of two sides. Leave out either it or --reference none.")
     # A program has no levels.
     is_program = (job.suspect.name or "").partition("@")[0].strip().lower() in DIALECTS
     return replace(job, reference=job.suspect if is_program else replace(job.suspect, level="disable"), alone=True)

@@ -7,7 +7,7 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -34,7 +34,9 @@ def check_writable(out: Path) -> None:
 
 
 def written_in(out: Path) -> list[str]:
-    return [name for name in _manifest(out) if os.path.isfile(out / name)]
+    """With the files of a pipeline's sessions."""
+    names = [name for name in _manifest(out) if os.path.isfile(out / name)]
+    return names + [f"{folder.name}/{name}" for folder in _sessions_in(out) for name in written_in(folder)]
 
 
 def holds_any(out: Path, paths: Iterable[Path]) -> bool:
@@ -44,15 +46,20 @@ def holds_any(out: Path, paths: Iterable[Path]) -> bool:
     return any(file.is_relative_to(path) for path in given for file in ours)
 
 
-def publish(staged: Path, out: Path, replace_all: bool = True, advice: str = _ANOTHER_OUT) -> None:
-    """Move the files under `staged` into `out`. With `replace_all`, the rest of an earlier result goes."""
+def publish(
+    staged: Path, out: Path, replace_all: bool = True, advice: str = _ANOTHER_OUT, sessions: Collection[str] = ()
+) -> None:
+    """Move the files under `staged` into `out`. With `replace_all`, the rest of an earlier result goes.
+
+    `sessions` are the folders that already hold parts of the new result.
+    """
     try:
         out.mkdir(parents=True, exist_ok=True)
         # Ctrl-C reaches only the main thread, which waits here until the new result is whole.
         with FileLock(out / _LOCK), ThreadPoolExecutor(1) as undisturbed:
             # The pool waits only for a thread that has finished starting.
             undisturbed.submit(int).result()
-            undisturbed.submit(_move_in, staged, out, replace_all).result()
+            undisturbed.submit(_move_in, staged, out, replace_all, sessions).result()
     except OSError as error:
         raise BisectError(f"Can't write to {out}: {error.strerror or error}. {advice}") from error
     finally:
@@ -60,8 +67,8 @@ def publish(staged: Path, out: Path, replace_all: bool = True, advice: str = _AN
             (out / _LOCK).unlink()
 
 
-def _move_in(staged: Path, out: Path, replace_all: bool) -> None:
-    earlier = {name: digest for name, digest in _manifest(out).items() if _digest(out / name) == digest}
+def _move_in(staged: Path, out: Path, replace_all: bool, sessions: Collection[str]) -> None:
+    earlier = _unchanged(out)
     new = {path.relative_to(staged).as_posix(): _digest(path) for path in staged.rglob("*") if path.is_file()}
     ready = out / _READY
     try:
@@ -74,15 +81,35 @@ def _move_in(staged: Path, out: Path, replace_all: bool) -> None:
         for name in new:
             for folder in (out / parent for parent in reversed(Path(name).parents[:-1])):
                 if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
-                    _move_aside(folder)
+                    _move_aside(folder, out)
             if name not in earlier and os.path.lexists(out / name) and _digest(out / name) != new[name]:
-                _move_aside(out / name)
+                _move_aside(out / name, out)
             (out / name).parent.mkdir(parents=True, exist_ok=True)
         for name in (*new, _MANIFEST):
             os.replace(ready / name, out / name)
     finally:
         shutil.rmtree(ready, ignore_errors=True)
-    for name in earlier.keys() - new.keys() if replace_all else ():
+    if replace_all:
+        _remove(out, earlier.keys() - new.keys())
+        for folder in _sessions_in(out):
+            if folder.name not in sessions:
+                _remove(out, [f"{folder.name}/{name}" for name in (*_unchanged(folder), _MANIFEST)])
+
+
+def _sessions_in(out: Path) -> list[Path]:
+    """A pipeline's result has a folder for each session, with a manifest of its own."""
+    folders = (manifest.parent for manifest in out.glob(f"session-*/{_MANIFEST}"))
+    return [
+        folder for folder in folders if folder.name.removeprefix("session-").isdecimal() and not folder.is_symlink()
+    ]
+
+
+def _unchanged(out: Path) -> dict[str, str | None]:
+    return {name: digest for name, digest in _manifest(out).items() if _digest(out / name) == digest}
+
+
+def _remove(out: Path, names: Iterable[str]) -> None:
+    for name in names:
         (out / name).unlink()
         for folder in Path(name).parents[:-1]:
             with contextlib.suppress(OSError):
@@ -109,8 +136,9 @@ def _digest(path: Path) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _move_aside(path: Path) -> None:
+def _move_aside(path: Path, out: Path) -> None:
     names = (path.with_name(f"{path.stem}.kept-{number}{path.suffix}") for number in itertools.count(1))
     kept = path.rename(next(name for name in names if not os.path.lexists(name)))
     # This is no progress: it must reach the user with --quiet too, and from Python.
-    logging.getLogger("bisect_ort").warning("%s was not written by bisect-ort, and is now %s.", path, kept.name)
+    name = Path(out.name, path.relative_to(out))
+    logging.getLogger("bisect_ort").warning("%s was not written by bisect-ort, and is now %s.", name, kept.name)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bisect_ort.api.context import JobContext, set_up
-from bisect_ort.api.job import Job
+from bisect_ort.api.job import Job, no_recorded_run
 from bisect_ort.api.output import check_writable, holds_any, publish
 from bisect_ort.describe.assemble import culprits_of, finding_of
 from bisect_ort.errors import BisectError, ConnectionLost
@@ -17,7 +17,7 @@ from bisect_ort.method.partial import PartialResult
 from bisect_ort.method.saturation import saturation_in
 from bisect_ort.method.steady_reference import with_steady_reference
 from bisect_ort.method.steps import trace_only
-from bisect_ort.notes import Quoted
+from bisect_ort.notes import Note, Quoted
 from bisect_ort.parts.regions.region_parts import RegionParts
 from bisect_ort.probe import Oracle, OutOfTime
 from bisect_ort.remedies.workarounds import with_workarounds
@@ -48,6 +48,8 @@ def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
 
         def steps() -> None:
             context.examine(saved)
+            if context.job.never_loaded and context.partial.verdict in ("agree", "noise"):
+                raise no_recorded_run([Note("The model did not load in the script, and does load here.")])
             follow_up(context.partial, findings, staged, quick, private)
             if context.job.inputs and not quick:
                 with _optional("Trying generated input", context.partial, context.oracle):

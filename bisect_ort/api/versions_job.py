@@ -35,6 +35,9 @@ def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bo
     """A repro inside `out` adds its history to the report there. Anything else gets a whole new result."""
     check_writable(out)
     earlier = _report_holding(job.model, out)
+    # A private history can't be added to a result that shows values.
+    if earlier and private and not earlier.private:
+        earlier = None
     if not earlier:
         check_out(job, out)
     with set_up(job) as context, contextlib.ExitStack() as cleanup:
@@ -61,17 +64,25 @@ def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bo
                     shutil.copyfile(out / name, staged / name)
         else:
             findings[:1] = [_with_release(finding, history, cured) for finding in findings[:1]]
-            diagnosis = context.diagnosis(findings, staged)
+            diagnosis = context.finished(context.diagnosis(findings, staged), private)
             repro = (findings and findings[0].repro) or ""
+        history = _finished(context, diagnosis, history)
         entered = (
             _with_history(finding, history, staged) if finding.repro == repro else finding
             for finding in diagnosis.findings
         )
-        diagnosis = context.finished(replace(diagnosis, findings=tuple(entered), history=history), private)
+        diagnosis = replace(diagnosis, findings=tuple(entered), history=history)
         write_reports(diagnosis, staged)
         (staged / "versions.json").write_bytes(msgspec.json.format(msgspec.json.encode(diagnosis.history)) + b"\n")
         publish(staged, out, replace_all=not earlier)
     return history
+
+
+def _finished(context: JobContext, diagnosis: Diagnosis, history: History) -> History:
+    """As private as the result that it joins. It also goes to the terminal and into issue.md."""
+    finished = context.finished(replace(diagnosis, history=history), diagnosis.private).history
+    assert finished
+    return finished
 
 
 def _report_holding(repro: Path, out: Path) -> Diagnosis | None:

@@ -91,7 +91,7 @@ def _job(
         float, _limit("SECONDS", "A load or run that takes longer hangs (default: 300).", min=0.01)
     ] = 300,
     max_time: Annotated[float | None, _limit("SECONDS", "Stop then, and report what is known.", min=0)] = None,
-    max_memory: Annotated[str | None, _limit("SIZE", "For the tensors of a trace, as in 500M (default: 1G).")] = None,
+    max_memory: Annotated[str | None, _limit("SIZE", "For a trace, as in 500M (default: 1G). A runtime may take as much, free or not.")] = None,
     scratch: Annotated[Path | None, _limit("DIR", "Where traces go meanwhile (default: the cache folder).")] = None,
 ) -> "Job":
     from bisect_ort.api.job import Job, parse_memory
@@ -151,7 +151,11 @@ def takes_job(command: Callable[..., None]) -> Callable[..., None]:
     own = list(inspect.signature(command).parameters.values())[1:]
 
     def with_job(**given: Any) -> None:
-        command(_job(**{name: given.pop(name) for name in shared}), **given)
+        from bisect_ort.api.privacy import censored, guarding
+
+        with guarding(given.get("private", False)) as censor:
+            job = _job(**{name: given.pop(name) for name in shared})
+            command(censored(job, censor), **given)
 
     parameters = [*shared.values(), *own]
     functools.update_wrapper(with_job, command, ("__name__", "__doc__"))

@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from bisect_ort.censor import without_paths
 from bisect_ort.cli.demo import demo
 from bisect_ort.cli.doctor import doctor
 from bisect_ort.cli.envs import envs
@@ -61,9 +62,14 @@ class _Commands(TyperGroup):
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 _drop_stdout()
                 raise _refusal(f"Can't write {error.filename or 'the output'}: {error.strerror}. Free some.") from None
-            traceback.print_exc()
+            typer.echo(_private_traceback(error) if "--private" in sys.argv else traceback.format_exc(), err=True)
             typer.echo("This is a bug in bisect-ort. Please report it with the lines above.", err=True)
             raise typer.Exit(BAD_INPUT if context.invoked_subcommand == "trace" else INCONCLUSIVE) from None
+
+
+def _private_traceback(error: Exception) -> str:
+    """The message of an error that nobody foresaw may hold anything."""
+    return without_paths("".join(traceback.format_tb(error.__traceback__))) + type(error).__name__
 
 
 def _refusal(message: str) -> typer.Exit:

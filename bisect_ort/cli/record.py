@@ -20,8 +20,7 @@ def record(
 ) -> None:
     """Run your own Python script unchanged, and save the model, settings and inputs that it gives the runtime."""
     from bisect_ort.cli.progress import say
-    from bisect_ort.recording import read_recording, record_command
-    from bisect_ort.recording.hook.bisect_ort_files import MOST_SESSIONS
+    from bisect_ort.recording import left_out_of, read_recording, record_command
     from bisect_ort.recording.sessions import sessions_in
 
     code = record_command(command, out, max_runs)
@@ -38,6 +37,6 @@ def record(
             say(f"  It runs in a loop, which feeds {len(state)} of its inputs from earlier outputs.")
         for note in session.notes:
             say(f"  {note}")
+    for note in left_out_of(out):
+        say(note)
     say(f"Next: {command_line(['bisect-ort', 'run', str(out)])}")
-    if len(folders) == MOST_SESSIONS:
-        say(f"Only the first {MOST_SESSIONS} InferenceSessions are recorded.")

@@ -11,6 +11,7 @@ import typer
 from bisect_ort.cli.exit_codes import AGREE, BAD_INPUT, FAULT, INTERRUPTED, OF_VERDICT
 from bisect_ort.cli.job_options import option, takes_job
 from bisect_ort.errors import BisectError, RunsNowhere
+from bisect_ort.notes import Note
 
 if TYPE_CHECKING:
     from bisect_ort.api.job import Job
@@ -49,37 +50,43 @@ def run(
     from bisect_ort.api import run_job as api
     from bisect_ort.api.output import holds_any
     from bisect_ort.api.pipeline import is_pipeline, run_pipeline
+    from bisect_ort.api.privacy import censored
     from bisect_ort.cli.progress import say, show, watch
     from bisect_ort.cli.report import open_in_browser
     from bisect_ort.report.commands import command_line
-    from bisect_ort.report.pipeline import gravest
     from bisect_ort.report.terminal import pipeline_summary
 
     job = replace(job, suspect_model=suspect_model, expected=expected, convert=cast("Conversion | None", convert))
+    # The censor has not heard of these files yet.
+    job = censored(job, job.censor)
     if sys.argv[1:2] == ["run"] and "".join(sys.argv[2:]).isprintable():
         job = replace(job, typed=tuple(sys.argv[2:]))
     # A repro that is tried again must not be replaced by its own result.
     defaults = (Path(f"bisect-out-{number}" if number > 1 else "bisect-out") for number in itertools.count(1))
     out = out or next(folder for folder in defaults if not holds_any(folder, job.files))
-    results = []
+    pipeline = None
     try:
         with watch(quiet, verbose) as progress:
             job = replace(job, progress=progress)
             if is_pipeline(job):
-                results = run_pipeline(job, out, quick, private)
-                diagnosis = gravest(results).diagnosis
+                pipeline = run_pipeline(job, out, quick, private)
+                diagnosis = pipeline.answer.diagnosis
             else:
                 diagnosis = api.run(job, out, quick, private)
         code = OF_VERDICT[diagnosis.verdict if diagnosis else "error"]
     except RunsNowhere as error:
-        command = command_line(["bisect-ort", *sys.argv[1:], "--reference", "none"])
-        raise BisectError(f"{error}\nTo find the nodes at fault with no side that works:\n{command}") from None
+        # Any word that the user typed may be private.
+        again = (
+            "add --reference none" if private else command_line(["bisect-ort", *sys.argv[1:], "--reference", "none"])
+        )
+        sentence = "{error}\nTo find the nodes at fault with no side that works:\n{again}"
+        raise BisectError(Note(sentence, error=error.message, again=again)) from None
     except api.Interrupted as interrupted:
         diagnosis, code = interrupted.diagnosis, INTERRUPTED
         # Of a pipeline, it is one session's.
         out = interrupted.out or out
-    if results and not (as_json and diagnosis):
-        say(pipeline_summary(results, out))
+    if pipeline and not (as_json and diagnosis):
+        say(pipeline_summary(pipeline, out))
     elif diagnosis:
         show(diagnosis, out, as_json)
     if open_page:

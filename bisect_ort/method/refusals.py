@@ -8,6 +8,7 @@ from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.weights import with_tiny_inline
 from bisect_ort.method.partial import Confirmed
+from bisect_ort.notes import Note, Quoted
 from bisect_ort.probe import (
     Deployment,
     Oracle,
@@ -16,6 +17,7 @@ from bisect_ort.probe import (
     TracedModel,
 )
 from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.room import ADVICE_ON_MEMORY
 
 # ONNX Runtime's layout optimizers write these, for the processor or the provider that they run on.
 _OF_ONE_PROCESSOR = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
@@ -24,12 +26,12 @@ _OF_ONE_PROCESSOR = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
 def reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:
     problem, failure = found.problem, found.seen.reference.failure
     assert failure
+    if failure.stopped:
+        return BisectError(f"The reference gave no result: {failure.message}. {ADVICE_ON_MEMORY}")
     _check_domains(problem, failure, "reference")
     _check_trivial_model(oracle, problem.reference, failure, "reference")
     if not problem.graph.can_be_cut:
-        return BisectError(
-            f"The reference fails: {failure.trimmed().message}\nTo see where, pass the .onnx file it was made from."
-        )
+        return _refusal("The reference fails", failure, "To see where, pass the .onnx file it was made from.")
     oracle.step("Finding where the reference fails")
     failures = TracedModel(oracle, problem.only([0])).trace.failures
     node = next((found.loaded.labels[name] for name in problem.graph.ordered(failures)), None)
@@ -41,11 +43,16 @@ def reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:
     else:
         advice = _checkers_opinion(oracle, problem.graph)
     if found.seen.suspect.failure:
-        return RunsNowhere(f"The reference fails too{place}: {failure.trimmed().message}\n{advice}".strip())
-    return BisectError(
-        f"The reference fails{place}: {failure.trimmed().message}\n"
-        f"The suspect runs, but there is nothing to compare its outputs with. {advice or 'Name another --reference.'}"
+        return _refusal(f"The reference fails too{place}", failure, advice, RunsNowhere)
+    sentence = "The suspect runs, but there is nothing to compare its outputs with. {advice}"
+    return _refusal(
+        f"The reference fails{place}", failure, Note(sentence, advice=advice or "Name another --reference.")
     )
+
+
+def _refusal(what: str, failure: Failure, advice: str, kind: type[BisectError] = BisectError) -> BisectError:
+    sentence = "{what}: {message}\n{advice}" if advice else "{what}: {message}"
+    return kind(Note(sentence, what=what, message=failure.quoted, advice=advice))
 
 
 def _checkers_opinion(oracle: Oracle, graph: Graph) -> str:
@@ -53,9 +60,8 @@ def _checkers_opinion(oracle: Oracle, graph: Graph) -> str:
     try:
         checker.check_model(oracle.file_of(with_tiny_inline(Graph(graph.proto))), full_check=True)
     except (checker.ValidationError, shape_inference.InferenceError) as error:
-        return (
-            f"onnx.checker refuses the model too, so mend it or export it again: {str(error).strip().splitlines()[0]}"
-        )
+        sentence = "onnx.checker refuses the model too, so mend it or export it again: {complaint}"
+        return Note(sentence, complaint=Quoted(str(error).strip().splitlines()[0]))
     return ""
 
 
@@ -66,15 +72,17 @@ def _check_domains(problem: Problem, failure: Failure, side: str) -> None:
     domains = sorted({node.domain for node in Contents(graph.proto).nodes()} - own)
     for domain in domains if failure.phase == "load" else ():
         if domain in _OF_ONE_PROCESSOR:
-            raise BisectError(
+            raise _refusal(
                 f"This file was optimized for one processor: it has operators of the domain {domain}, and does not "
-                f"load on the {side}: {failure.quoted}\n"
-                "Use the model that it was made from, or save that at the optimization level basic."
+                f"load on the {side}",
+                failure,
+                "Use the model that it was made from, or save that at the optimization level basic.",
             )
         if failure.missing_operator and domain in failure.message:
-            raise BisectError(
-                f"The {side} lacks the operators of the domain {domain}: {failure.quoted}\n"
-                f"Name their custom operator library with --{side}-config custom_ops_library=PATH."
+            raise _refusal(
+                f"The {side} lacks the operators of the domain {domain}",
+                failure,
+                f"Name their custom operator library with --{side}-config custom_ops_library=PATH.",
             )
 
 
@@ -82,9 +90,10 @@ def check_suspect(oracle: Oracle, found: Confirmed) -> None:
     suspect, outcome = found.problem.suspect, found.seen.suspect
     failure = next((symptom.failure for symptom in found.seen.symptoms if symptom.failure), outcome.load_failure)
     if failure and failure.out_of_memory:
-        raise BisectError(
-            f"{suspect.runtime.label} ran out of its device's memory, which is no fault of a node: {failure.quoted}\n"
-            "End the other programs that use the device, or use a smaller input."
+        raise _refusal(
+            f"{suspect.runtime.label} ran out of its device's memory, which is no fault of a node",
+            failure,
+            "End the other programs that use the device, or use a smaller input.",
         )
     if failure:
         _check_domains(found.problem, failure, "suspect")
@@ -114,11 +123,13 @@ def _check_trivial_model(oracle: Oracle, target: Deployment, failure: Failure, s
     if trivial.kind == "hang":
         raise BisectError(f"{runtime} gives {message} even for a model of one Add. Raise --timeout.")
     if trivial.phase == "run":
-        raise BisectError(
-            f"{runtime} fails alike on a model of one Add, so no node of yours is at fault: {message}\n"
-            "Check its set-up with `bisect-ort doctor`."
+        raise _refusal(
+            f"{runtime} fails alike on a model of one Add, so no node of yours is at fault",
+            trivial,
+            "Check its set-up with `bisect-ort doctor`.",
         )
-    raise BisectError(
-        f"{runtime} loads no model with this IR version and opset, or with these options: {message}\n"
-        "Use a newer release, check the options, or export the model for an older opset."
+    raise _refusal(
+        f"{runtime} loads no model with this IR version and opset, or with these options",
+        trivial,
+        "Use a newer release, check the options, or export the model for an older opset.",
     )

@@ -9,7 +9,8 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 
 from bisect_ort.errors import BisectError
-from bisect_ort.recording.hook.bisect_ort_files import CARRIED, FORMAT, MANIFEST, fingerprint
+from bisect_ort.notes import Note, Quoted
+from bisect_ort.recording.hook.bisect_ort_files import CARRIED, FORKED, FORMAT, MANIFEST, MOST_SESSIONS, fingerprint
 from bisect_ort.targets.binding import CAPTURES_A_GRAPH
 from bisect_ort.targets.providers import AZURE, CPU
 from bisect_ort.targets.session_options import IO_BINDING
@@ -20,6 +21,7 @@ from bisect_ort.targets.target import BEHIND
 _TIED_TO_THE_SCRIPT = re.compile(
     r"cache|dump|(?<!pro)file|folder|_dir$|(?<!backend)_path|compute_stream|gpu_external|^context$|^ep\.context"
 )
+_STOPPED = re.compile(r"The recording stops before run (\d+): (.*)", re.S)
 _Content = TypeVar("_Content")
 
 
@@ -33,13 +35,14 @@ class Carried:
 
 @dataclass(frozen=True)
 class Recording:
-    """It `is_idle` if the script loaded the model, and never ran it."""
+    """It `is_idle` if the script loaded the model, and never tried to run it."""
 
     model: Path
     inputs: tuple[Path, ...]
     suspect: TargetSpec
     notes: tuple[str, ...]
     carried: tuple[Carried, ...]
+    has_loaded: bool
     is_idle: bool
 
 
@@ -79,6 +82,17 @@ def used_sessions(folder: Path) -> dict[Path, Recording]:
     return {path: session for path, session in sessions.items() if not session.is_idle} or sessions
 
 
+def left_out_of(folder: Path) -> list[Note]:
+    """Notes on the InferenceSessions of the script that a replay of `folder` does not examine."""
+    recorded, used = sessions_in(folder), used_sessions(folder)
+    notes = []
+    if idle := [path.name for path in recorded if path not in used]:
+        notes.append(Note("Not examined, since the script never ran them: {sessions}.", sessions=", ".join(idle)))
+    if len(recorded) >= MOST_SESSIONS:
+        notes.append(Note("Only the first {most} InferenceSessions of a script are recorded.", most=MOST_SESSIONS))
+    return notes
+
+
 def read_recording(folder: Path) -> Recording:
     """`folder` is one InferenceSession's, or a whole recording in which only one was used."""
     used = used_sessions(folder)
@@ -92,8 +106,14 @@ def read_recording(folder: Path) -> Recording:
 
 def _read_session(folder: Path) -> Recording:
     manifest = _read_manifest(folder / MANIFEST)
-    notes = list(manifest.notes)
-    asked = [name for name in manifest.providers if name not in (AZURE, CPU.name)]
+    notes = list(map(_as_note, manifest.notes))
+    was_forked = (folder / FORKED).exists()
+    if was_forked:
+        notes.append(Note("Runs in a forked process were not recorded: it must create its own InferenceSession."))
+    asked = [name for name in manifest.providers if name != AZURE]
+    # The CPU comes last by itself. In any other place it takes nodes from those behind it.
+    if asked[-1:] == [CPU.name]:
+        asked.pop()
     started = asked if manifest.started is None else [name for name in asked if name in manifest.started]
     provider, *others = started or [CPU.name]
     if len(started) < len(asked):
@@ -124,8 +144,18 @@ def _read_session(folder: Path) -> Recording:
     runs = tuple(_inside(folder, name) for name in manifest.runs)
     files = (folder / CARRIED.format(number + 1) for number in range(len(runs)))
     carried = tuple(_decoded(file, Carried) if file.exists() else Carried() for file in files)
-    is_idle = not runs and manifest.started is not None
-    return Recording(_inside(folder, manifest.model), runs, suspect, tuple(notes), carried, is_idle)
+    has_loaded = manifest.started is not None
+    was_run = bool(runs) or was_forked or any(map(_STOPPED.fullmatch, manifest.notes))
+    model = _inside(folder, manifest.model)
+    return Recording(model, runs, suspect, tuple(notes), carried, has_loaded, has_loaded and not was_run)
+
+
+def _as_note(text: str) -> str:
+    """So that a private result still tells at which run the recording stops."""
+    stopped = _STOPPED.fullmatch(text)
+    if not stopped:
+        return text
+    return Note("The recording stops before run {run}: {cause}", run=stopped[1], cause=Quoted(stopped[2]))
 
 
 def _read_manifest(path: Path) -> _Manifest:

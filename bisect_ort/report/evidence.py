@@ -107,7 +107,7 @@ def _symptom(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
         yield f"{alone}, {share} {differ}, in a type that has no rounding."
     else:
         yield (
-            f"{alone}, {share} {differ}, by up to {words.number(worst.worst)}. That is a relative error of "
+            f"{alone}, {share} {differ}{words.up_to(worst)}. That is a relative error of "
             f"{words.number(worst.error)}, and rounding explains at most {words.number(worst.limit)}."
         )
 

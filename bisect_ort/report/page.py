@@ -25,7 +25,7 @@ from bisect_ort.report import (
     strips,
     words,
 )
-from bisect_ort.report.pipeline import Examined, gravest
+from bisect_ort.report.pipeline import Pipeline
 from bisect_ort.result import Comparison, Diagnosis, Side
 
 _STYLES = ("base.css", "answer.css", "figures.css")
@@ -59,11 +59,12 @@ def render(diagnosis: Diagnosis) -> str:
     )
 
 
-def render_pipeline(results: Sequence[Examined], private: bool) -> str:
-    """An error's text may hold paths and values, so a `private` page goes without."""
+def render_pipeline(pipeline: Pipeline) -> str:
     template = _environment().get_template("pipeline.html")
     style = Markup("".join(map(_static, _STYLES)))
-    return template.render(results=results, gravest=gravest(results), private=private, style=style)
+    return template.render(
+        results=pipeline.results, gravest=pipeline.gravest, warnings=pipeline.warnings(), style=style
+    )
 
 
 def _pictured(diagnosis: Diagnosis) -> Sequence[Comparison]:

@@ -1,7 +1,7 @@
 """The results of several InferenceSessions, side by side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bisect_ort.report import story
 from bisect_ort.result import Diagnosis
@@ -27,5 +27,31 @@ class Examined:
         return story.of_verdict(self.diagnosis).headline if self.diagnosis else self.error
 
 
-def gravest(results: Sequence[Examined]) -> Examined:
-    return min(results, key=lambda each: _GRAVEST_FIRST.index(each.verdict))
+@dataclass(frozen=True)
+class Pipeline:
+    """`left_out` tells of the sessions that are not among the `results`."""
+
+    results: list[Examined]
+    left_out: Sequence[str]
+
+    @property
+    def gravest(self) -> Examined:
+        return min(self.results, key=lambda each: _GRAVEST_FIRST.index(each.verdict))
+
+    @property
+    def answer(self) -> Examined:
+        """The gravest where it stands for all, so with the warnings of the others."""
+        gravest = self.gravest
+        if gravest.diagnosis is None:
+            return gravest
+        warnings = (*gravest.diagnosis.warnings, *self.warnings(without=gravest))
+        return replace(gravest, diagnosis=replace(gravest.diagnosis, warnings=warnings))
+
+    def warnings(self, without: Examined | None = None) -> list[str]:
+        """Each once, after the sessions that it is about."""
+        sessions: dict[str, list[str]] = {}
+        for each in self.results:
+            if each.diagnosis and each is not without:
+                for warning in story.warnings(each.diagnosis):
+                    sessions.setdefault(warning, []).append(each.name)
+        return [*(f"{', '.join(names)}: {warning}" for warning, names in sessions.items()), *map(str, self.left_out)]

@@ -10,7 +10,7 @@ from rich.text import Text
 from tabulate import tabulate
 
 from bisect_ort.report import advice, evidence, steps, story, words
-from bisect_ort.report.pipeline import Examined, gravest
+from bisect_ort.report.pipeline import Pipeline
 from bisect_ort.result import Diagnosis, Finding, History, Row
 
 _WIDTH, _HEIGHT = 80, 24
@@ -70,14 +70,16 @@ def summary(diagnosis: Diagnosis, out: Path | None) -> Text:
     return text
 
 
-def pipeline_summary(results: Sequence[Examined], out: Path) -> Text:
-    """A row a session, and then the gravest in full."""
+def pipeline_summary(pipeline: Pipeline, out: Path) -> Text:
+    """A row a session, the warnings, and then the gravest in full."""
+    results, worst = pipeline.results, pipeline.gravest
     rows = [[each.name, words.shortened(words.printable(each.model), 40), each.verdict] for each in results]
     blocks = [Text(tabulate(rows, ["session", "model", "verdict"], "plain", disable_numparse=True))]
-    worst = gravest(results)
     for each in results:
         if each.verdict != "agree" and (each is not worst or not each.diagnosis):
             blocks.append(Text("\n").join(_wrapped(each.headline, f"{each.name}: ")))
+    if warnings := pipeline.warnings(without=None if worst.verdict == "agree" else worst):
+        blocks.append(Text("\n").join(_paragraphs(warnings, "Warning: ", "yellow")))
     if worst.diagnosis and worst.verdict != "agree":
         blocks.append(Text.assemble((f"{worst.name}:\n", "bold"), summary(worst.diagnosis, out / worst.name)))
     return Text("\n\n").join([*blocks, _copyable("All", out / "report.html")])

@@ -117,9 +117,18 @@ def gap(difference: Difference) -> str:
         return f"{difference.suspect} instead of {difference.reference}"
     if difference.mismatch == "nonfinite":
         return f"{share(difference.wrong, difference.total)}, NaN or Inf differs{where}"
+    if not difference.worst:
+        return share(difference.wrong, difference.total)
     if difference.reference.startswith(("string", "bool")):
         return f"{share(difference.wrong, difference.total)}, first{where}" if where else "the value"
     return f"{share(difference.wrong, difference.total)}, worst {number(difference.worst)}{where}"
+
+
+def up_to(difference: Difference) -> str:
+    """Nothing where the gap has no size, or a private result leaves it out."""
+    if difference.reference.startswith(("string", "bool")) or not difference.worst:
+        return ""
+    return f", by up to {number(difference.worst)}"
 
 
 def damage(output: Comparison) -> str:
@@ -130,8 +139,7 @@ def damage(output: Comparison) -> str:
     wrong = share(difference.wrong, difference.total)
     if difference.mismatch == "nonfinite":
         return f"The output {name} has NaN or Inf in other places, and differs in {wrong}."
-    by = "" if difference.reference.startswith(("string", "bool")) else f", by up to {number(difference.worst)}"
-    return f"The output {name} differs in {wrong}{by}."
+    return f"The output {name} differs in {wrong}{up_to(difference)}."
 
 
 def provider(diagnosis: Diagnosis, row: Row) -> str:

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
+from bisect_ort.censor import file_name_only
 from bisect_ort.graph.attributes import LONGEST_SETTING, holds_values
 from bisect_ort.graph.contents import Contents
-from bisect_ort.redact import file_name_only
 from bisect_ort.repro.case import Slot, TestCase
 from bisect_ort.targets.target import CUSTOM_OPS, Settings
 from bisect_ort.tensors.inputs.slots import listed

@@ -9,8 +9,8 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 from tabulate import tabulate
 
+from bisect_ort.censor import without_paths
 from bisect_ort.probe import Observation, Symptom
-from bisect_ort.redact import without_paths
 from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.disclosure import shareable
 from bisect_ort.repro.text import graph_text, render

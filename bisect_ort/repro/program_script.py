@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from bisect_ort.censor import file_name_only
 from bisect_ort.probe import Observation, Symptom
-from bisect_ort.redact import file_name_only
 from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.folder import CASE, TRIAL
 from bisect_ort.repro.script import PATIENCE, safe_title

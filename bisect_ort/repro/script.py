@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterator
 import numpy as np
 from onnx import parser
 
+from bisect_ort.censor import file_name_only
 from bisect_ort.graph.weights import has_tiny_external, self_contained
 from bisect_ort.probe import Observation, Symptom
-from bisect_ort.redact import file_name_only
 from bisect_ort.repro import formula
 from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.folder import MODEL, data_file

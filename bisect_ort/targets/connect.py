@@ -11,7 +11,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from bisect_ort.errors import BisectError
+from bisect_ort.notes import Note
 from bisect_ort.targets.binding import check_capture
+from bisect_ort.targets.caches import switched_off_variables, without_caches
 from bisect_ort.targets.installs.cache import WEB
 from bisect_ort.targets.installs.environments import python_for, python_with_plugin
 from bisect_ort.targets.installs.releases import as_version
@@ -45,6 +47,8 @@ class Workspace:
     folder: Path
     timeout: float
     notify: Callable[[str], None]
+    # A worker may take so many bytes, even where less memory is free.
+    max_memory: int = 0
 
 
 def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: Workspace) -> Starting:
@@ -72,12 +76,15 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: 
         runtime = Runtime(provider=provider.name, label=provider.label, plugin=plugin, host=spec.host, **known)
         options = provider.tuning.options(spec.options, facts["variables"], runtime.machine)
         level = spec.level or ("disable" if side == "reference" else "all")
-        settings = Settings(level, options, spec.config, session=spec.session)
+        settings, left_out = without_caches(Settings(level, options, spec.config, session=spec.session))
         runner = OrtRunner(runtime, provider, worker, start, workspace.timeout)
         if provider is not CPU or runtime.api == "C" or spec.config:
             runner.try_out(settings)
         if spec.precision:
             runner.computes_in(spec.precision, settings)
+        if left_out:
+            sentence = "The {side} runs without {options}, so that no cut is written there or mistaken for your model."
+            runner.notes += (Note(sentence, side=side, options=", ".join(left_out)),)
         if not word and provider is CPU and facts["problems"]:
             workspace.notify(" ".join([*facts["problems"], "The suspect is the CPU."]))
         if len(facts["owners"]) > 1:
@@ -141,7 +148,10 @@ def _workers(
     if spec.host:
         machine = Machine(spec.host, str(spec.python or "python3"), Store(workspace.folder), side)
         return lambda environ: machine.worker(backend, log, arguments, environ)
-    return lambda environ: Worker(local_python, backend, workspace.folder, log, arguments, environ)
+    no_caches = switched_off_variables()
+    return lambda environ: Worker(
+        local_python, backend, workspace.folder, log, arguments, {**no_caches, **environ}, workspace.max_memory
+    )
 
 
 def _named_python(spec: TargetSpec) -> Path | None:

@@ -48,7 +48,7 @@ def _reduced(settings: Settings, prefix: str) -> Precision | None:
 
 
 def _openvino(settings: Settings) -> Precision:
-    device, hint = settings.options.get("device_type", "CPU"), _PRECISION_HINT.search(_openvino_config(settings))
+    device, hint = settings.options.get("device_type", "CPU"), _PRECISION_HINT.search(openvino_config(settings))
     if hint and hint[2].lower() == "bf16":
         return "bfloat16"
     # An NPU has no float32, whatever it is asked for.
@@ -58,7 +58,7 @@ def _openvino(settings: Settings) -> Precision:
     return "float16" if settings.options.get("precision", default) == "FP16" else "float32"
 
 
-def _openvino_config(settings: Settings) -> str:
+def openvino_config(settings: Settings) -> str:
     """The option holds JSON, or names a file that does."""
     config = settings.options.get("load_config", "")
     return Path(config).read_text("utf-8", "replace") if os.path.isfile(config) else config
@@ -70,7 +70,7 @@ def _openvino_switches(settings: Settings, nodes: Mapping[str, str]) -> Iterator
         yield Switch("f32 in load_config", {"load_config": _PRECISION_HINT.sub(r"\1f32", config)}, widens=True)
     with contextlib.suppress(ValueError, TypeError, AttributeError):
         # With integer weights, it quantizes the activations of a MatMul too.
-        devices, device = json.loads(_openvino_config(settings) or "{}"), settings.options.get("device_type", "CPU")
+        devices, device = json.loads(openvino_config(settings) or "{}"), settings.options.get("device_type", "CPU")
         devices.setdefault(device, {})[_GROUP_SIZE] = "0"
         options, operators = {"load_config": json.dumps(devices)}, ("DequantizeLinear", "MatMulNBits")
         yield Switch(f"{_GROUP_SIZE}=0 in load_config", options, since=23, operators=operators, widens_fusions=True)

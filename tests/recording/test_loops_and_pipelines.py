@@ -11,7 +11,7 @@ import pytest
 from bisect_ort import BisectError, diagnose
 from bisect_ort.recording import read_recording, record_command
 from tests.planted import Fault, blamed, diagnose_with, planted
-from tests.targets.runtimes import linux_only, webgpu
+from tests.targets.runtimes import interpreter, linux_only, webgpu
 from tests.user_files import cli, save, write
 
 OUT = Path("recording")
@@ -135,3 +135,65 @@ for n in range(3):
     record(script, python)
     found = diagnose(OUT)
     assert (found.verdict, len(found.runs), found.suspect.settings.options) == ("agree", 3, {"enableGraphCapture": "1"})
+
+
+@pytest.mark.parametrize("sessions", [1, 2])
+def test_a_recording_without_runs_is_refused_unless_inputs_are_given(sessions):
+    record(f'for _ in range({sessions}): ort.InferenceSession("first.onnx")')
+    code, printed = cli("run", str(OUT), "--out", "out")
+    assert (code, "holds no run" in printed) == (2, True), printed
+    assert diagnose(OUT / "session-1", np.float32([1]), quick=True).verdict == "agree"
+
+
+def test_a_load_that_failed_in_the_script_is_replayed_and_never_agrees():
+    script = """
+options = ort.SessionOptions()
+options.optimized_model_filepath = "no/such/folder/model.onnx"
+try: ort.InferenceSession("first.onnx", options)
+except Exception: pass"""
+    record(script)
+    with pytest.raises(BisectError, match="did not load in the script"):
+        diagnose(OUT, quick=True)
+    assert blamed(diagnose_with(OUT, (), Fault(("first",), "load-error"))) == [["first"]]
+
+
+@pytest.mark.parametrize("flags", [[], ["--private"]])
+def test_a_pipeline_that_agrees_tells_what_was_not_recorded(no_workers, flags):
+    record("""
+for runs in [1, 30, 0] + [1] * 14:
+    session = ort.InferenceSession("first.onnx")
+    for n in range(runs): session.run(None, {"x": np.float32([n + 1])})""")
+    code, printed = cli("run", str(OUT), "--out", "out", "--quick", "--quiet", *flags)
+    assert code == 0
+    for shown in (printed, Path("out/report.html").read_text("utf-8"), str(diagnose(OUT, quick=True).warnings)):
+        assert all(told in shown for told in ("session-2: The recording stops before run 21", "session-3", "first 16"))
+
+
+@linux_only
+def test_a_session_whose_runs_were_lost_to_a_fork_is_not_passed_over(no_workers):
+    record("""
+import os
+first, second = (ort.InferenceSession(f"{name}.onnx") for name in ("first", "second"))
+first.run(None, {"x": np.float32([1])})
+if not os.fork():
+    second.run(None, {"x": np.float32([1])})
+    os._exit(0)
+os.wait()""")
+    code, printed = cli("run", str(OUT), "--out", "out", "--quick", "--quiet")
+    assert (code, "forked process" in printed) == (2, True), printed
+
+
+@linux_only
+@pytest.mark.parametrize("order", [("CPU", "OpenVINO"), ("OpenVINO", "CPU")])
+def test_the_first_provider_takes_the_nodes_as_in_the_scripts_own_profile(order):
+    script = f"""
+options = ort.SessionOptions()
+options.enable_profiling = True
+session = ort.InferenceSession("second.onnx", options, [name + "ExecutionProvider" for name in {order}])
+session.run(None, {{"x": np.float32([1, 2])}})
+session.end_profiling()"""
+    record(script, interpreter("openvino@1.24.1"))
+    events = json.loads(next(Path().glob("onnxruntime_profile*")).read_text())
+    ran_on = {event["args"]["provider"] for event in events if "provider" in event["args"]}
+    found = diagnose(OUT, quick=True)
+    assert (found.verdict, {found.suspect.runtime.provider}) == ("agree", ran_on)

@@ -9,10 +9,11 @@ import pytest
 
 from bisect_ort import Diagnosis, redact
 from bisect_ort.notes import Note, Quoted, Values
-from bisect_ort.result import Workaround
+from bisect_ort.result import Token, Workaround
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.setup_code import in_python
 from bisect_ort.targets.target import Settings
+from bisect_ort.tensors.excerpt import Excerpt
 from tests.models import X, chain, parse, save
 from tests.planted import Fault, blamed, diagnose_with
 from tests.report.examples import fault, node, with_finding
@@ -26,22 +27,29 @@ def everything_in(folder):
 def types_in(kind):
     if dataclasses.is_dataclass(kind):
         yield kind
-    is_whole = kind in redact._WHOLE
     inner = typing.get_type_hints(kind).values() if dataclasses.is_dataclass(kind) else typing.get_args(kind)
-    for each in () if is_whole else inner:
+    for each in () if kind in (Excerpt, Token) else inner:
         yield from types_in(each)
 
 
 def test_each_field_is_either_listed_or_known_to_be_left_out():
-    ruled = redact._SENTENCES | redact._PATHS | redact._CODE | {"host"}
+    ruled = redact._SENTENCES | redact._PATHS | redact._CODE | {"host", "source"}
     left_out = {
         f"{kind.__name__}.{field.name}"
         for kind in set(types_in(Diagnosis)) & redact._KEPT.keys()
         for field in dataclasses.fields(kind)
         if field.name not in {*redact._KEPT[kind].split(), *ruled}
     }
+    assert set(types_in(Diagnosis)) - {*redact._KEPT, *redact._WHOLE} == {Excerpt, Token}
     tokens = {"Step.reference", "Step.suspect", "Step.margin", "Loop.text"}
-    assert left_out == {"Comparison.excerpt", "Runtime.companions", "Diagnosis.private", *tokens}
+    assert left_out == {
+        "Comparison.excerpt",
+        "Difference.worst",
+        "Difference.index",
+        "Runtime.companions",
+        "Diagnosis.private",
+        *tokens,
+    }
 
 
 @pytest.mark.parametrize(
@@ -89,7 +97,7 @@ def test_no_file_holds_a_value_from_a_message_or_the_folder_of_an_input(tmp_path
     failing = Fault(("n2",), "run-error", r"idx=4111111111111111 in D:\Work\Acme Falcon\cache\kernels.bin")
     diagnosis = diagnose_with(save(folder, chain(4)), folder / "feed.npz", failing, private=True, out=tmp_path / "out")
     assert (blamed(diagnosis), diagnosis.failure.message) == ([["n2"]], "idx=# in kernels.bin")
-    assert diagnosis.runs[0].source == "feed.npz"
+    assert diagnosis.runs[0].source == "input file 1"
     assert not any(secret in everything_in(tmp_path / "out") for secret in ("Acme", "Falcon", "4111111111111111"))
 
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from bisect_ort.redact import without_paths
+from bisect_ort.censor import without_paths
 from bisect_ort.targets.target import Settings
 from tests.models import parse
 from tests.planted import Fault, diagnose_with

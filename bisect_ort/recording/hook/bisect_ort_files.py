@@ -25,6 +25,8 @@ _state: Any = importlib.import_module("bisect_ort_state" if not __package__ else
 FORMAT = 2
 MANIFEST = "recording.json"
 CARRIED = "carried-{}.json"
+# An empty file, since a forked process can't add to the manifest.
+FORKED = "forked"
 MOST_SESSIONS = 16
 # Unless the user says otherwise. A step of a loop takes little room, since its state is not stored.
 MOST_RUNS, MOST_STEPS = 20, 256
@@ -79,6 +81,7 @@ class Writer:
         """`session` tells how the script runs it."""
         if os.getpid() != self.process:
             # A forked copy of the InferenceSession has a history of its own.
+            (self.folder / FORKED).touch()
             raise ValueError("runs in a forked process are recorded only if it creates its own InferenceSession")
         with self.lock:
             if self.closed:

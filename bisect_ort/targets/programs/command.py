@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bisect_ort.errors import BisectError
+from bisect_ort.notes import Note, Quoted
 from bisect_ort.targets.failure import Phase
 from bisect_ort.targets.programs.dialect import Dialect, Finished
 from bisect_ort.targets.programs.edges import Fitted
@@ -46,8 +47,9 @@ class Command(Dialect):
     def cause(self, finished: Finished) -> tuple[Phase, str, Sequence[str]]:
         *before, last = finished.errors or [""]
         if finished.exit == _CANNOT_TELL:
-            raise BisectError(
-                f"The command ended with code 2, which stands for trouble of its own: {last.rstrip('.')}. "
+            sentence = (
+                "The command ended with code 2, which stands for trouble of its own: {last}. "
                 "That is no fault of the model. Mend the program, or its arguments."
             )
+            raise BisectError(Note(sentence, last=Quoted(last.rstrip("."))))
         return "load" if finished.exit == _DID_NOT_LOAD else "run", last, before

@@ -53,6 +53,6 @@ def _command(dialect: Dialect, line: str, side: str) -> list[str]:
     if reserved := [flag for word in words if (flag := word.partition("=")[0]) in dialect.reserved]:
         raise BisectError(
             f"Leave {', '.join(reserved)} out of --{side}: bisect-ort gives {dialect.name} each model that it tries, "
-            "with its inputs. Name yours as MODEL, with --input and --shape."
+            "with its inputs, and none may end up in a file of yours. Name yours as MODEL, with --input and --shape."
         )
     return words

@@ -21,7 +21,7 @@ class Pplnn(Dialect):
     advice = "It needs an engine's flag, as in 'pplnn@--use-x86'."
     reserved = (
         *("--onnx-model", "--pmx-model", "--input", "--inputs", "--reshaped-inputs", "--in-shapes"),
-        *("--save-outputs", "--save-data-dir", "--no-run"),
+        *("--save-outputs", "--save-data-dir", "--no-run", "--export-pmx-model", "--export-algo-file"),
     )
 
     def identify(self, trial: Finished) -> None:

@@ -41,6 +41,7 @@ class Trtexec(Dialect):
         *("--onnx", "--loadEngine", "--saveEngine", "--loadInputs", "--shapes", "--minShapes", "--optShapes"),
         *("--maxShapes", "--inputIOFormats", "--outputIOFormats", "--exportOutput", "--dumpRawBindingsToFile"),
         *("--iterations", "--warmUp", "--duration", "--skipInference", "--noDataTransfers"),
+        *("--timingCacheFile", "--exportTimes", "--exportProfile", "--exportLayerInfo"),
     )
 
     def identify(self, trial: Finished) -> None:

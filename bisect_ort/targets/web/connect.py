@@ -29,7 +29,7 @@ def connect_web(spec: TargetSpec, side: str, folder: Path, timeout: float, notif
     browser = find_browser(settings.options.get("browser", ""))
     release = find_release((spec.name or "").partition("@")[2].strip(), notify)
     options.page_setup(settings, release)
-    place = Place(browser, release.folder, Store(folder), folder / f"{side}.log", notify)
+    place = Place(browser, release.folder, Store(folder), folder / f"{side}.log")
 
     opened = ExitStack()
 
@@ -46,5 +46,5 @@ def connect_web(spec: TargetSpec, side: str, folder: Path, timeout: float, notif
 
 def adapter_of(browser: Browser | None, folder: Path) -> dict[str, str]:
     """The browser's name and its WebGPU adapter, without a runtime."""
-    with closing(first_tab(Place(browser, None, Store(folder), folder / "browser.log", print))) as tab:
+    with closing(first_tab(Place(browser, None, Store(folder), folder / "browser.log"))) as tab:
         return details_of(tab.facts, needs_adapter=True)

@@ -3,9 +3,10 @@
 import contextlib
 import itertools
 import json
+import logging
 import queue
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -73,7 +74,6 @@ class Place:
     release: Path | None
     store: Store
     log: Path
-    notify: Callable[[str], None]
 
 
 class Tab:
@@ -84,8 +84,9 @@ class Tab:
         self._kept = place.browser.open(self._server.ticket_url, place.log) if place.browser else None
         try:
             if place.browser is None:
-                place.notify(
-                    f"Open this address in the browser to test, and keep the tab in front:\n{self._server.url}"
+                # This is no progress: it must reach the user with --quiet too, and whole with --private.
+                logging.getLogger("bisect_ort").warning(
+                    "Open this address in the browser to test, and keep the tab in front:\n%s", self._server.url
                 )
             self._wait_until_open()
             self.facts = self._describe()

@@ -9,6 +9,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from bisect_ort.errors import BisectError
+from bisect_ort.notes import Note, Values
 from bisect_ort.tensors.inputs.slots import Slot
 from bisect_ort.tensors.store import Array, Store, Value, type_name
 
@@ -104,11 +105,12 @@ def _as_text(array: Array, slot: Slot, source: str) -> Array:
         held = (
             "None (null in JSON)"
             if odd is None
-            else f"the text {odd!r:.40}"
+            else Note("the text {text}", text=Values(f"{odd!r:.40}"))
             if isinstance(odd, str)
-            else f"{odd!r:.40}"
+            else Values(f"{odd!r:.40}")
         )
-        raise BisectError(f"{source} holds {held}, but the model takes {slot}. Save values of that type only.")
+        sentence = "{source} holds {held}, but the model takes {slot}. Save values of that type only."
+        raise BisectError(Note(sentence, source=source, held=held, slot=slot))
     try:
         text = [item.decode() if isinstance(item, bytes) else item.encode().decode() for item in items]
     except UnicodeError as error:
@@ -139,10 +141,11 @@ def _cast(array: Array, slot: Slot, source: str) -> Array:
         else:
             lost = (cast.real.astype(wide.dtype) != wide) | ((cast.real.astype(np.float64) < 0) != (wide < 0))
     if lost.any():
-        raise BisectError(
-            f"{refusal}, which can't hold {wide[lost].flat[0]}. "
-            f"Convert them to {type_name(slot.element_type)} as your program does, and save them again."
+        sentence = (
+            "{refusal}, which can't hold {value}. Convert them to {to} as your program does, and save them again."
         )
+        value = Values(f"{wide[lost].flat[0]}")
+        raise BisectError(Note(sentence, refusal=refusal, value=value, to=type_name(slot.element_type)))
     return cast
 
 

@@ -14,6 +14,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from bisect_ort.errors import BisectError
+from bisect_ort.notes import Note, Values
 from bisect_ort.tensors.inputs.slots import Slot
 from bisect_ort.tensors.store import Array
 
@@ -47,7 +48,8 @@ def read_json(path: Path) -> object:
         return json.loads(path.read_bytes(), object_pairs_hook=lambda pairs: _unwrap(pairs, path))
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
-        raise BisectError(f"{path} is not valid JSON at {place}: {_slip_in(error)}. Correct it there.") from error
+        sentence = "{path} is not valid JSON at {place}: {slip}. Correct it there."
+        raise BisectError(Note(sentence, path=path, place=place, slip=_slip_in(error))) from error
     except UnicodeError as error:
         raise BisectError(f"{path} is not JSON in UTF-8 or UTF-16. Save it as UTF-8.") from error
     except (RecursionError, ValueError, LookupError, TypeError) as error:
@@ -65,7 +67,9 @@ def _slip_in(error: json.JSONDecodeError) -> str:
         return "JSON has no comments"
     if before.endswith(",") and rest.startswith(("]", "}")):
         return "a comma follows the last item"
-    return f"{error.msg.removesuffix(' at')}, where it has {rest[:20]!r}" if rest else "the file ends too early"
+    if not rest:
+        return "the file ends too early"
+    return Note("{slip}, where it has {text}", slip=error.msg.removesuffix(" at"), text=Values(repr(rest[:20])))
 
 
 def _unwrap(pairs: list[tuple[str, Any]], path: Path) -> object:

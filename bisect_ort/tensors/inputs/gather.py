@@ -41,13 +41,14 @@ def read_inputs(
     options: InputOptions,
     store: Store,
     may_lack: Collection[str] = (),
+    label: str | None = None,
 ) -> Inputs:
-    """A value without a name goes to the only input that a run may not lack."""
+    """A value without a name goes to the only input that a run may not lack. Arrays are called `label`."""
     slots = input_slots(graph)
     if options.ranges:
         raise BisectError("--range is for generated inputs. Leave out either it or --input.")
     reader = Reader("input", slots, Fitter(store), options, parse_shapes(options.shapes, slots), may_lack)
-    items = [reader.read(item, f"run {number}") for number, item in enumerate(given, 1)]
+    items = [reader.read(item, label or f"run {number}") for number, item in enumerate(given, 1)]
     runs = [run for group in _groups(items) for run in _runs(group)]
     feeds = tuple(_whole(run, reader) for run in runs)
     return Inputs(feeds, tuple(run.source for run in runs), tuple(dict.fromkeys(reader.fitter.notes)))

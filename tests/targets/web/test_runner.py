@@ -1,7 +1,10 @@
 """onnxruntime-web in real Chromium."""
 
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import onnx
@@ -92,19 +95,31 @@ def test_a_hung_page_is_replaced(start, store):
     assert negates(target, store)
 
 
-def test_the_users_own_tab_shows_progress_and_its_end_is_told(start, store, notices, browser):
+def test_the_users_own_tab_shows_progress_and_its_end_is_told(start, store, caplog, browser):
     name, page = web(NEW), browser.new_page()
     with ThreadPoolExecutor() as pool:
         starting = pool.submit(start, name, options={**WASM, "browser": "manual"})
-        while not (notices or starting.done()):
+        while not (caplog.messages or starting.done()):
             page.wait_for_timeout(50)
-        page.goto(notices[-1].split()[-1])
+        page.goto(caplog.messages[-1].split()[-1])
         target = starting.result(60)
     assert negates(target, store)
     assert page.inner_text("#status") == "Running model 1, of 1 node."
     page.goto("about:blank")
     with pytest.raises(ConnectionLost, match="The tab was closed"):
         negates(target, store)
+
+
+def test_the_address_is_whole_for_a_quiet_and_private_job(tmp_path):
+    words = ["run", save(NEG, tmp_path / "model.onnx"), "--suspect", web(OLD), "--suspect-option", "browser=manual"]
+    command = [sys.executable, "-m", "bisect_ort", *words, "--quiet", "--private", "--scratch", tmp_path]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=tmp_path) as job:
+        try:
+            address = next(line for line in job.stderr if line.startswith("http://127.0.0.1:"))
+            with build_opener(ProxyHandler({})).open(address.strip()) as page:
+                assert page.status == 200
+        finally:
+            job.terminate()
 
 
 @pytest.mark.parametrize(
