@@ -91,7 +91,9 @@ def _job(
         float, _limit("SECONDS", "A load or run that takes longer hangs (default: 300).", min=0.01)
     ] = 300,
     max_time: Annotated[float | None, _limit("SECONDS", "Stop then, and report what is known.", min=0)] = None,
-    max_memory: Annotated[str | None, _limit("SIZE", "For a trace, as in 500M (default: 1G). A runtime may take as much, free or not.")] = None,
+    max_memory: Annotated[
+        str | None, _limit("SIZE", "For a trace, as in 500M (default: 1G). A runtime may take as much, free or not.")
+    ] = None,
     scratch: Annotated[Path | None, _limit("DIR", "Where traces go meanwhile (default: the cache folder).")] = None,
 ) -> "Job":
     from bisect_ort.api.job import Job, parse_memory
