@@ -1,6 +1,6 @@
 """A PyTorch module as the reference. It computes the whole model, and no cut of it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -9,7 +9,7 @@ import msgspec
 
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.graph import Graph
-from bisect_ort.notes import Note
+from bisect_ort.notes import Note, Quoted
 from bisect_ort.targets.process import START_SECONDS, CallError, Worker, WorkerDied, WorkerHung, feed_from_wire
 from bisect_ort.targets.target import Capabilities, Runner, Runtime, Settings
 from bisect_ort.tensors.store import Feed, Tensor
@@ -78,12 +78,8 @@ class TorchRunner(Runner):
             self.notes += (Note("The module is in training mode. Return it with .eval(), unless you mean that."),)
 
     def stand_for(self, graph: Graph) -> None:
-        """The module gets this model's inputs in their order, and its results take the names of the outputs."""
+        """The module gets this model's inputs, and its results take the names of the outputs."""
         self._inputs, self._outputs = graph.inputs, graph.outputs
-        expected = self._parameters[: len(graph.inputs)]
-        if graph.inputs != expected and set(graph.inputs) <= set(self._parameters):
-            sentence = "The inputs {inputs} go by position to the parameters {parameters} of forward."
-            self.notes += (Note(sentence, inputs=", ".join(graph.inputs), parameters=", ".join(expected)),)
 
     def recalling(self, values: Feed) -> Settings:
         """With these settings, any model gives `values`: what PyTorch computed in the place of a cut."""
@@ -111,7 +107,8 @@ class TorchRunner(Runner):
         except CallError as error:
             raise BisectError(
                 f"PyTorch fails on these inputs: {error.type}: {str(error).rstrip('.')}. The module gets "
-                f"{', '.join(self._inputs)} by position, and its forward takes {', '.join(self._parameters)}. "
+                f"{', '.join(self._inputs)}, and its forward takes {', '.join(self._parameters)}. "
+                "An input goes to the parameter of its name, and else by position. "
                 "If those don't correspond, return a module that wraps it."
             ) from None
 
@@ -126,7 +123,7 @@ class TorchRunner(Runner):
         return feed_from_wire(self._call("weights", self._timeout, module=module))
 
     def _forward(self, feed: Feed, wanted: Collection[str] | None, within: str | None, branch: int | None) -> Forward:
-        inputs: Sequence[object] = [feed[name] for name in self._inputs]
+        inputs = {name: feed[name] for name in self._inputs}
         keys = None if wanted is None else list(wanted)
         reply = self._call("run", self._timeout, inputs=inputs, wanted=keys, within=within, branch=branch)
         return msgspec.convert(reply, Forward)
@@ -150,4 +147,5 @@ class TorchRunner(Runner):
             cause = ". ".join([str(error), *worker.logged()[-1:]]).rstrip(". ")
             self.close()
             advice = "Raise --timeout." if isinstance(error, WorkerHung) else "Check that your file runs by itself."
-            raise BisectError(f"PyTorch gave no result: {cause}. {advice}") from None
+            sentence = "PyTorch gave no result: {cause}. {advice}"
+            raise BisectError(Note(sentence, cause=Quoted(cause), advice=advice)) from None

@@ -86,6 +86,39 @@ class Pooled(nn.Module):
         return self.pool((x + bias).sin()[None]).cos()
 
 
+class Encoder(nn.Module):
+    """Its parameters are in BERT's order."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.words, self.types = nn.Embedding(9, 4), nn.Embedding(2, 4)
+
+    def forward(self, input_ids, attention_mask=None, token_type_ids=None):
+        x = self.words(input_ids) + self.types(token_type_ids)
+        return (x if attention_mask is None else x * attention_mask[..., None]).sum(1)
+
+
+def encoder():
+    return Encoder().eval()
+
+
+def export_encoders():
+    # A tokenizer's order.
+    rows = {"input_ids": [3, 4, 5, 0], "token_type_ids": [0, 0, 1, 0], "attention_mask": [1, 1, 1, 0]}
+    feed = {name: torch.tensor([row]) for name, row in rows.items()}
+    two = {name: feed[name] for name in ("input_ids", "token_type_ids")}
+    renamed = ["input_ids", "token_type_ids", "mask"]
+    for name, names in ("swapped", list(feed)), ("swapped_and_renamed", renamed):
+        torch.onnx.export(encoder(), tuple(feed.values()), f"{name}.onnx", input_names=names, dynamo=False)
+        np.savez(name, **dict(zip(names, feed.values(), strict=True)))
+        np.save(name, encoder()(**feed).detach())
+    for name, given in ("by_keywords", feed), ("skips", two):
+        torch.onnx.export(encoder(), (), f"{name}.onnx", kwargs=given, external_data=False)
+        np.savez(name, **given)
+        np.save(name, encoder()(**given).detach())
+
+
 def net(mix, others=Centered):
     return Net([others(), mix, others(), others()]).eval()
 
@@ -151,6 +184,7 @@ if __name__ == "__main__":
     other_weights, other_slope = sound(), copy.deepcopy(sound())
     other_weights.blocks[2].before.weight.data[0] += 0.01
     other_slope.blocks[1].mix.negative_slope = 0.01
+    export_encoders()
     export("other_weights", other_weights)
     export("other_slope", other_slope)
     np.savez("feed.npz", x=torch.randn(2, 12, 8).numpy(), bias=torch.randn(2, 12, 8).numpy())

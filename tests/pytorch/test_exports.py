@@ -5,12 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from bisect_ort import BisectError, TargetSpec, diagnose
 from bisect_ort.report.page import render
 from bisect_ort.report.terminal import summary
+from tests.models import X, save
 from tests.support import needs
 
 NETS = Path(__file__).with_name("nets.py")
@@ -91,12 +94,22 @@ def test_a_later_mistake_hides_no_earlier_one(exports):
     assert [finding.proof for finding in found.findings] == ["substitution"] * 2
 
 
-def test_inputs_in_another_order(exports):
+def test_the_order_of_named_inputs_does_not_matter(exports):
     model = onnx.load(exports / "sound.onnx")
     model.graph.input.reverse()
-    found = compared(exports, model, "sound")
-    assert modules(found) == [("export", "")]
-    assert "swapped" in found.findings[0].cause
+    assert compared(exports, model, "sound").verdict == "agree"
+
+
+@pytest.mark.parametrize("name", ["swapped", "swapped_and_renamed", "by_keywords", "skips"])
+def test_inputs_go_to_the_parameters_of_their_names(exports, name):
+    """The saved output is PyTorch's, called with keywords."""
+    model, feed = exports / f"{name}.onnx", exports / f"{name}.npz"
+    (got,) = onnxruntime.InferenceSession(model).run(None, dict(np.load(feed)))
+    is_sound = np.allclose(got, np.load(exports / f"{name}.npy"), atol=1e-5)
+    assert is_sound == ("swapped" not in name)
+    found = diagnose(model, feed, reference=f"torch@{NETS}:encoder", suspect="cpu")
+    assert found.verdict == ("agree" if is_sound else "fault")
+    assert is_sound or "swapped" in found.findings[0].cause
 
 
 def test_a_fault_of_the_suspect_gets_the_usual_search(exports, tmp_path):
@@ -125,3 +138,22 @@ def test_a_fault_that_the_cpu_shares_is_not_blamed_on_the_export(exports, tmp_pa
 def test_a_function_that_does_not_fit_is_named(exports, function, message):
     with pytest.raises(BisectError, match=message):
         compared(exports, "sound", function)
+
+
+@pytest.mark.parametrize(("function", "verdict"), [("sound", "agree"), ("leaking", "inconclusive")])
+def test_each_side_keeps_its_own_state_in_a_loop(exports, tmp_path, function, verdict):
+    (tmp_path / "cell.py").write_text(
+        "import torch\n"
+        "class Cell(torch.nn.Module):\n"
+        "    kept = 1.0\n"
+        "    def forward(self, x, state):\n"
+        "        return state * self.kept + x\n"
+        "class Leaking(Cell):\n"
+        "    kept = 0.9999\n"
+        "sound, leaking = lambda: Cell(), lambda: Leaking()\n"
+    )
+    model = save(tmp_path, "g (float[N, 3] x, float[N, 3] state) => (float[N, 3] next) { next = Add(state, x) }")
+    steps = [{**X, "state": X["x"]}, *[X] * 99]
+    reference = f"torch@{tmp_path / 'cell.py'}:{function}"
+    found = diagnose(model, steps, reference=reference, suspect="cpu", feedback={"next": "state"})
+    assert (found.verdict, "builds up in the state" in found.reason) == (verdict, verdict != "agree")

@@ -17,6 +17,7 @@ import torch
 
 from .files import Files
 from .ort_backend import platform_facts
+from .torch_arguments import arguments_for
 
 
 class Backend:
@@ -49,12 +50,12 @@ class Backend:
         named = [*found.named_parameters(module), *found.named_buffers(module)]
         return {name: self._write(tensor) for name, tensor in named if tensor.is_floating_point()}
 
-    def run(self, inputs: list[Any], wanted: list[str] | None, within: str | None, branch: int | None) -> Any:
+    def run(self, inputs: dict[str, Any], wanted: list[str] | None, within: str | None, branch: int | None) -> Any:
         """Notes the `wanted` tensors, or all. An experiment changes the module named by `within`: it takes the other
         way at its condition number `branch`, or else switches between training and evaluation.
         """
         device = next(self.root.parameters(), torch.zeros(0)).device
-        arguments = tuple(torch.from_numpy(self.files.read(value)).to(device) for value in inputs)
+        tensors = tuple(torch.from_numpy(self.files.read(value)).to(device) for value in inputs.values())
         notes = _Notes(self._write, wanted)
         torch.manual_seed(0)
         with torch.no_grad(), contextlib.ExitStack() as undo:
@@ -67,21 +68,22 @@ class Backend:
             for buffer in self.root.buffers():
                 undo.callback(buffer.copy_, buffer.clone())
 
-            def forward(*arguments: Any) -> Any:
-                notes.enter("", self.root, arguments, {})
-                outputs = self.root(*arguments)
+            def forward(*tensors: Any) -> Any:
+                arguments, keywords = arguments_for(inspect.signature(self.root.forward), dict(zip(inputs, tensors)))
+                notes.enter("", self.root, arguments, keywords)
+                outputs = self.root(*arguments, **keywords)
                 notes.leave(self.root, arguments, outputs)
                 notes.outputs = {name: self._write(tensor) for name, tensor in _tensors(outputs)}
-                return arguments[0]
+                return tensors[0]
 
             if within is not None and branch is not None:
                 undo.enter_context(mock.patch.object(torch.Tensor, "__bool__", notes.deciding(within, branch)))
                 # Under the tracer a size is a tensor, so a condition on it is seen too.
-                torch.jit.trace(forward, arguments, check_trace=False)
+                torch.jit.trace(forward, tensors, check_trace=False)
             else:
                 for module in self.modules[within].modules() if within is not None else ():
                     undo.enter_context(mock.patch.object(module, "training", not module.training))
-                forward(*arguments)
+                forward(*tensors)
         return {"outputs": notes.outputs, "crossings": notes.crossings, "conditions": notes.conditions}
 
     def _write(self, tensor: Any) -> Any:
