@@ -1,12 +1,13 @@
 """A model as several that run one after the other, so that some of its nodes can run on the CPU."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 
 from bisect_ort.graph.branches import resolved
 from bisect_ort.graph.cut import cut_out, values_of, without_unread
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.shapes import Knowledge, declare
+from bisect_ort.graph.shapes import Knowledge, declare, dimensions
 from bisect_ort.tensors.store import Feed, Store
 
 
@@ -44,6 +45,17 @@ def in_stages(
             outputs += [graph.declared[value] for value in graph.outputs if value in graph.constants]
         stages.append(Stage(cut_out(graph, nodes, outputs, known, traces, store), bool(number % 2)))
     return stages
+
+
+def with_open_ranks(stage: Stage, whole: Graph, known: Knowledge) -> Stage:
+    """Without the ranks that only a trace gave. Other inputs may give others, as after a Squeeze without axes."""
+    model = deepcopy(stage.graph.proto)
+    for value in (*model.graph.input, *model.graph.output):
+        is_inner = value.name not in whole.inputs and value.name not in whole.outputs
+        declared, inferred = dimensions(value.type), dimensions(known.types.get(value.name))
+        if is_inner and declared is not None and (inferred is None or len(inferred) != len(declared)):
+            value.type.tensor_type.ClearField("shape")
+    return replace(stage, graph=Graph(model))
 
 
 def with_branches(stages: list[Stage], name: str) -> list[Stage]:

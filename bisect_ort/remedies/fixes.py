@@ -76,6 +76,10 @@ def variants_of(suspect: Deployment, nodes: Mapping[str, str], named_by_us: set[
         yield Fix(kind, f"Run with {variant.summary}", variant.settings, patches, is_mostly_on_cpu=variant.is_on_cpu)
 
 
+def on_a_copy(fix: Fix) -> Fix:
+    return replace(fix, summary=f"{fix.summary}, on a copy of the model", patches=(lambda graph: graph,))
+
+
 def combined(fixes: Sequence[Fix], base: Settings) -> Fix:
     parts = {part: dict(getattr(base, part)) for part in _PARTS}
     for fix in fixes:

@@ -7,7 +7,7 @@ from functools import partial
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import in_float32, with_full_accuracy
 from bisect_ort.graph.protos import count_nodes
-from bisect_ort.graph.stages import Stage, in_stages, with_branches
+from bisect_ort.graph.stages import Stage, in_stages, with_branches, with_open_ranks
 from bisect_ort.method.parts import nodes_of
 from bisect_ort.method.prove import Proof
 from bisect_ort.probe import TracedModel
@@ -17,6 +17,7 @@ from bisect_ort.targets.target import LEVELS
 
 # Nobody would ship more.
 _MOST_STAGES = 32
+_TRACED_RANKS = "The ranks between the stages are those that your inputs gave, so other sizes may fail."
 
 
 def for_rounding(proof: Proof, traced: TracedModel) -> Iterator[Fix]:
@@ -55,7 +56,8 @@ def by_branches(proof: Proof, traced: TracedModel) -> Iterator[Fix]:
         taken = {traced.array_of(node.input[0], values).any() for values in traced.trace.values.values()}
         condition = "" if len(taken) > 1 else "Your inputs took only one of the branches, so the other is untried."
         summary = "Run each branch of the If as a model of its own, and pick one in Python"
-        yield Fix("branches", summary, suspect.settings, local=False, split=split, condition=condition)
+        fix = Fix("branches", summary, suspect.settings, local=False, split=split, condition=condition)
+        yield from _for_any_rank_first(fix, traced)
 
 
 def staged(proof: Proof, traced: TracedModel) -> Iterator[Fix]:
@@ -68,7 +70,22 @@ def staged(proof: Proof, traced: TracedModel) -> Iterator[Fix]:
         if suspect.runner.capabilities.stages and kept and len(stages) <= _MOST_STAGES:
             summary = f"Run the model in {len(stages)} stages, with {moved} of its nodes on the CPU"
             split = partial(_split, traced, nodes)
-            yield Fix("stages", summary, suspect.settings, local=False, split=split, is_mostly_on_cpu=moved > kept)
+            fix = Fix("stages", summary, suspect.settings, local=False, split=split, is_mostly_on_cpu=moved > kept)
+            yield from _for_any_rank_first(fix, traced)
+
+
+def _for_any_rank_first(fix: Fix, traced: TracedModel) -> Iterator[Fix]:
+    """Some providers refuse a tensor without a rank. They get those of the trace, on that condition."""
+    split = fix.split
+    assert split
+
+    def split_openly(graph: Graph) -> list[Stage]:
+        return [with_open_ranks(stage, graph, traced.known) for stage in split(graph)]
+
+    yield replace(fix, split=split_openly)
+    pairs = zip(split(traced.graph), split_openly(traced.graph), strict=True)
+    if any(one.graph.serialized != other.graph.serialized for one, other in pairs):
+        yield replace(fix, condition=f"{fix.condition} {_TRACED_RANKS}".strip())
 
 
 def _healed(proof: Proof) -> frozenset[str]:

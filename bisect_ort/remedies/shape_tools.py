@@ -2,8 +2,8 @@
 
 import importlib.util
 import os
-import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -13,10 +13,11 @@ import onnx
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.prepare import prepare
 from bisect_ort.graph.weights import move_to_store
-from bisect_ort.probe import Oracle, Problem
+from bisect_ort.probe import Oracle, OutOfTime, Problem
+from bisect_ort.targets.children import ProcessTree
 from bisect_ort.targets.process import WORKER_ENVIRON
 
-_SECONDS = 600
+_SECONDS, _POLL_SECONDS = 600, 0.05
 _INFERENCE = "ONNX Runtime's symbolic shape inference"
 
 
@@ -49,10 +50,15 @@ def _through(oracle: Oracle, graph: Graph, arguments: Callable[[Path, Path], Seq
     result = store.folder / "rewritten.onnx"
     result.unlink(missing_ok=True)
     command = [sys.executable, "-P", *arguments(oracle.file_of(Graph(graph.proto)), result)]
+    with (store.folder / "tools.log").open("ab") as log:
+        tree = ProcessTree(command, stdout=log, stderr=log, cwd=store.folder, env={**os.environ, **WORKER_ENVIRON})
+    deadline = time.monotonic() + _SECONDS
     try:
-        with (store.folder / "tools.log").open("ab") as log:
-            environ = {**os.environ, **WORKER_ENVIRON}
-            subprocess.run(command, stdout=log, stderr=log, cwd=store.folder, env=environ, timeout=_SECONDS, check=True)
-        return prepare(move_to_store(onnx.load(result), {}, store), None, inline=False)[0]
-    except (subprocess.SubprocessError, FileNotFoundError) as error:
-        raise ToolFailed from error
+        while tree.root.poll() is None and time.monotonic() < deadline:
+            if oracle.expired.wait(_POLL_SECONDS):
+                raise OutOfTime
+    finally:
+        tree.kill()
+    if tree.root.returncode != 0 or not result.exists():
+        raise ToolFailed
+    return prepare(move_to_store(onnx.load(result), {}, store), None, inline=False)[0]

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice, product
 from pathlib import Path
 
 from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.method.cure import cures, cures_everything
-from bisect_ort.method.parts import Culprit
+from bisect_ort.method.parts import Change, Culprit
 from bisect_ort.method.prove import Proof
 from bisect_ort.method.run_history import MOST_RUNS
 from bisect_ort.probe import LoadedModel, TracedModel
-from bisect_ort.remedies.fixes import Blamed, Fix, combined, settings_for
+from bisect_ort.remedies.fixes import Blamed, Fix, combined, on_a_copy, settings_for
 from bisect_ort.remedies.last_resorts import by_branches, by_release, for_rounding, staged
+from bisect_ort.remedies.lines import as_pasted
 from bisect_ort.remedies.model_patches import ModelPatches
 from bisect_ort.remedies.node_patches import node_patches
 from bisect_ort.remedies.shape_tools import ToolFailed
@@ -34,7 +35,7 @@ def with_workarounds(
     for_all = search.for_the_whole_model([fix for fix, cured in found if cured == everything])
     others = [(fix, cured) for fix, cured in found if fix not in for_all]
     listed = [
-        written(proof, fix, cured, fix in for_all, out, number + 1, loaded.name)
+        written(proof, fix, cured, fix in for_all, out, number + 1, loaded)
         for number, (fix, cured) in enumerate([*((fix, everything) for fix in for_all), *others])
     ]
     ranked = _ranked(listed, for_all)
@@ -83,7 +84,7 @@ class _Search:
         proof = self._proof
 
         def first_of(fixes: Iterable[Fix]) -> list[Fix]:
-            return list(islice(self._passing(fixes, lambda fix: cures_everything(proof, fix.apply)), 1))
+            return list(islice(self._verified(fixes, partial(cures_everything, proof)), 1))
 
         working = [found for fix in for_all_findings for found in first_of([fix])]
         if not working and proof.rounding and (for_all_findings or not self._blamed):
@@ -139,11 +140,29 @@ class _Search:
     def _that_cure(self, fixes: Iterable[Fix], blamed: list[Blamed]) -> Iterator[Fix]:
         culprits = [culprit for culprit, _ in blamed]
 
-        def works(fix: Fix) -> bool:
-            is_promising = not fix.local or all(self._cures_cut(fix, culprit) for culprit in culprits)
-            return is_promising and cures(self._proof, culprits, fix.apply) is not None
+        def is_promising(fix: Fix) -> bool:
+            return not fix.local or all(self._cures_cut(fix, culprit) for culprit in culprits)
 
-        return self._passing(fixes, works)
+        def is_cure(change: Change) -> bool:
+            return cures(self._proof, culprits, change) is not None
+
+        return self._verified(self._passing(fixes, is_promising), is_cure)
+
+    def _verified(self, fixes: Iterable[Fix], is_cure: Callable[[Change], bool]) -> Iterator[Fix]:
+        """Those that cure in the worker, which is quick, and then through their own lines in a fresh process."""
+        parts = self._proof.parts
+
+        def cures_as_pasted(fix: Fix) -> bool:
+            if not (fix.runner or parts.problem.suspect.runner).capabilities.pasting:
+                return True
+            return is_cure(partial(as_pasted, fix, self._loaded, parts.problem.graph, parts.oracle.store))
+
+        for fix in self._passing(fixes, lambda fix: is_cure(fix.apply)):
+            forms = [fix]
+            # The worker ran our copy of the model, and the user's own file may not do as well.
+            if not (fix.patches or fix.split or parts.problem.graph.file):
+                forms.append(on_a_copy(fix))
+            yield from islice(self._passing(forms, cures_as_pasted), 1)
 
     def _passing(self, fixes: Iterable[Fix], test: Callable[[Fix], bool]) -> Iterator[Fix]:
         for fix in fixes:

@@ -5,7 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from onnx import TensorProto
+
+from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.stages import Stage
+from bisect_ort.targets.worker.files import DTYPES
 
 _ON_THE_CPU = (
     "plain = onnxruntime.SessionOptions()",
@@ -13,7 +17,7 @@ _ON_THE_CPU = (
 )
 _CPU_ARGUMENTS = "plain, providers=['CPUExecutionProvider']"
 _STAGES = """
-
+{helper}
 class Stages:
     def run(self, names, feed):
         values = dict(feed)
@@ -21,12 +25,26 @@ class Stages:
             if only_if and values[only_if[0]].item() != only_if[1]:
                 continue
             inputs = [each.name for each in stage.get_inputs() + stage.get_overridable_initializers()]
-            results = stage.run(None, {{name: values[name] for name in inputs if name in values}})
+            results = {run}{{name: values[name] for name in inputs if name in values}})
             values.update(zip([each.name for each in stage.get_outputs()], results))
         return [values[name] for name in names or {outputs!a}]
 
 
 session = Stages()"""
+_THROUGH_ORT_VALUES = """
+def run_stage(stage, feed):
+    # numpy lacks the types of these, so they stay OrtValues.
+    kept = {kept!a}
+    names = [each.name for each in stage.get_outputs()]
+    if not any(name in kept for name in names):
+        return stage.run(None, feed)
+    for name, value in feed.items():
+        if not isinstance(value, onnxruntime.OrtValue):
+            feed[name] = onnxruntime.OrtValue.ortvalue_from_numpy(value.copy(order="C"))
+    results = stage.run_with_ort_values(names, feed)
+    return [value if name in kept else value.numpy().copy() for name, value in zip(names, results)]
+
+"""
 
 
 @dataclass(frozen=True)
@@ -56,15 +74,34 @@ class SetupCode:
         cpu = [*_ON_THE_CPU, *(line.replace("options.", "plain.", 1) for line in libraries)]
         loads = []
         for file, stage in stages.items():
-            arguments = _CPU_ARGUMENTS if stage.on_cpu else self.arguments
-            loads.append(f"    (onnxruntime.InferenceSession({file!r}, {arguments}), {stage.only_if!a}),")
-        return self._with_imports(
-            [*self.options, *cpu, "stages = [", *loads, "]", _STAGES.format(outputs=list(outputs))]
-        )
+            session = f"onnxruntime.InferenceSession({file!r}, {_CPU_ARGUMENTS if stage.on_cpu else self.arguments})"
+            if not stage.on_cpu:
+                session = self.wrapped.replace("session", session, 1)
+            loads.append(f"    ({session}, {stage.only_if!a}),")
+        kept = [name for stage in stages.values() for name in _beyond_numpy(stage.graph)]
+        helper = _THROUGH_ORT_VALUES.format(kept=kept) if kept else ""
+        run = "run_stage(stage, " if kept else "stage.run(None, "
+        wrapping = [self.wrapper, ""] if self.wrapper else []
+        running = _STAGES.format(helper=helper, run=run, outputs=list(outputs))
+        return self._with_imports([*self.options, *cpu, *wrapping, "stages = [", *loads, "]", running])
 
     def _with_imports(self, lines: Sequence[str]) -> str:
         text = "\n".join([*self.imports, *self.once, "", *lines])
         return "import os\n" * ("os." in text) + text
+
+
+def _beyond_numpy(graph: Graph) -> list[str]:
+    """The outputs of a type such as bfloat16 or float8."""
+    plain = (TensorProto.UNDEFINED, TensorProto.STRING, *DTYPES)
+    return [name for name in graph.outputs if graph.declared[name].type.tensor_type.elem_type not in plain]
+
+
+def named_unlike(file: str, *users: str) -> str:
+    """The name for a file of ours, which the user will put beside these. Some file systems ignore case."""
+    taken = {name.lower() for name in users}
+    while file in taken:
+        file = f"{file.removesuffix('.onnx')}-new.onnx"
+    return file
 
 
 @dataclass(frozen=True)

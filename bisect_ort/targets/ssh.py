@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.graph.weights import stored_model, weight_files
+from bisect_ort.notes import Note, Quoted
 from bisect_ort.targets.children import spawn
 from bisect_ort.targets.process import WORKER_ENVIRON, Worker, WorkerDied, WorkerHung
 from bisect_ort.targets.worker import relay
@@ -90,10 +91,11 @@ class Connection:
 
     def lost(self) -> ConnectionLost:
         self._hang_up()
-        return ConnectionLost(
-            f"The connection to {self.host} ended: {self._problem or self._last_words()}. "
+        sentence = (
+            "The connection to {host} ended: {cause}. "
             "That is no crash of the runtime. The same command goes on from here."
         )
+        return ConnectionLost(Note(sentence, host=self.host, cause=Quoted(self._problem or self._last_words())))
 
     def _hang_up(self) -> None:
         """The far end removes its folder when its input ends."""
@@ -133,14 +135,13 @@ class Connection:
     def _did_not_start(self, python: str) -> BisectError:
         self._hang_up()
         if self._ssh.returncode == _SSH_FAILED:
-            return BisectError(
-                f"Can't reach {self.host}: {self._last_words()}. "
-                f"Make `ssh {self.host}` work without a question, with a key or an agent."
+            sentence = "Can't reach {host}: {cause}. Make `ssh {host}` work without a question, with a key or an agent."
+        else:
+            sentence = (
+                "Can't start {python} on {host}: {cause}. "
+                "Name a Python 3.7 or later on that machine with --suspect-python."
             )
-        return BisectError(
-            f"Can't start {python} on {self.host}: {self._last_words()}. "
-            "Name a Python 3.7 or later on that machine with --suspect-python."
-        )
+        return BisectError(Note(sentence, python=python, host=self.host, cause=Quoted(self._last_words())))
 
     def _last_words(self) -> str:
         lines = self._log.read_text(errors="replace").strip().splitlines()
@@ -166,6 +167,9 @@ class RemoteWorker(Worker):
             self._connection.put(self.folder / each for each in (file, *weight_files(model)))
             arguments["model"] = f"{self._connection.folder}/{file}"
         return super().call(name, timeout, **self._sent(arguments))
+
+    def beside(self, backend: str, environ: Mapping[str, str]) -> Worker:
+        return RemoteWorker(self._connection, backend, self._log, (), environ)
 
     def close(self) -> None:
         self._connection.end(self._number)

@@ -106,6 +106,7 @@ def test_a_real_fault_is_found_each_file_crosses_once_and_nothing_stays(board, s
     assert culprits(found) == [("wrong-result", "AveragePool_56")]
     assert (found.suspect.runtime.release, found.suspect.runtime.host) == ("1.22.1", board.host)
     assert board.host not in found.findings[0].repro_facts.issue
+    assert found.workarounds, "their lines are run there"
     assert len(sent) == len(set(sent)) > 20
     assert board.is_clean()
 

@@ -26,12 +26,12 @@ def run(session: Any, feed: dict[str, Any], files: Files) -> dict[str, Any]:
     if any(map(beyond_numpy, others)):
         raise UnsupportedValue("a sequence or an optional of a type that numpy lacks")
     # Each owns the memory of its value.
-    makers = {name: _maker(value, files) for name, value in feed.items()}
+    makers = {name: maker(value, files) for name, value in feed.items()}
     inputs = {name: maker.run_with_ort_values(["value"], {})[0] for name, maker in makers.items()}
     results: dict[str, Any] = {}
     if tensors:
         values = session.run_with_ort_values([output.name for output in tensors], inputs)
-        results.update((output.name, _write(value, files)) for output, value in zip(tensors, values))
+        results.update((output.name, write(value, files)) for output, value in zip(tensors, values))
     if others:
         # Python can't look into an OrtValue that is no tensor, so these take a run of their own.
         values = session.run([output.name for output in others], inputs)
@@ -39,7 +39,7 @@ def run(session: Any, feed: dict[str, Any], files: Files) -> dict[str, Any]:
     return {output.name: results[output.name] for output in session.get_outputs()}
 
 
-def _write(value: Any, files: Files) -> Any:
+def write(value: Any, files: Files) -> Any:
     if not _BEYOND_NUMPY.search(value.data_type()):
         return files.write(value.numpy())
     # Releases that can't say have no other such type.
@@ -48,7 +48,7 @@ def _write(value: Any, files: Files) -> Any:
     return files.write_bytes(ctypes.string_at(value.data_ptr(), size) if size else b"", element_type, value.shape())
 
 
-def _maker(value: Any, files: Files) -> Any:
+def maker(value: Any, files: Files) -> Any:
     """A model that returns the value: the one way to get an OrtValue of any type. The numbers are onnx.proto's."""
     if isinstance(value, dict) and value["type"] == STRING:
         # Old releases crash on strings that go straight from an initializer to an output.
