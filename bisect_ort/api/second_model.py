@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from onnx import ModelProto
 
 from bisect_ort.api.job import Job
+from bisect_ort.api.time_limit import TimeLimit
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.noise import random_names, with_fixed_noise
 from bisect_ort.graph.prepare import prepare
@@ -46,8 +47,15 @@ class SecondModel:
 
 
 def second_model(
-    job: Job, loaded: LoadedModel, inputs: Inputs | None, store: Store, on_cpu: Callable[[], Target], cleanup: ExitStack
+    job: Job,
+    loaded: LoadedModel,
+    inputs: Inputs | None,
+    store: Store,
+    on_cpu: Callable[[], Target],
+    cleanup: ExitStack,
+    limit: TimeLimit,
 ) -> SecondModel | None:
+    """None if the job has none, or if the time ran out while it was made. The job then stops at its first probe."""
     if not (job.suspect_model or job.convert):
         return None
     names = random_names(loaded.graph.proto if job.convert else loaded.source)
@@ -65,8 +73,14 @@ def second_model(
         models = TwoModels(comparable(LoadedModel.of(read_model(job.suspect_model), store)), on_cpu)
         return SecondModel(comparable(loaded), models, None, notes)
     converting = _converting(job, loaded, inputs, store, comparable, cleanup)
+    limit.ends(converting.converter.close)
     job.progress(Step("Converting", None))
-    plain = converting.without(())
+    try:
+        plain = converting.without(())
+    except BisectError:
+        if limit.expired.is_set():
+            return None
+        raise
     models = TwoModels(LoadedModel(f"as {job.convert}", plain.source, plain.graph, plain.labels), on_cpu)
     return SecondModel(comparable(loaded), models, KeepSearch(converting, models, job.quick), notes)
 

@@ -16,6 +16,7 @@ from bisect_ort.notes import Note
 from bisect_ort.parts.conversion.converting import CONVERTED, NAMED
 from bisect_ort.parts.conversion.keep_search import BEST, KeepSearch
 from bisect_ort.result import Converted, Diagnosis, Kind, Workaround
+from bisect_ort.targets.pasted import named_unlike
 
 _MOST_CAUSES, _MOST_DETAILS = 12, 12
 _NARROW = (TensorProto.FLOAT16, TensorProto.INT8, TensorProto.UINT8)
@@ -26,7 +27,8 @@ def with_conversion(diagnosis: Diagnosis, search: KeepSearch, partial: PartialRe
     best, converting, labels = search.best, search.converting, partial.loaded.labels
     if best is None or diagnosis.rewrite is None:
         return diagnosis
-    source = NAMED if converting.needs_names else converting.original.name
+    file, named = (named_unlike(each, converting.original.name) for each in (CONVERTED, NAMED))
+    source = named if converting.needs_names else converting.original.name
     made, original = converting.without(best.nodes).graph, converting.original.graph
     narrow, stored = _weights(made, _NARROW), _weights(made, tuple(TensorProto.DataType.values()))
     size, original_size = (converting.store.folder / BEST).stat().st_size, converting.original.size(converting.store)
@@ -34,16 +36,16 @@ def with_conversion(diagnosis: Diagnosis, search: KeepSearch, partial: PartialRe
         converting.conversion, len(best.nodes), size, original_size, narrow / max(stored, 1), search.is_finished
     )
     healed = max(best.seen.differences.values(), key=lambda each: each.severity, default=None)
-    argument, code = converting.argument(best.nodes), converting.lines(best.nodes, source, CONVERTED)
+    argument, code = converting.argument(best.nodes), converting.lines(best.nodes, source, file)
     rewrite = replace(diagnosis.rewrite, argument=argument, code=code, converted=converted, healed=table.brief(healed))
     worst_first = [node for node in dict.fromkeys([*search.causes, *search.ranked]) if node in best.nodes]
     worst_first += original.ordered(best.nodes.difference(worst_first))
     fixes: tuple[Workaround, ...] = ()
     if out:
-        shutil.copyfile(converting.store.folder / BEST, out / CONVERTED)
+        shutil.copyfile(converting.store.folder / BEST, out / file)
         if converting.needs_names:
-            save(original.proto, out / NAMED, converting.store)
-        fixes = (use_model(partial, f"Use {CONVERTED}", CONVERTED, len(diagnosis.findings)),)
+            save(original.proto, out / named, converting.store)
+        fixes = (use_model(partial, f"Use {file}", file, len(diagnosis.findings)),)
     findings = []
     for finding in diagnosis.findings:
         kind: Kind = finding.failure.kind if finding.failure else "precision"
@@ -59,7 +61,7 @@ def with_conversion(diagnosis: Diagnosis, search: KeepSearch, partial: PartialRe
     warnings = diagnosis.warnings
     if search.causes and diagnosis.verdict == "agree":
         sentence = "{count} nodes make or read values beyond float16's range, which may go wrong on another provider."
-        warnings += (Note(sentence + " {file} keeps them in float32.", count=len(search.causes), file=CONVERTED),)
+        warnings += (Note(sentence + " {file} keeps them in float32.", count=len(search.causes), file=file),)
     return replace(diagnosis, rewrite=rewrite, findings=tuple(findings), workarounds=fixes, warnings=warnings)
 
 

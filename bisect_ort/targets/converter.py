@@ -11,11 +11,19 @@ from bisect_ort.tensors.store import Feed
 
 Conversion: TypeAlias = Literal["float16", "int8-dynamic", "int8-static"]
 
+_AROUND = """\
+import os
+
+import onnx
+from {module} import {name}
+
+out = {out!r}
+while os.path.lexists(out):  # no file is overwritten
+    out = os.path.splitext(out)[0] + "-new.onnx"
+{lines}
+print("Wrote", out)"""
 # The function of the same name casts to float16 between two blocked nodes, where the values overflow again.
 _TO_FLOAT16 = """\
-import onnx
-from onnxruntime.transformers.onnx_model import OnnxModel
-
 model = OnnxModel(onnx.shape_inference.infer_shapes(onnx.load({model!r})))
 {inference}model.remove_useless_cast_nodes()  # else a value between two blocked nodes can still pass through float16
 model.convert_float_to_float16(
@@ -23,20 +31,15 @@ model.convert_float_to_float16(
     keep_io_types={keeps_edges},
     {argument},
 )
-model.save_model_to_file({out!r})"""
+model.save_model_to_file(out)"""
 _NO_INFERENCE = "model.infer_runtime_shape = lambda **_: None  # it can take minutes, and the types are known\n"
 _TO_DYNAMIC = """\
-import onnx
-from onnxruntime.quantization import quantize_dynamic
-
 quantize_dynamic(
     onnx.load({model!r}),
-    {out!r},
+    out,
     {argument},
 )"""
 _TO_STATIC = """\
-import onnx
-from onnxruntime.quantization import quantize_static
 
 
 class Reader:
@@ -48,11 +51,16 @@ class Reader:
 
 quantize_static(
     onnx.load({model!r}),
-    {out!r},
+    out,
     Reader(),
     {argument},
 )"""
-_LINES: dict[Conversion, str] = {"float16": _TO_FLOAT16, "int8-dynamic": _TO_DYNAMIC, "int8-static": _TO_STATIC}
+# Each with what it imports, and from where.
+_LINES: dict[Conversion, tuple[str, str, str]] = {
+    "float16": (_TO_FLOAT16, "OnnxModel", "onnxruntime.transformers.onnx_model"),
+    "int8-dynamic": (_TO_DYNAMIC, "quantize_dynamic", "onnxruntime.quantization"),
+    "int8-static": (_TO_STATIC, "quantize_static", "onnxruntime.quantization"),
+}
 _SECONDS = 3600
 
 
@@ -65,9 +73,9 @@ def lines_of(
 ) -> str:
     """`symbolic` if only ONNX Runtime's own shape inference knows the types of the model's nodes."""
     argument, inference = argument_of(conversion, kept), "" if symbolic else _NO_INFERENCE
-    return _LINES[conversion].format(
-        model=model, out=out, argument=argument, inference=inference, symbolic=symbolic, keeps_edges=keeps_edges
-    )
+    form, name, module = _LINES[conversion]
+    lines = form.format(model=model, argument=argument, inference=inference, symbolic=symbolic, keeps_edges=keeps_edges)
+    return _AROUND.format(module=module, name=name, out=out, lines=lines)
 
 
 class Converter:

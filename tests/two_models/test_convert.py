@@ -1,15 +1,22 @@
 """--convert with ONNX Runtime's real converters. What it leaves is run without the tool."""
 
+import itertools
+import time
+import warnings
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from onnx import TensorProto
+from onnxruntime.quantization import quantize_static
 
 from bisect_ort import BisectError, TargetSpec, diagnose
 from bisect_ort.api.run_job import Interrupted
 from bisect_ort.parts.conversion.keep_search import KeepSearch
 from bisect_ort.report.terminal import summary
+from bisect_ort.targets.converter import Converter
 from tests.models import save
 from tests.targets.runtimes import linux_only, webgpu
 from tests.two_models.rewrites import ROWS, weighted, with_an_outlier
@@ -25,6 +32,7 @@ NORM = """g (float[N, 32] x) => (float[N, 32] y) <float gain = {200000}, int64[1
     normal = Div(loud, root)
     NOISE
     y = MatMul(noisy, w2) }"""
+TANH = "g (float[N, 32] x) => (float[N, 32] y) { m = MatMul(x, w)  y = Tanh(m) }"
 
 
 def norm(noise="noisy = Identity(normal)"):
@@ -85,6 +93,53 @@ def test_an_outlier_is_kept_out_of_int8_and_half_the_samples_out_of_the_search(t
     assert (found.dataset.all.agreeing, found.dataset.cured.agreeing, found.dataset.held_back.agreeing) == (0, 24, 12)
     assert found.rewrite.converted.narrow > 0.1 and "when quantized" in " ".join(summary(found, None).plain.split())
     assert max(gap(model, tmp_path / "out/converted.onnx", x) for x in rows) < 0.15
+
+
+@pytest.mark.parametrize("conversion", ["float16", "int8-dynamic"])
+def test_the_lines_overwrite_no_file(tmp_path, monkeypatch, conversion):
+    model = save(tmp_path, weighted(TANH, w=(32, 32))).rename(tmp_path / "converted.onnx")
+    found = diagnose(model, ROWS, convert=conversion, suspect="cpu", rtol=0.2, quick=True, out=tmp_path / "out")
+    assert found.workarounds[0].model == "converted-new.onnx"
+    (tmp_path / "converted-new.onnx").write_bytes(b"mine")
+    before = {path: path.read_bytes() for path in tmp_path.glob("*.onnx")}
+    monkeypatch.chdir(tmp_path)
+    exec(found.rewrite.code, {})
+    assert {path: path.read_bytes() for path in before} == before
+    assert onnx.load("converted-new-new.onnx") == onnx.load("out/converted-new.onnx")
+
+
+def test_a_converted_model_whose_lines_fail_is_no_workaround(tmp_path, monkeypatch):
+    monkeypatch.setattr("bisect_ort.targets.pasted.SetupCode.script", lambda self, model: "import absent")
+    model = save(tmp_path, weighted(TANH, w=(32, 32)))
+    found = diagnose(model, ROWS, convert="float16", suspect="cpu", quick=True, out=tmp_path / "out")
+    assert not found.workarounds and any("is no workaround" in each for each in found.warnings)
+
+
+@pytest.mark.parametrize("quick_conversions", [0, 1])
+def test_the_time_limit_ends_a_converter(tmp_path, monkeypatch, quick_conversions):
+    run, calls = Converter.run, itertools.count()
+
+    def slowly(self, lines, feeds):
+        run(self, lines if next(calls) < quick_conversions else "import time; time.sleep(300)", feeds)
+
+    monkeypatch.setattr(Converter, "run", slowly)
+    model, started = save(tmp_path, with_an_outlier()), time.monotonic()
+    found = diagnose(model, ROWS, convert="int8-dynamic", suspect="cpu", max_time=1 + 7 * quick_conversions)
+    assert (found.verdict, found.interrupted) == ("inconclusive", True)
+    assert time.monotonic() - started < 60
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_quantized_mask_raises_no_warning(tmp_path):
+    text = """g (float[N, 32] x) => (float[N, 32] y) <float zero = {0}, float lowest = {-3.4028234e38}> {
+        seen = Greater(x, zero)  bias = Where(seen, zero, lowest)
+        scores = MatMul(x, w)  masked = Add(scores, bias)  y = Softmax(masked) }"""
+    model = save(tmp_path, weighted(text, w=(32, 32)))
+    feeds = iter([ROWS])
+    with warnings.catch_warnings(action="ignore"):
+        quantize_static(model, tmp_path / "int8.onnx", SimpleNamespace(get_next=lambda: next(feeds, None)))
+    found = diagnose(model, ROWS, suspect_model=tmp_path / "int8.onnx", suspect="cpu")
+    assert "masked" in [node.name for finding in found.findings for node in finding.nodes]
 
 
 def test_an_interruption_hands_the_best_model_over(tmp_path, monkeypatch):

@@ -44,7 +44,9 @@ class Converting:
         return self._made[key]
 
     def convert(self, kept: Collection[str], out: Path) -> None:
-        self.converter.run(self.lines(kept, str(self._file), str(out)), self.calibration)
+        # The lines would leave an earlier result alone, and choose another name.
+        out.unlink(missing_ok=True)
+        self.converter.run(self.lines(kept, str(self._file.absolute()), str(out.absolute())), self.calibration)
 
     def lines(self, kept: Collection[str], model: str, out: str) -> str:
         symbolic = any(node.domain for node in self.original.graph.nodes.values())

@@ -77,7 +77,9 @@ def _in_integers(alignment: Alignment, region: Region) -> Iterator[Cause]:
         step, zero = (array_in(graph, alignment.forced, store, name) for name in names[:2])
         if not (isinstance(want, Tensor) and is_float(want.type) and want.size and step is not None and step.size == 1):
             continue
-        values, role = store.get(want), "its result" if root in region.made else "its input"
+        # Where a mask of -3.4e38 was calibrated, one step more lies beyond float32.
+        values = store.get(want).astype(np.float64)
+        role = "its result" if root in region.made else "its input"
         kind = zero.dtype if zero is not None else made.dtype if isinstance(made, Tensor) else np.dtype(np.uint8)
         if kind.kind in "iu" and not dynamic:
             offset, limits = 0 if zero is None else zero.item(), np.iinfo(kind)

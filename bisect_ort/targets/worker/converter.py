@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from .files import Files
@@ -9,7 +10,9 @@ from .files import Files
 
 class Backend:
     def __init__(self, folder: str) -> None:
-        self.files = Files(folder)
+        self.files = Files(os.path.abspath(folder))
+        # Where its shape inference fails, ONNX Runtime saves the model into the working folder.
+        os.chdir(folder)
 
     def convert(self, lines: str, feeds: list[dict[str, Any]]) -> None:
         """The lines are the very ones that the user gets."""
