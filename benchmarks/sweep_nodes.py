@@ -123,7 +123,7 @@ def examine(case, store, reference, suspect):
     oracle = Oracle(store, journal, reference.runner, referee, loaded.names(), lambda event: None, 1 << 28)
     with contextlib.closing(oracle):
         partial = PartialResult(loaded, Problem.of_model(loaded.graph, reference, suspect, Tolerance()))
-        steps.examine(oracle, [inputs], among_nodes, partial, None)
+        steps.examine(oracle, [inputs], among_nodes, partial, None, partial.loaded)
         findings, out = [], store.folder / "out"
         shutil.rmtree(out, ignore_errors=True)
         out.mkdir()

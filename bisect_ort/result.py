@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from bisect_ort.graph.flaws import FlawKind
 from bisect_ort.graph.labels import Node
 from bisect_ort.targets.failure import Failure, FailureKind
 from bisect_ort.targets.target import Level, Precision, Runtime, Settings
@@ -184,6 +185,7 @@ class Finding:
     `unsteady` are the sides that differ from themselves. In a `wrong-result`, other values are always wrong.
     An `export` finding has the qualified name of its `module`, its class, the line of its `forward`, and the `cause`
     if a run showed one.
+    With `flaws`, the nodes compute correctly, and the symptom goes once they are named or ordered otherwise in the file.
     """
 
     kind: Kind
@@ -213,6 +215,7 @@ class Finding:
     module_class: str | None = None
     module_source: str | None = None
     cause: str | None = None
+    flaws: tuple[FlawKind, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from unittest import mock
 
 import numpy as np
-import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
@@ -14,6 +13,7 @@ from bisect_ort import diagnose
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import patched
 from bisect_ort.graph.protos import renamed, walk
+from bisect_ort.graph.weights import self_contained, stored_model
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.ort_errors import failure_of
 from bisect_ort.targets.setup_code import in_python
@@ -45,7 +45,9 @@ class Planted(Runner):
         self.random = random.Random(0)
 
     def load(self, model, settings):
-        self.model, self.feeds, self.sessions = onnx.load(model), [], {}
+        # Unlike `onnx.load`, the runtime follows the links of a Hugging Face cache.
+        self.model = self_contained(stored_model(model, self.store), self.store)
+        self.feeds, self.sessions = [], {}
         self.names = {node.name for node in walk(self.model.graph.node)}
         taken = self.names.difference(self.leaves_to_cpu(self.model))
         self.present = [f for f in self.faults if taken.issuperset(f.nodes) and self.random.random() < f.chance]

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import functools
 import math
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,9 +15,11 @@ from bisect_ort.api.given_inputs import given_inputs
 from bisect_ort.api.job import Job, filled_in
 from bisect_ort.api.scratch import Scratch, scratch_for
 from bisect_ort.api.second_model import SecondModel, second_model
+from bisect_ort.api.time_limit import TimeLimit
 from bisect_ort.describe.assemble import assemble, worded
 from bisect_ort.describe.conversion import with_conversion
 from bisect_ort.describe.dataset import with_dataset
+from bisect_ort.describe.own_file import with_file_fault
 from bisect_ort.describe.steps import with_steps
 from bisect_ort.describe.two_models import with_rewrite
 from bisect_ort.errors import BisectError, ConnectionLost
@@ -34,6 +35,7 @@ from bisect_ort.parts.nodes.node_parts import NodeParts
 from bisect_ort.probe import LoadedModel, Observation, Oracle, Problem, Tolerance
 from bisect_ort.probe.journal import Journal
 from bisect_ort.redact import redact
+from bisect_ort.remedies.handed_over import with_working_lines
 from bisect_ort.result import Diagnosis, Finding
 from bisect_ort.targets.connect import Workspace, connect
 from bisect_ort.targets.pytorch import TorchRunner
@@ -63,7 +65,8 @@ class JobContext:
     on_cpu: Callable[[], Target]
 
     def examine(self, expected: Feed | None = None) -> None:
-        examine(self.oracle, self.attempts, self._search, self.partial, expected)
+        of_suspect = self.second.models.rewritten if self.second else self.partial.loaded
+        examine(self.oracle, self.attempts, self._search, self.partial, expected, of_suspect)
         search, confirmed = self.second and self.second.search, self.partial.confirmed
         # A conversion that agrees is handed over too.
         if search and confirmed and not search.has_begun:
@@ -78,18 +81,20 @@ class JobContext:
         if second and second.search:
             diagnosis = with_conversion(diagnosis, second.search, partial, staged)
         cured, is_blind = second.cure(partial) if second and diagnosis.workarounds else (None, False)
-        return with_dataset(diagnosis, self.oracle, partial, cured, is_blind)
+        diagnosis = with_dataset(diagnosis, self.oracle, partial, cured, is_blind)
+        diagnosis = with_file_fault(diagnosis, self.oracle, partial, staged)
+        return with_working_lines(diagnosis, self.oracle, partial, staged)
 
     def finished(self, diagnosis: Diagnosis, private: bool) -> Diagnosis:
         """The last step: each note becomes plain text, with or without what is private."""
         if private:
-            diagnosis = redact(diagnosis, [self.scratch.folder, *(file.absolute().parent for file in self.job.files)])
+            diagnosis = redact(diagnosis, self.job.censor)
         return worded(diagnosis)
 
     def _search(self, oracle: Oracle, problem: Problem, seen: Observation, partial: PartialResult) -> Proof:
         if not problem.reference.runner.capabilities.cuts:
             return search_export(self.on_cpu(), oracle, problem, seen, partial)
-        if problem.session.loop:
+        if problem.session.loop and not self.second:
             return search_loop(oracle, problem, seen, partial)
         if self.second and self.second.search:
             return search_conversion(self.second.search, oracle, problem, seen, partial)
@@ -104,7 +109,10 @@ def set_up(job: Job) -> Iterator[JobContext]:
     identity = repr((job.model.absolute(), job.suspect_model, job.convert, job.reference, job.suspect))
     with scratch_for(identity, job.scratch) as scratch, contextlib.ExitStack() as cleanup:
         try:
-            workspace, store = Workspace(scratch.folder, job.timeout, job.notify), Store(scratch.folder)
+            workspace, store = (
+                Workspace(scratch.folder, job.timeout, job.notify, job.max_memory or 0),
+                Store(scratch.folder),
+            )
             file = read_model(job.model)
             # The workers import their runtimes while the model and the inputs are read.
             waiting = [connect(job.reference, "reference", workspace)]
@@ -115,8 +123,10 @@ def set_up(job: Job) -> Iterator[JobContext]:
             graph = loaded.source.graph
             _check_tolerance(job.tolerance, loaded.graph.outputs)
             given = given_inputs(job, graph, store)
+            limit = TimeLimit(job.max_time)
+            cleanup.callback(limit.cancel)
             on_cpu = functools.cache(functools.partial(_start_cpu, workspace, cleanup))
-            second = second_model(job, loaded, given, store, on_cpu, cleanup)
+            second = second_model(job, loaded, given, store, on_cpu, cleanup, limit)
             loaded, notes = (second.original, [*notes, *second.notes]) if second else (loaded, notes)
             tolerance = job.tolerance
             if tolerance.metric and given:
@@ -125,6 +135,7 @@ def set_up(job: Job) -> Iterator[JobContext]:
             while waiting:
                 targets.append(waiting.pop(0)())
                 cleanup.callback(targets[-1].runner.close)
+                limit.ends(targets[-1].runner.close)
             if isinstance(targets[0].runner, TorchRunner):
                 targets[0].runner.stand_for(loaded.graph)
             memory = job.max_memory or min(psutil.virtual_memory().available // 2, _DEFAULT_MEMORY)
@@ -133,11 +144,8 @@ def set_up(job: Job) -> Iterator[JobContext]:
             trace_bytes = memory // _WINDOWS_IN_MEMORY
             referee = Referee(store.folder)
             oracle = Oracle(store, journal, targets[0].runner, referee, names, job.progress, trace_bytes, job.alone)
+            oracle = replace(oracle, expired=limit.expired)
             cleanup.callback(oracle.close)
-            if job.max_time is not None:
-                timer = threading.Timer(job.max_time, _expire, (oracle, targets))
-                cleanup.callback(timer.cancel)
-                timer.start()
             problem = Problem.of_model(loaded.graph, targets[0], targets[1], tolerance)
             partial = PartialResult(loaded, second.models.problem(problem) if second else problem, warnings=[*notes])
             attempts = [given] if given else generate_inputs(graph, job.input_options, store)
@@ -172,9 +180,3 @@ def _check_tolerance(tolerance: Tolerance, outputs: Sequence[str]) -> None:
 def _cancel(waiting: Iterable[Starting]) -> None:
     for each in waiting:
         each.cancel()
-
-
-def _expire(oracle: Oracle, targets: Iterable[Target]) -> None:
-    oracle.expired.set()
-    for target in targets:
-        target.runner.close()

@@ -22,6 +22,7 @@ from bisect_ort.parts.regions.ranges import causes
 from bisect_ort.parts.regions.region_parts import MOST_THINNED, RegionParts
 from bisect_ort.parts.regions.two_models import TwoModels
 from bisect_ort.result import Comparison, Diagnosis, Finding, Loss, Rewrite, Row, Workaround
+from bisect_ort.targets.pasted import named_unlike
 from bisect_ort.targets.providers import CPU
 from bisect_ort.tensors.compare import worst_of
 from bisect_ort.tensors.excerpt import excerpt
@@ -94,10 +95,9 @@ def _with_best_so_far(diagnosis: Diagnosis, parts: RegionParts, out: Path | None
 
 
 def _mixed(parts: RegionParts, regions: Sequence[Region], nodes: str, findings: int, out: Path) -> Workaround:
-    save(random_again(parts.mixed(regions).suspect.graph).proto, out / _MIXED, parts.oracle.store)
-    return use_model(
-        parts.partial, f"Use {_MIXED}: the rewritten model, with {nodes} as in the original", _MIXED, findings
-    )
+    file = named_unlike(_MIXED, parts.partial.loaded.name)
+    save(random_again(parts.mixed(regions).suspect.graph).proto, out / file, parts.oracle.store)
+    return use_model(parts.partial, f"Use {file}: the rewritten model, with {nodes} as in the original", file, findings)
 
 
 def _format(partial: PartialResult) -> str:
@@ -121,9 +121,8 @@ def _warnings(partial: PartialResult) -> Iterator[Note]:
     for own, name in (*ports.inputs.items(), *ports.outputs.items()):
         if own != name:
             yield Note("By its position, {own} of the rewritten model was taken to be {name}.", own=own, name=name)
-    lacking = [name for name in ports.original.outputs if name not in ports.outputs.values()]
-    if lacking:
-        yield Note("Not compared, since the rewritten model lacks them: {names}.", names=", ".join(lacking))
+    if ports.lacking:
+        yield Note("Not compared, since the rewritten model lacks them: {names}.", names=", ".join(ports.lacking))
 
 
 def _ranking(parts: RegionParts, alignment: Alignment) -> Iterator[Loss]:

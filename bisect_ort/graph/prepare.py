@@ -46,8 +46,9 @@ class _Namer:
     def _expand(self, nodes: Sequence[NodeProto], scope: tuple[Scope, ...]) -> list[NodeProto]:
         if len(scope) > _DEEPEST:
             raise BisectError("The model's functions call one another without end. Export it again.")
-        expanded = []
-        for index in self._order(nodes):
+        expanded, order = [], sorted_order(nodes)
+        self.changed |= order != sorted(order)
+        for index in order:
             node = nodes[index]
             name = node.name
             if self._inline and (function := function_of(self._model, node)):
@@ -74,17 +75,18 @@ class _Namer:
             self._reserved.add(node.name)
         self._given.add(node.name)
 
-    def _order(self, nodes: Sequence[NodeProto]) -> Sequence[int]:
-        producer = {value: index for index, node in enumerate(nodes) for value in node.output}
-        sources = [[producer[value] for value in reads(node) if value in producer] for node in nodes]
-        if all(source < index for index, found in enumerate(sources) for source in found):
-            return range(len(nodes))
-        self.changed = True
-        try:
-            return list(TopologicalSorter(dict(enumerate(sources))).static_order())
-        except CycleError as error:
-            node = nodes[error.args[1][0]]
-            raise BisectError(f"The graph has a cycle through {node.name or node.op_type}. Export it again.") from None
+
+def sorted_order(nodes: Sequence[NodeProto]) -> list[int]:
+    """The indices of the nodes, each after those that it reads."""
+    producer = {value: index for index, node in enumerate(nodes) for value in node.output}
+    sources = [[producer[value] for value in reads(node) if value in producer] for node in nodes]
+    if all(source < index for index, found in enumerate(sources) for source in found):
+        return list(range(len(nodes)))
+    try:
+        return list(TopologicalSorter(dict(enumerate(sources))).static_order())
+    except CycleError as error:
+        node = nodes[error.args[1][0]]
+        raise BisectError(f"The graph has a cycle through {node.name or node.op_type}. Export it again.") from None
 
 
 def function_of(model: ModelProto, call: NodeProto) -> FunctionProto | None:

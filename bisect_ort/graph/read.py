@@ -15,6 +15,7 @@ from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.ort_format import read_outline
 from bisect_ort.graph.sanity import MOST_NESTING, check_limits
 from bisect_ort.graph.weight_files import find_weights
+from bisect_ort.notes import Note, Quoted, Values
 from bisect_ort.tensors.inputs.foreign import check_readable, is_pickle
 
 _EXPORT = "Export it to ONNX first."
@@ -34,7 +35,8 @@ class ModelFile:
     proto: onnx.ModelProto  # without its external data
     path: Path
     weights: Mapping[str, Path]  # each external data location, to the real file
-    loadable: bool  # whether a runtime can be handed `path` itself
+    loadable: bool  # whether every runtime can be handed `path` itself
+    is_text: bool = False
 
 
 def read_model(path: Path) -> ModelFile:
@@ -69,7 +71,7 @@ def read_model(path: Path) -> ModelFile:
     # Runtimes disagree on links to external data, and some go by the file's suffix.
     beside = all(file == path.parent.resolve() / location for location, file in weights.items())
     linked = bool(weights) and (path.is_symlink() or not beside)
-    return ModelFile(proto, path, weights, loadable=not is_text and not linked and path.suffix.lower() != ".ort")
+    return ModelFile(proto, path, weights, not is_text and not linked and path.suffix.lower() != ".ort", is_text)
 
 
 def _parse_binary(path: Path, head: bytes) -> onnx.ModelProto:
@@ -99,11 +101,13 @@ def _parse_text(path: Path, head: bytes) -> onnx.ModelProto:
             return onnx.parser.parse_model(text)
     except Exception as error:  # The parsers raise many kinds, some straight from C++.
         reason = error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else error
+        cause = Quoted(" ".join(str(reason).split())[:300])
         raise BisectError(
-            f"{path} is text, but not a valid ONNX model: {' '.join(str(reason).split()):.300}"
+            Note("{path} is text, but not a valid ONNX model: {cause}", path=path, cause=cause)
         ) from error
     first_line = start.partition("\n")[0][:30]
-    raise BisectError(
-        f"{path} is text, not an ONNX model: it starts with {first_line!r}. "
+    sentence = (
+        "{path} is text, not an ONNX model: it starts with {start}. "
         "Pass a .onnx file, or ONNX text, which starts with `<`."
     )
+    raise BisectError(Note(sentence, path=path, start=Values(repr(first_line))))

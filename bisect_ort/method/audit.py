@@ -35,7 +35,7 @@ class Audit:
         self._inner = {value for node in nodes for value in self.graph.writes[node]} - traced.known.folded
         given = {run: {n: v for n, v in traced.trace.values[run].items() if n not in self._inner} for run in runs}
         wanted = bool if exposed is None else exposed.__contains__
-        tracer = Tracer(traced.oracle, traced.problem.suspect, traced.known, wanted)
+        tracer = Tracer(traced.oracle, traced.problem.suspect, traced.known, wanted, like=traced.trace)
         self.trace = tracer.trace(self.nodes, given, traced.sizes)
         self.expected, self.actual = traced.trace.values[self.run], self.trace.values[self.run]
         self.own: dict[str, Difference | None] = {}

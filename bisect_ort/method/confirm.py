@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from bisect_ort.errors import BisectError, ConnectionLost
-from bisect_ort.method.loops import as_plain_runs, session_of, with_first_wrong_step
+from bisect_ort.method.loops import as_plain_runs, with_first_wrong_step, with_loop
 from bisect_ort.method.partial import Confirmed, PartialResult
 from bisect_ort.method.refusals import check_suspect, reference_fails
 from bisect_ort.notes import Quoted
@@ -21,47 +21,62 @@ from bisect_ort.tensors.inputs import Inputs
 
 
 def confirm(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResult) -> Confirmed:
-    """Tries each of the `attempts` until one shows a symptom. Raises BisectError if nothing can be compared."""
+    """Tries each of the `attempts`. Raises BisectError if nothing can be compared."""
     oracle.step("Confirming", 1)
-    tried: list[Confirmed] = []
-    refused = None
-    for inputs in attempts:
-        can_follow_a_loop = partial.problem.reference.runner.capabilities.cuts and not partial.problem.has_two_models
-        if inputs.links and (oracle.alone or not can_follow_a_loop):
-            inputs = as_plain_runs(
-                oracle, partial.problem.suspect if oracle.alone else partial.problem.reference, inputs
-            )
-        found = Confirmed(partial.loaded, inputs, *_observe(oracle, partial, inputs))
-        if not found.seen.reference.outputs:
-            refused = refused or found
-            if found.seen.reference.load_failure:
-                break
-            continue
-        tried.append(found)
-        if oracle.compare_at(found.seen, "whole").symptoms:
-            break
-    if not tried:
-        assert refused
-        raise reference_fails(oracle, refused)
-    found = tried[-1]
-    if oracle.compare_at(found.seen, "whole").symptoms:
-        tried = [found]
-    else:
-        found = max(reversed(tried), key=lambda each: max(map(each.seen.severity, each.problem.runs)))
-    check_suspect(oracle, found)
+    tried = _tried(oracle, attempts, partial)
+    differing = [each for each in tried if each.seen.symptoms]
+    found = differing[0] if differing else tried[-1]
+    for each in differing or [found]:
+        check_suspect(oracle, each)
     oracle.journal.resume(oracle.names)
     if found.problem.reference.widened:
         sentence = "The reference has no kernel for {operators} in the model's type, so it used a wider type."
         partial.warn(sentence, operators=", ".join(sorted(found.problem.reference.widened)))
     for note in (note for each in tried for note in each.inputs.notes):
         partial.warn("{note}", note=Quoted(note))
+    if len(tried) > 1:
+        partial.warn("These were tried: {inputs}.", inputs="; ".join(each.inputs.sources[0] for each in tried))
     for run, result in found.seen.reference.results.items():
         if isinstance(result, Failure):
             sentence = "Run {run} is not compared, since the reference fails on it: {message}"
             partial.warn(sentence, run=run + 1, message=result.quoted)
-    confirmed = _inlined(oracle, _without_idle_repeat(oracle, found))
+    confirmed = _inlined(oracle, _together(oracle, differing or [found]))
     partial.adopt(confirmed)
     return confirmed
+
+
+def _tried(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResult) -> list[Confirmed]:
+    """Those that the reference takes. Wrong outputs may be rounding, so only a failure spares the later ones."""
+    tried: list[Confirmed] = []
+    refused = None
+    for inputs in attempts:
+        if inputs.links and oracle.alone:
+            inputs = as_plain_runs(oracle, partial.problem.suspect, inputs)
+        found = Confirmed(partial.loaded, inputs, *_observe(oracle, partial, inputs))
+        failure = next((symptom.failure for symptom in found.seen.symptoms if symptom.failure), None)
+        if not found.seen.reference.outputs:
+            refused = refused or found
+        elif failure and failure.out_of_memory and any(oracle.compare_at(each.seen, "whole").wrong() for each in tried):
+            partial.warn("Not examined, since the device's memory is too small: {input}.", input=inputs.sources[0])
+        else:
+            tried.append(found)
+        if failure or found.seen.reference.load_failure:
+            break
+    if not tried:
+        assert refused
+        raise reference_fails(oracle, refused)
+    return tried
+
+
+def _together(oracle: Oracle, attempts: list[Confirmed]) -> Confirmed:
+    """As the runs of one session, so that the search has to explain each."""
+    first, *later = attempts = [_without_idle_repeat(oracle, each) for each in attempts]
+    if not later:
+        return first
+    feeds = tuple(feed for each in attempts for feed in each.problem.runs.values())
+    sources = tuple(each.inputs.sources[0] for each in attempts for _ in each.problem.runs)
+    problem = first.problem.fed(dict(enumerate(feeds)))
+    return Confirmed(first.loaded, Inputs(feeds, sources, ()), problem, oracle.observe(problem))
 
 
 def _observe(oracle: Oracle, partial: PartialResult, inputs: Inputs) -> tuple[Problem, Observation]:
@@ -84,7 +99,7 @@ def _with_runs(oracle: Oracle, partial: PartialResult, problem: Problem, inputs:
     if not inputs.links:
         # A single input runs twice, since some faults show only from the second run on.
         return problem.fed(dict(enumerate(inputs.feeds * 2 if len(inputs.feeds) == 1 else inputs.feeds)))
-    problem = replace(problem, session=session_of(oracle, problem.reference, inputs))
+    problem = with_loop(oracle, problem, inputs)
     outcome = oracle.run(problem.reference, problem.session)
     if inputs.follow and outcome.failure and outcome.outputs:
         sentence = "The text ends after step {step}, since the reference then fails: {message}"

@@ -1,7 +1,7 @@
 """Results that vary: faults that come and go, and nodes that are random by design."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -28,14 +28,19 @@ def repeats_itself(oracle: Oracle, problem: Problem, seen: Observation) -> bool:
     """A slow model is not loaded again for a wrong result, since its trace and the proof repeat that anyway."""
     if seen.suspect.seconds > _SLOW_SECONDS and not seen.suspect.failure:
         return True
-    return _pattern(oracle.observe(problem, attempt=1)) == _pattern(seen)
+    return _pattern(oracle.observe(problem, attempt="repeat")) == _pattern(seen)
+
+
+def reference_sessions(oracle: Oracle, problem: Problem, count: int) -> Iterator[Outcome]:
+    """Besides the one that the suspect is compared with."""
+    return (oracle.run(problem.reference, problem.session, f"repeat {number}") for number in range(count))
 
 
 def both_sides_repeat(oracle: Oracle, problem: Problem, seen: Observation) -> bool:
     """Does each side give its own outputs again, in another session?"""
     criterion = problem.criterion.at("whole")
-    reference = oracle.run(problem.reference, problem.session, attempt=1)
-    suspect = oracle.observe(problem, attempt=1).suspect
+    (reference,) = reference_sessions(oracle, problem, 1)
+    suspect = oracle.observe(problem, attempt="repeat").suspect
     return not any(
         oracle.compare(*pair, criterion).symptoms for pair in ((seen.reference, reference), (seen.suspect, suspect))
     )
@@ -45,7 +50,7 @@ def is_steadily_wrong(oracle: Oracle, cut: CutResult) -> bool:
     """Does the suspect differ in values that the reference gives alike in every session?"""
     problem, seen, run = cut.problem, cut.seen, cut.symptom.run
     assert run is not None
-    sessions = [oracle.run(problem.reference, problem.session, each) for each in range(1, 1 + oracle.policy.repeats)]
+    sessions = list(reference_sessions(oracle, problem, oracle.policy.repeats))
     steady = varying = 0
     for name in seen.wrong(run):
         sides = (side.outputs.get(run, {}).get(name) for side in (seen.suspect, *sessions))
@@ -62,7 +67,7 @@ def is_steadily_wrong(oracle: Oracle, cut: CutResult) -> bool:
 def measure_rate(oracle: Oracle, problem: Problem, seen: Observation) -> Rate | None:
     """None if every session is like the one `seen`, which counts among them."""
     oracle.step("Measuring how often it shows", _SESSIONS)
-    sessions = [seen, *(oracle.observe(problem, attempt=-attempt) for attempt in range(1, _SESSIONS))]
+    sessions = [seen, *(oracle.observe(problem, attempt=f"rate {number}") for number in range(1, _SESSIONS))]
     if all(_pattern(session) == _pattern(seen) for session in sessions):
         return None
     shown = sum(bool(session.symptoms) for session in sessions)

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bisect_ort.errors import BisectError
 from bisect_ort.probe import Deployment, Observation, Oracle, Problem, RunValues, Session
 from bisect_ort.probe.loop import Loop
 from bisect_ort.tensors.inputs import Inputs
 from bisect_ort.tensors.inputs.decoder import SCORES
+from bisect_ort.tensors.inputs.slots import listed
 from bisect_ort.tensors.store import Store, Tensor, describe
 
 _MOST_ALONE = 20
@@ -24,10 +26,27 @@ class Choice:
     margin: float
 
 
-def session_of(oracle: Oracle, leader: Deployment, inputs: Inputs) -> Session:
+def with_loop(oracle: Oracle, problem: Problem, inputs: Inputs) -> Problem:
+    """Each side keeps its own state."""
+    loop, ports = _loop_of(problem.reference, inputs), problem.suspect.ports
+    lacking = [name for name in loop.state if ports and name in ports.lacking]
+    if lacking:
+        raise BisectError(
+            f"The rewritten model lacks {listed(lacking)}, so it can't keep its own state. Give both the same outputs."
+        )
+    # A judge is written for all outputs of a run. And where there is only state, nothing else would show its errors.
+    if problem.criterion.tolerance.judge or set(loop.state).issuperset(problem.graph.outputs):
+        loop = loop.also_in_full(range(len(loop.links)))
+    return replace(problem, session=_session_of(oracle, problem.reference, inputs, loop))
+
+
+def _loop_of(leader: Deployment, inputs: Inputs) -> Loop:
+    return Loop.of(inputs.links, SCORES if SCORES in leader.graph.outputs else None)
+
+
+def _session_of(oracle: Oracle, leader: Deployment, inputs: Inputs, loop: Loop) -> Session:
     """Where tokens are generated, the `leader` picks them."""
-    scores = SCORES if SCORES in leader.graph.outputs else None
-    session = Session(dict(enumerate(inputs.feeds)), Loop.of(inputs.links, scores))
+    session = Session(dict(enumerate(inputs.feeds)), loop)
     return oracle.generate(leader, session, inputs.follow) if inputs.follow else session
 
 
@@ -48,16 +67,18 @@ def standing_alone(oracle: Oracle, leader: Deployment, session: Session, steps: 
 
 
 def unrolled(oracle: Oracle, problem: Problem, steps: Collection[int]) -> Problem:
-    """Both sides get the reference's state in these steps."""
+    """Only these runs. If they are steps of a loop, both sides get the reference's state in them."""
+    if not problem.session.loop:
+        return problem.only(steps)
     return problem.fed(standing_alone(oracle, problem.reference, problem.session, steps))
 
 
 def as_plain_runs(oracle: Oracle, leader: Deployment, inputs: Inputs) -> Inputs:
-    """For a job that can't follow two states: steps from all over the loop, as far as the `leader` gets."""
-    session = session_of(oracle, leader, inputs)
+    """For a job with one side: steps from all over the loop, as far as that gets."""
+    session = _session_of(oracle, leader, inputs, _loop_of(leader, inputs))
     last = max(oracle.run(leader, session).results, default=0)
     feeds = standing_alone(oracle, leader, session, set(np.linspace(0, last, _MOST_ALONE).astype(int).tolist()))
-    note = f"{len(feeds)} of the {len(inputs.links)} steps ran, all with one side's state, so no drift can show."
+    note = f"{len(feeds)} of the {len(inputs.links)} steps were examined, and the last that ran is among them."
     return Inputs(tuple(feeds.values()), tuple(f"step {step + 1}" for step in feeds), (*inputs.notes, note))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from bisect_ort.method.audit import Audit
+from bisect_ort.method.own_file import FileFault
 from bisect_ort.method.prove import Proof
 from bisect_ort.notes import Note
 from bisect_ort.probe import LoadedModel, Observation, Problem
@@ -34,6 +35,7 @@ class PartialResult:
     loaded: LoadedModel
     problem: Problem
     confirmed: Confirmed | None = None
+    file_fault: FileFault | None = None
     misses: Misses = field(default_factory=dict)
     # The setting that gives float32, if the outputs agree with it.
     precise: Variant | None = None

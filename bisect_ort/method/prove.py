@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from bisect_ort.method.effects import brings_back, effect, moves_as_far, symptoms_in
-from bisect_ort.method.flakiness import is_steadily_wrong
+from bisect_ort.method.flakiness import is_steadily_wrong, reference_sessions
 from bisect_ort.method.parts import Candidate, Culprit, Healed, Parts, nodes_of
 from bisect_ort.probe import Observation, Oracle, RunValues, Strictness
 from bisect_ort.result import SideName
@@ -297,14 +297,13 @@ def _repeat_afresh(oracle: Oracle, candidate: Candidate) -> tuple[SideName, ...]
     problem.suspect.runner.restart()
     is_smallest = len(cut.spec.nodes) == len(cut.spec.runs) == 1
     unsteady: set[SideName] = set()
-    for attempt in range(1, 1 + (_REPEATS_OF_ONE if is_smallest else _REPEATS_OF_SEVERAL)):
-        again = oracle.observe(problem, cut.symptom, attempt=attempt)
+    for number in range(_REPEATS_OF_ONE if is_smallest else _REPEATS_OF_SEVERAL):
+        again = oracle.observe(problem, cut.symptom, attempt=f"afresh {number}")
         if again.answer(cut.symptom) != "same":
             raise NotRepeated
         if cut.symptom.failure:
             continue
-        sessions = range(attempt, attempt + oracle.policy.repeats)
-        references = (oracle.run(problem.reference, problem.session, each) for each in sessions)
+        references = reference_sessions(oracle, problem, number + oracle.policy.repeats)
         if any(oracle.compare(cut.seen.reference, each, cut.seen.criterion).wrong() for each in references):
             unsteady.add("reference")
         if oracle.compare(cut.seen.suspect, again.suspect, problem.criterion).wrong():

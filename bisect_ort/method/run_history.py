@@ -4,9 +4,11 @@ from dataclasses import replace
 
 from bisect_ort.probe import Observation, Oracle, Problem, Symptom
 from bisect_ort.search.minimal import minimal
+from bisect_ort.tensors.store import bytes_in
 
 MOST_RUNS = 6
 _FEW = 3
+_MUCH_LARGER = 4
 
 
 def runs_needed(oracle: Oracle, problem: Problem, symptom: Symptom) -> tuple[int, ...]:
@@ -33,7 +35,7 @@ def worst_runs(problem: Problem, seen: Observation) -> set[int]:
 def focus(oracle: Oracle, problem: Problem, seen: Observation) -> Problem:
     """The problem with few enough runs to trace them all, and each kind of symptom still among them."""
     if len(problem.runs) <= MOST_RUNS:
-        return problem
+        return _before_large_runs(problem, seen)
     plain = oracle.compare_at(seen, "whole").symptoms
     first = {symptom.signature: symptom for symptom in reversed(plain)}
     by_whole = replace(problem, criterion=problem.criterion.at("whole"))
@@ -45,3 +47,13 @@ def focus(oracle: Oracle, problem: Problem, seen: Observation) -> Problem:
         if len(kept) < MOST_RUNS:
             kept.add(run)
     return problem.only(kept)
+
+
+def _before_large_runs(problem: Problem, seen: Observation) -> Problem:
+    """Runs with far larger inputs than the first wrong one cost a trace only if its cure leaves them wrong."""
+    first = next((symptom.run for symptom in seen.symptoms if symptom.run in problem.runs), None)
+    sizes = {run: bytes_in(tuple(feed.values())) for run, feed in problem.runs.items()}
+    if first is None or not sizes[first]:
+        return problem
+    large = [run for run, size in sizes.items() if run > first and size > _MUCH_LARGER * sizes[first]]
+    return problem.only(run for run in sizes if run < large[0]) if large else problem

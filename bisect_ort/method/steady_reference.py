@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bisect_ort.method.cure import cures_everything
+from bisect_ort.method.flakiness import reference_sessions
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.method.parts import Culprit
 from bisect_ort.method.prove import Proof
@@ -36,7 +37,7 @@ def with_steady_reference(proof: Proof, culprits: Sequence[Culprit], partial: Pa
 
 def _repeats_itself(cut: CutResult, settings: Settings) -> bool:
     oracle, problem = cut.traced.oracle, _with_reference(cut.problem, settings)
-    first, *later = (oracle.run(problem.reference, problem.session, attempt) for attempt in range(_SESSIONS))
+    first, *later = reference_sessions(oracle, problem, _SESSIONS)
     return not first.failure and not any(oracle.compare(first, each, problem.criterion).symptoms for each in later)
 
 

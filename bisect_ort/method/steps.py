@@ -16,11 +16,12 @@ from bisect_ort.method.audit import Audit
 from bisect_ort.method.confirm import at_full_precision, confirm
 from bisect_ort.method.flakiness import both_sides_repeat, measure_rate, repeats_itself, with_shared_randomness
 from bisect_ort.method.loops import choices_in, unrolled
+from bisect_ort.method.own_file import fault_of_the_file
 from bisect_ort.method.partial import Confirmed, PartialResult
 from bisect_ort.method.parts import Role, nodes_in_role, nodes_of
 from bisect_ort.method.prove import NotRepeated, Proof
 from bisect_ort.method.verdict import Evidence, decide, in_words
-from bisect_ort.probe import Observation, Oracle, Policy, Problem, TracedModel
+from bisect_ort.probe import LoadedModel, Observation, Oracle, Policy, Problem, TracedModel
 from bisect_ort.tensors.inputs import Inputs
 from bisect_ort.tensors.store import Feed
 
@@ -38,20 +39,30 @@ _NOT_EXAMINED: dict[Role, str] = {
 
 
 def examine(
-    oracle: Oracle, attempts: Iterable[Inputs], search: Search, partial: PartialResult, expected: Feed | None
+    oracle: Oracle,
+    attempts: Iterable[Inputs],
+    search: Search,
+    partial: PartialResult,
+    expected: Feed | None,
+    of_suspect: LoadedModel,
 ) -> None:
     """Fills `partial` in, from the first run to the verdict.
 
-    `attempts` are the user's inputs, or else generated ones in several sizes, of which one must show a symptom.
+    `attempts` are the user's inputs, or else generated ones in several sizes.
+    `of_suspect` is the model that the suspect runs.
     """
     # 1. Run the untouched model on both sides.
     confirmed = confirm(oracle, attempts, partial)
+    partial.file_fault = fault_of_the_file(oracle, of_suspect, confirmed.problem, confirmed.seen)
     if expected and oracle.alone:
         raise BisectError("With --reference none only failures are looked for. Leave out --expected.")
     if expected:
         compare_with_expected(oracle, confirmed, expected, partial)
     # 2. If it shows a symptom, locate the nodes behind it and prove them.
     evidence = _evidence_in_float32_first(oracle, confirmed, search, partial)
+    if partial.file_fault:
+        is_proven = bool(partial.file_fault.flaws)
+        evidence = replace(evidence, culprits=evidence.culprits or is_proven, only_the_copy_works=True)
     # 3. Decide, from the evidence alone.
     partial.verdict, reason = decide(evidence)
     partial.is_near_tie = reason == "near tie"
@@ -92,6 +103,7 @@ def _evidence(oracle: Oracle, confirmed: Confirmed, search: Search, partial: Par
         failed=any(symptom.failure for symptom in seen.symptoms),
         beyond_limit=bool(oracle.compare_at(seen, "whole").wrong()),
         runs_not_compared=len(seen.reference.outputs) < len(problem.runs),
+        lacks_outputs=bool(problem.suspect.ports and problem.suspect.ports.lacking),
         has_no_reference=oracle.alone,
         misses_expected=_both_miss(partial),
         picks_another_token=any(each.reference != each.suspect for _, each in choices_in(oracle.store, problem, seen)),
@@ -174,9 +186,7 @@ def trace_only(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResul
     last = next(shown, max(confirmed.seen.reference.outputs))
     oracle.step("Tracing")
     problem = confirmed.problem
-    traced = TracedModel(
-        oracle, unrolled(oracle, problem, [last]) if problem.session.loop else problem.only(range(last + 1))
-    )
+    traced = TracedModel(oracle, unrolled(oracle, problem, [last] if problem.session.loop else range(last + 1)))
     audit = Audit(traced, traced.graph.nodes, traced.runs)
     partial.audits.append(audit)
     oracle.step("Auditing")

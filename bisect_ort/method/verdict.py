@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from bisect_ort.method.partial import Misses
-from bisect_ort.notes import Note
+from bisect_ort.notes import Note, Values
 from bisect_ort.result import Verdict
 
 Reason: TypeAlias = Literal[
+    "only the copy",
     "not searched",
     "unsteady",
     "unexplained",
@@ -15,6 +16,7 @@ Reason: TypeAlias = Literal[
     "went away",
     "differs from itself",
     "not compared",
+    "outputs lost",
     "no reference",
     "expected missed",
     "rounding",
@@ -23,6 +25,8 @@ Reason: TypeAlias = Literal[
 _SENTENCES: dict[Reason, str] = {
     "rounding": "No node is wrong beyond rounding. If the reference computes those named, every output agrees.",
     "near tie": "Every output is within its limit. Two tokens score so nearly alike that rounding picks one.",
+    "only the copy": "Only the file itself shows this, and a copy with the same nodes does not. Either it comes and "
+    "goes, or the runtime minds the file's name, or that it or its weights are links: copy them into one folder.",
     "not searched": "A .ort file can't be cut apart. To find the node, pass the .onnx file that it was made from.",
     "unsteady": "The nodes that showed the symptom did not show it again in a fresh process.",
     "unexplained": "No set of nodes that shows the symptom by itself could be shown to cause it in the model.",
@@ -30,6 +34,7 @@ _SENTENCES: dict[Reason, str] = {
     "went away": "The first session showed this, and later ones did not. Pass the input several times to catch it.",
     "differs from itself": "A side gives other outputs in another session, and no node was shown to cause that.",
     "not compared": "The outputs agree in the runs that the reference finished, but it fails on others.",
+    "outputs lost": "The rewritten model lacks some outputs. If that is meant, cut them from the original too.",
     "no reference": "With no reference, only failures can be found. Name one to compare the outputs.",
 }
 
@@ -42,9 +47,11 @@ class Evidence:
     failed: bool = False
     beyond_limit: bool = False
     runs_not_compared: bool = False
+    lacks_outputs: bool = False
     has_no_reference: bool = False
     misses_expected: bool = False
     picks_another_token: bool = False
+    only_the_copy_works: bool = False
     # The search: nodes that passed their proof, and what else was healed.
     culprits: bool = False
     rounding: bool = False
@@ -73,6 +80,8 @@ def decide(evidence: Evidence) -> tuple[Verdict, Reason | None]:
 
 def _doubt(evidence: Evidence) -> Reason | None:
     """What was seen and is not accounted for."""
+    if evidence.only_the_copy_works:
+        return "only the copy"
     if evidence.could_not_search:
         return "not searched"
     if evidence.did_not_repeat:
@@ -85,6 +94,8 @@ def _doubt(evidence: Evidence) -> Reason | None:
         return "went away"
     if evidence.runs_not_compared:
         return "not compared"
+    if evidence.lacks_outputs:
+        return "outputs lost"
     if evidence.has_no_reference:
         return "no reference"
     return None
@@ -99,9 +110,9 @@ def in_words(reason: Reason, misses: Misses) -> Note:
     elif worst.mismatch == "nonfinite":
         size = "{name} has NaN or Inf in other places"
     else:
-        size = "{worst.wrong:,} of {worst.total:,} values of {name} are off, by up to {worst.worst:.2g}"
+        size = "{worst.wrong:,} of {worst.total:,} values of {name} are off, by up to {gap}"
     return Note(
         "The two sides agree with each other, and both miss the expected outputs: {size}. "
         "The export is the likely cause, unless the expected outputs come from other inputs.",
-        size=size.format(name=name, worst=worst),
+        size=Note(size, name=name, worst=worst, gap=Values(f"{worst.worst:.2g}")),
     )

@@ -7,7 +7,11 @@ What is left once those are healed in every step has built up in the state.
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from onnx import ValueInfoProto
+
+from bisect_ort.graph.cut import cut_out
 from bisect_ort.graph.protos import bodies
+from bisect_ort.graph.shapes import Knowledge
 from bisect_ort.graph.stages import Stage, in_stages
 from bisect_ort.method.audit import Audit
 from bisect_ort.method.locate_all import locate_all
@@ -18,7 +22,7 @@ from bisect_ort.method.prove import Proof
 from bisect_ort.method.run_history import MOST_RUNS
 from bisect_ort.parts.nodes.locate_one import Locator
 from bisect_ort.parts.nodes.node_parts import NodeParts
-from bisect_ort.probe import CutSpec, Deployment, Observation, Oracle, Problem, RunValues, Symptom
+from bisect_ort.probe import CutSpec, Deployment, Observation, Oracle, Problem, RunValues, Symptom, TracedModel
 
 # Each round heals the nodes whose own error is within this factor of the largest that is left.
 _ALIKE = 10
@@ -31,16 +35,14 @@ def search_loop(oracle: Oracle, problem: Problem, seen: Observation, partial: Pa
         nodes = NodeParts.of(oracle, alone, oracle.observe(alone), partial)
         in_a_step = locate_all(nodes, partial)
         loop = LoopParts(problem, in_a_step.parts.traced, nodes, in_a_step.kept)
-        if in_a_step.rounding and in_a_step.complete and _worst(oracle, seen) <= _ALIKE * worst_of_one:
-            sentence = "Single steps differ by rounding, so the proof covers only {steps}, with the reference's state."
-            partial.warn(
-                sentence, steps=f"the first and the worst ({', '.join(str(step + 1) for step in sorted(steps))})"
-            )
-            return replace(in_a_step, loop=replace(loop, always_healed=()))
-        later = _still_wrong_alone(loop, in_a_step) - steps
+        later = _still_wrong_alone(problem, in_a_step) - steps
         if not later or len(steps) >= MOST_RUNS:
             break
         steps |= later
+    if in_a_step.rounding and in_a_step.complete and _worst(oracle, seen) <= _ALIKE * worst_of_one:
+        sentence = "Single steps differ by rounding, so the proof covers steps {steps}, with the reference's state."
+        partial.warn(sentence, steps=", ".join(str(step + 1) for step in sorted(steps)))
+        return replace(in_a_step, loop=replace(loop, always_healed=()))
     # Healing every node that rounds would hide a fault that the steps have left unexplained.
     is_explained = in_a_step.complete and not later and (bool(in_a_step.kept) or not one_step_shows_it)
     built_up = locate_all(replace(loop, may_search=is_explained), partial)
@@ -63,13 +65,14 @@ def _telling_steps(oracle: Oracle, problem: Problem, seen: Observation) -> tuple
         return {step for step in (0, 1, max(seen.reference.outputs)) if step in problem.runs}, True, 0
     oracle.step("Comparing step by step", 1)
     first: dict[str | None, Symptom] = {}
-    errors = {}
+    errors, ranks = {}, {}
     for step, one in oracle.in_lockstep(problem):
-        errors[step] = _worst(oracle, one)
-        first = {symptom.signature: symptom for symptom in oracle.compare_at(one, "whole").symptoms} | first
+        whole = oracle.compare_at(one, "whole")
+        errors[step], ranks[step] = _worst(oracle, one), _rank(whole)
+        first = {symptom.signature: symptom for symptom in whole.symptoms} | first
     with_own_state = (oracle.compare_at(seen, "whole").symptoms or seen.symptoms)[0]
     steps = {symptom.run or 0 for symptom in (*first.values(), with_own_state)}
-    steps.add(max(errors, key=errors.__getitem__, default=0))
+    steps.add(max(ranks, key=ranks.__getitem__, default=0))
     for symptom in first.values():
         # The session itself may keep something from one run to the next.
         if symptom.run and oracle.ask(unrolled(oracle, problem, steps), symptom) != "same":
@@ -81,17 +84,37 @@ def _worst(oracle: Oracle, seen: Observation) -> float:
     return max((each.severity for each in oracle.compare_at(seen, "whole").differences.values()), default=0.0)
 
 
-def _still_wrong_alone(loop: "LoopParts", in_a_step: Proof) -> set[int]:
-    """The first step that is wrong in the healed loop, if it also is with the reference's state."""
-    oracle, kept = loop.oracle, in_a_step.kept
-    if not (kept and in_a_step.complete):
+def _still_wrong_alone(loop: Problem, in_a_step: Proof) -> set[int]:
+    """The worst step that is wrong with the reference's state, and with its results for all that was found."""
+    traced, healed = in_a_step.parts.traced, nodes_of(in_a_step.kept)
+    oracle, rest = traced.oracle, traced.graph.nodes.keys() - healed
+    if not (healed and in_a_step.complete and traced.graph.results(rest)):
         return set()
     oracle.step("Healing in every step", 1)
-    for symptom in oracle.compare_at(loop.heal([]).seen, "whole").symptoms[:1]:
-        parts = in_a_step.parts.on_runs(unrolled(oracle, loop.problem, [symptom.run or 0]), only_to_heal=kept)
-        if oracle.compare_at(parts.heal(kept).seen, "whole").symptoms:
-            return {symptom.run or 0}
-    return set()
+    ranks = {}
+    for step, one in oracle.in_lockstep(_only_on_the_suspect(loop, rest, traced)):
+        whole = oracle.compare_at(one, "whole")
+        if whole.symptoms:
+            ranks[step] = _rank(whole)
+    return {max(ranks, key=ranks.__getitem__)} if ranks else set()
+
+
+def _only_on_the_suspect(loop: Problem, nodes: Collection[str], traced: TracedModel) -> Problem:
+    """The suspect runs just these nodes, and the reference returns all that they take and give."""
+    graph, traces = traced.graph, traced.trace.values.values()
+    results = [ValueInfoProto(name=value) for value in graph.results(nodes)]
+    # Sizes that are the same in the traced steps need not be in the others, so nothing is folded.
+    cut = cut_out(graph, nodes, results, Knowledge(traced.known.types), traces, traced.store, "dynamic")
+    edges = [value for value in (*cut.inputs, *cut.outputs) if value in graph.producer and value not in graph.outputs]
+    outputs = [*graph.proto.graph.output, *(ValueInfoProto(name=value) for value in edges)]
+    exposing = graph.rebuilt(list(graph.nodes.values()), graph.declared_inputs, outputs)
+    return replace(loop, reference=loop.reference.of(exposing), suspect=loop.suspect.of(cut))
+
+
+def _rank(seen: Observation) -> tuple[bool, float]:
+    """An integer that rounding has flipped is off by any measure, and must not outrank a float that is far off."""
+    gravest = (each for each in seen.differences.values() if each.mismatch != "exact")
+    return bool(seen.suspect.failure), max((each.severity for each in gravest), default=0.0)
 
 
 @dataclass

@@ -34,8 +34,9 @@ def key_of(deployment: Deployment, session: Session, *more: object) -> str:
     runtime, settings = deployment.runtime, deployment.settings
     named = (runtime.library, *runtime.companions, *settings.options.values(), *settings.config.values())
     changed = [os.stat(path).st_mtime_ns for path in named if os.path.isfile(path)]
+    form = bool(deployment.stand_in), ascii(deployment.file), deployment.ports and deployment.ports.outline
     question = msgspec.json.encode(
-        [runtime, settings, changed, list(session.feeds.items()), session.loop, bool(deployment.stand_in), more],
+        [runtime, settings, changed, list(session.feeds.items()), session.loop, form, more],
         order="deterministic",
     )
     stages = b"".join(

@@ -10,6 +10,8 @@ from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Target
 from bisect_ort.tensors.store import Feed, Store, Tensor, Value
 
+_HUGE, _FAR_BEYOND = 1 << 26, 16
+
 
 class Loaded:
     """`failure` is that of the load. `made` are all values of the last run, those between the stages too."""
@@ -24,15 +26,26 @@ class Loaded:
             loads = (self._load_stage(stage, file_of(stage.graph)) for stage in deployment.stages)
             self.failure = next(filter(None, loads), None)
         else:
-            self.failure = deployment.runner.load(file_of(graph), deployment.settings)
+            self.failure = deployment.runner.load(deployment.file or file_of(graph), deployment.settings)
 
-    def run(self, feed: Feed) -> Feed | Failure:
-        self.made = []
-        result = self._through_stages(feed) if self._stages else self._deployment.runner.run(feed)
+    def run(self, feed: Feed, largest: int | None = None) -> Feed | Failure:
+        """With `ports`, both the feed and the result are those of the model that this one stands for.
+
+        The run fails if a result is huge, and far beyond the `largest` that is expected.
+        """
+        ports, self.made = self._deployment.ports, []
+        if ports:
+            feed = ports.feed(self._store, feed)
+            self.made += feed.values()
+        result = self._through_stages(feed) if self._stages else self._whole(feed, largest)
         if isinstance(result, Failure):
             return result
         self.made += result.values()
-        return {**self._owed, **result}
+        result = {**self._owed, **result}
+        if ports:
+            result = ports.results(self._store, result)
+            self.made += result.values()
+        return result
 
     def unload(self) -> Mapping[str, str] | None:
         """Returns where the nodes ran."""
@@ -41,6 +54,14 @@ class Loaded:
             if runner.capabilities.several_models:
                 runner.unload()
         return None if self._stages else self._deployment.runner.unload()
+
+    def _whole(self, feed: Feed, largest: int | None) -> Feed | Failure:
+        runner = self._deployment.runner
+        runner.limit_results(None if largest is None else max(_HUGE, _FAR_BEYOND * largest))
+        try:
+            return runner.run(feed)
+        finally:
+            runner.limit_results(None)
 
     def _target_of(self, stage: Stage) -> Target:
         return (stage.on_cpu and self._deployment.stand_in) or self._deployment

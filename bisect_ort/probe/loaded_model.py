@@ -1,6 +1,7 @@
 """The user's model, made ready to be examined."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from onnx import ModelProto
 
@@ -16,21 +17,30 @@ from bisect_ort.tensors.store import Store
 
 @dataclass(frozen=True)
 class LoadedModel:
-    """`source` is the model as it was read, with its large weights in the store."""
+    """`source` is the model as it was read, with its large weights in the store.
+
+    `graph` is that model, mended so that it can be cut. `file` holds it as the user would load it.
+    """
 
     name: str
     source: ModelProto
     graph: Graph
     labels: Labels
+    file: Path | None = None
 
     @classmethod
     def of(cls, file: ModelFile, store: Store) -> "LoadedModel":
         source = move_to_store(file.proto, file.weights, store)
-        return cls(file.path.name, source, *prepare(source, file.path.absolute() if file.loadable else None, False))
+        path = file.path.absolute()
+        graph, labels = prepare(source, path if file.loadable else None, False)
+        return cls(path.name, source, graph, labels, None if file.is_text else path)
 
     def inlined(self) -> "LoadedModel":
         """With its local functions written out."""
-        return LoadedModel(self.name, self.source, *prepare(self.source, None, True)) if self.source.functions else self
+        if not self.source.functions:
+            return self
+        graph, labels = prepare(self.source, None, True)
+        return replace(self, graph=graph, labels=labels)
 
     def size(self, store: Store) -> int:
         """In bytes, with its weights."""

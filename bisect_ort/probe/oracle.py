@@ -1,5 +1,6 @@
 """The one place where models run. It owns the cache, the budget and the log of probes."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypeAlias
 
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.lift import Iterations
@@ -24,7 +26,10 @@ from bisect_ort.targets.referee import Referee
 from bisect_ort.targets.target import Runner
 from bisect_ort.tensors.compare import Difference
 from bisect_ort.tensors.inputs.gather import Follow
-from bisect_ort.tensors.store import Feed, Store
+from bisect_ort.tensors.store import Feed, Store, largest_in
+
+# The bytes of the largest tensor that a run should return, if that is known.
+Largest: TypeAlias = Callable[[int], int | None]
 
 
 class OutOfTime(Exception):
@@ -98,22 +103,29 @@ class Oracle:
         problem: Problem,
         symptom: Symptom | None = None,
         *,
-        attempt: int = 0,
+        attempt: str = "",
         expected: Outcome | None = None,
         by: Criterion | None = None,
     ) -> Observation:
         """Run both sides and compare, `by` another criterion if one is given.
 
-        Another `attempt` is another session, and `expected` stands in for the reference.
+        An `attempt` says why a new session is wanted. Each such reason gets its own, and never one from the cache
+        that was run for another. `expected` stands in for the reference.
         """
         if problem.session.loop:
             # A side removes files of its state, which the other may share.
             expected = expected or self.expected(problem)
-        beside = expected or self._beside.submit(self.expected, problem)
+        wait: Callable[[], Outcome]
+        wait = (lambda: expected) if expected else self._beside.submit(self.expected, problem).result
+
+        def largest(run: int) -> int | None:
+            """The sides load side by side, and the suspect then waits to know how large its results may be."""
+            return largest_in(wait().outputs.get(run, {}).values())
+
         for repeat in range(self.policy.repeats):
             probes = len(self.log)
-            suspect = self._outcome(problem.suspect, problem.session, attempt * self.policy.repeats + repeat)
-            reference = beside if isinstance(beside, Outcome) else beside.result()
+            suspect = self._outcome(problem.suspect, problem.session, (attempt, repeat), largest)
+            reference = wait()
             seen = self.compare(reference, suspect, by or self.gauge.criterion_for(problem, reference, suspect))
             self._report(probes, seen.answer(symptom) if symptom else "same" if seen.symptoms else "gone")
             if seen.symptoms:
@@ -130,10 +142,10 @@ class Oracle:
         outcome = self.run(problem.reference, problem.session.only([min(problem.runs)]))
         return replace(outcome, results={run: result for result in outcome.results.values() for run in problem.runs})
 
-    def run(self, deployment: Deployment, session: Session, attempt: int = 0) -> Outcome:
-        """One side alone."""
+    def run(self, deployment: Deployment, session: Session, attempt: str = "", largest: int | None = None) -> Outcome:
+        """One side alone. Its `largest` result should have so many bytes, if that is known."""
         probes = len(self.log)
-        outcome = self._outcome(deployment, session, attempt)
+        outcome = self._outcome(deployment, session, (attempt, 0), lambda run: largest)
         if deployment.runner is not self.reference:
             self._report(probes, None)
         return outcome
@@ -141,12 +153,13 @@ class Oracle:
     def iterate(self, deployment: Deployment, iterations: Iterations, most: int) -> list[Feed]:
         """The feeds of up to `most` iterations, where each follows from the outputs of the one before."""
         feeds: list[Feed] = []
-        result = deployment.runner.load(self.file_of(deployment.as_run), deployment.settings)
+        with self._in_time():
+            result = deployment.runner.load(self.file_of(deployment.as_run), deployment.settings)
         feed = next(iterations, None)
         while feed is not None and not isinstance(result, Failure) and len(feeds) < most:
-            self._check_time()
             feeds.append(feed)
-            outputs = deployment.runner.run(feed)
+            with self._in_time():
+                outputs = deployment.runner.run(feed)
             try:
                 feed = None if isinstance(outputs, Failure) else iterations.send(outputs)
             except StopIteration:
@@ -164,25 +177,31 @@ class Oracle:
                 feeds[step + 1] = follow(feeds[step], outputs)
 
         session = replace(first, feeds=feeds)
-        try:
-            outcome = self._session(deployment, session, go_on)
-        finally:
-            self._check_time()
-        self.journal.add(key_of(deployment, session, 0, deployment.runner is not self.reference, False), outcome)
+        with self._in_time():
+            outcome = self._session(deployment, session, lambda run: None, go_on)
+        is_probe = deployment.runner is not self.reference
+        self.journal.add(key_of(deployment, session, ("", 0), is_probe, False), outcome)
         return session
 
     def in_lockstep(self, problem: Problem) -> Iterator[tuple[int, Observation]]:
-        """Every output in each step of a loop, with the reference's state on both sides. Its tensors last one step."""
+        """Every output in each step of a loop, with the reference's state on both sides. Its tensors last one step.
+
+        The suspect's model may be a cut, which takes outputs of the reference as inputs.
+        """
         started, sides = time.monotonic(), (problem.reference, problem.suspect)
-        reference, suspect = (Loaded(side, self.store, self.file_of) for side in sides)
+        with self._in_time():
+            reference, suspect = (Loaded(side, self.store, self.file_of) for side in sides)
         carrier = self._carrier(problem.session, *sides)
         assert carrier
         for step, given in () if reference.failure or suspect.failure else problem.runs.items():
             feed = carrier.feed(step, given)
-            want, got = reference.run(feed), suspect.run(feed)
-            self._check_time()
+            with self._in_time():
+                want = reference.run(feed)
+                if isinstance(want, Failure):
+                    break
+                got = suspect.run(problem.suspect.graph.feed_from({**want, **feed}))
             yield step, self.compare(Outcome(None, {step: want}), Outcome(None, {step: got}), problem.criterion)
-            if isinstance(want, Failure) or isinstance(got, Failure):
+            if isinstance(got, Failure):
                 break
             carrier.hold(step, want)
             carrier.sweep([*reference.made, *suspect.made])
@@ -227,28 +246,15 @@ class Oracle:
             return replace(seen, criterion=criterion)
         return self.compare(seen.reference, seen.suspect, criterion)
 
-    def _outcome(self, deployment: Deployment, session: Session, attempt: int) -> Outcome:
-        ports = deployment.ports
-        if ports is None:
-            return self._cached(deployment, session, attempt)
-        own = Session({run: ports.feed(self.store, feed) for run, feed in session.feeds.items()})
-        outcome = self._cached(deployment, own, attempt)
-        outputs = {run: ports.results(self.store, values) for run, values in outcome.outputs.items()}
-        return replace(outcome, results={**outcome.results, **outputs})
-
-    def _cached(self, deployment: Deployment, session: Session, attempt: int) -> Outcome:
+    def _outcome(self, deployment: Deployment, session: Session, attempt: tuple[str, int], largest: Largest) -> Outcome:
         is_probe = deployment.runner is not self.reference
         is_fresh = is_probe and self.policy.fresh_workers
         key = key_of(deployment, session, attempt, is_probe, is_fresh)
         if key in self.journal:
             return self.journal[key]
-        self._check_time()
         started = time.monotonic()
-        try:
-            outcome = self._session(deployment, session)
-        finally:
-            # The budget ends a probe by ending its worker, which must not pass for a crash.
-            self._check_time()
+        with self._in_time():
+            outcome = self._session(deployment, session, largest)
         self.journal.add(key, outcome)
         # The first run of a session is what that run alone would have given.
         if len(session.feeds) > 1 and not session.loop:
@@ -262,7 +268,11 @@ class Oracle:
         return outcome
 
     def _session(
-        self, deployment: Deployment, session: Session, on_outputs: Callable[[int, Feed], None] = lambda *_: None
+        self,
+        deployment: Deployment,
+        session: Session,
+        largest: Largest,
+        on_outputs: Callable[[int, Feed], None] = lambda *_: None,
     ) -> Outcome:
         """`on_outputs` may add the feed of the next run."""
         loaded = Loaded(deployment, self.store, self.file_of)
@@ -271,8 +281,10 @@ class Oracle:
         times = []
         while not loaded.failure and len(results) < len(session.feeds):
             run, feed = list(session.feeds.items())[len(results)]
+            # A step of a loop may have dropped its largest results.
+            expected = None if carrier else largest(run)
             started = time.perf_counter()
-            result = results[run] = loaded.run(carrier.feed(run, feed) if carrier else feed)
+            result = results[run] = loaded.run(carrier.feed(run, feed) if carrier else feed, expected)
             times.append(time.perf_counter() - started)
             if isinstance(result, Failure):
                 if result.ends_session or carrier:
@@ -293,6 +305,15 @@ class Oracle:
         for entry in self.log[first:]:
             entry.answer = answer
             self.progress(Probed(len(entry.nodes), answer, entry.seconds))
+
+    @contextlib.contextmanager
+    def _in_time(self) -> Iterator[None]:
+        """The budget ends a probe by ending its worker, which must pass neither for a crash nor for our own error."""
+        self._check_time()
+        try:
+            yield
+        finally:
+            self._check_time()
 
     def _check_time(self) -> None:
         if self.expired.is_set():

@@ -35,6 +35,16 @@ class Ports:
             )
         return cls(graph, original, inputs, outputs)
 
+    @property
+    def lacking(self) -> list[str]:
+        """The original's outputs that the rewritten model does not give."""
+        return [name for name in self.original.outputs if name not in self.outputs.values()]
+
+    @property
+    def outline(self) -> object:
+        """All that decides what `feed` and `results` give, beside the rewritten model."""
+        return dict(self.inputs), {own: (name, _type(self.original, name)) for own, name in self.outputs.items()}
+
     def feed(self, store: Store, feed: Feed) -> Feed:
         return {own: converted(store, feed[name], _type(self.rewritten, own)) for own, name in self.inputs.items()}
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from bisect_ort.graph.branches import Enclosure, enclosed
@@ -47,6 +48,7 @@ class Deployment(Target):
     `widened` are the operators that the target has no kernel for, and computes in a wider type.
     `enclosures` put some nodes back into the Ifs that they came from, the outermost first.
     If there are `stages`, they run in place of the model: those for the CPU on the `stand_in`, if there is one.
+    So does a `file`, which has the model's inputs and outputs.
     """
 
     graph: Graph
@@ -55,10 +57,11 @@ class Deployment(Target):
     enclosures: tuple[Enclosure, ...] = ()
     stages: tuple[Stage, ...] = ()
     stand_in: Target | None = None
+    file: Path | None = None
 
     def of(self, graph: Graph) -> Self:
         """Another model on the same target."""
-        return replace(self, graph=graph, ports=None, stages=(), stand_in=None)
+        return replace(self, graph=graph, ports=None, stages=(), stand_in=None, file=None)
 
     @cached_property
     def as_run(self) -> Graph:

@@ -5,18 +5,19 @@ import shutil
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from onnx import TensorProto, ValueInfoProto, helper
 
 from bisect_ort.errors import BisectError
-from bisect_ort.graph.cut import cut_out
+from bisect_ort.graph.cut import cut_out, values_of
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.shapes import Knowledge, declare, infer_types, static_shape
 from bisect_ort.probe.oracle import Oracle
 from bisect_ort.probe.problem import Deployment, Outcome, Problem, RunValues, Session
 from bisect_ort.targets.failure import Failure
 from bisect_ort.tensors.compare import has_nonfinite
-from bisect_ort.tensors.store import Feed, Store, Tensor, Value, bytes_in
+from bisect_ort.tensors.store import Feed, Store, Tensor, Value, bytes_in, largest_in
 
 # A value of unknown size may be far larger than what it is made from, so a window holds only so many.
 _MOST_UNKNOWN = 64
@@ -32,12 +33,16 @@ class Trace:
 
 @dataclass(frozen=True)
 class Tracer:
-    """Exposes the values that `exposed` accepts. It halves a window that fails, and goes on."""
+    """Exposes the values that `exposed` accepts. It halves a window that fails, and goes on.
+
+    With `like`, it stores no value that is far larger than in that trace.
+    """
 
     oracle: Oracle
     deployment: Deployment
     known: Knowledge
     exposed: Callable[[str], bool]
+    like: Trace | None = None
 
     def trace(self, nodes: Sequence[str], given: RunValues, sizes: Mapping[str, int]) -> Trace:
         trace = Trace({run: dict(values) for run, values in given.items()})
@@ -78,7 +83,7 @@ class Tracer:
             traces = [trace.values[run] for run in able_runs]
             model = cut_out(graph, able, declared, self.known, traces, self.oracle.store)
             feeds = {run: model.feed_from(trace.values[run]) for run in able_runs}
-            outcome = self.oracle.run(self.deployment.of(model), Session(feeds))
+            outcome = self.oracle.run(self.deployment.of(model), Session(feeds), largest=self._largest(outputs))
             for run, values in outcome.outputs.items():
                 trace.values[run].update(values)
             if failure := outcome.failure:
@@ -88,6 +93,11 @@ class Tracer:
                 else:
                     self._run(able[: len(able) // 2], trace, failed)
                     self._run(able[len(able) // 2 :], trace, failed)
+
+    def _largest(self, outputs: Sequence[str]) -> int | None:
+        traces = self.like.values.values() if self.like else ()
+        expected = [values_of(name, traces) for name in outputs]
+        return largest_in(chain(*expected)) if all(expected) else None
 
     def _computable(self, nodes: Sequence[str], values: Feed) -> tuple[str, ...]:
         able, made = [], set[str]()

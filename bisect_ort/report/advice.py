@@ -46,6 +46,8 @@ def next_step(diagnosis: Diagnosis) -> NextStep:
 
 def _for_a_fault(diagnosis: Diagnosis) -> NextStep:
     typed, runtime = diagnosis.command, diagnosis.suspect.runtime
+    if all(finding.flaws for finding in diagnosis.findings):
+        return NextStep("Write the model again, with its nodes in order and a name of its own for each.")
     if any(finding.kind == "export" for finding in diagnosis.findings):
         return NextStep("Check what is named, export the model again, and compare once more.", commands.again(typed))
     if all(finding.kind == "overflow" for finding in diagnosis.findings):

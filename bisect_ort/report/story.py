@@ -19,6 +19,11 @@ _DEEDS = {
     "nondeterministic": ("gives other values from one run to the next", "give other values from one run to the next"),
     "precision": ("loses too much precision", "lose too much precision"),
 }
+_FLAWS = {
+    "no name": ("has no name", "have no names"),
+    "same name": ("has the name of another node", "have the same name"),
+    "out of order": ("stands before a node that it reads", "stand before nodes that they read"),
+}
 _SOURCE = "Such rounding is allowed, so this is no bug of the runtime."
 _LESS_EXACT = "The reference is the less exact side: the suspect is nearer the result in float64."
 _AMPLIFIER = "The nodes compute correctly, and turn a tiny difference in their inputs into a visible one."
@@ -102,7 +107,7 @@ def _of_verdict(diagnosis: Diagnosis) -> Story:
             if diagnosis.rewrite
             else f"{suspect} agrees with {evidence.reference_name(diagnosis)}"
         )
-        return Story("", f"{claim} on these inputs.", (*reason, *_agreement(diagnosis)))
+        return Story("", f"{claim} {_on_what(diagnosis)}.", (*reason, *_agreement(diagnosis)))
     if diagnosis.verdict == "noise" and (diagnosis.sources or diagnosis.amplifiers):
         return _of_noise(diagnosis)
     if diagnosis.verdict == "noise":
@@ -128,6 +133,8 @@ def _of_noise(diagnosis: Diagnosis) -> Story:
 def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
     if finding.kind == "export":
         return _of_export(diagnosis, finding)
+    if finding.flaws:
+        return _of_flaws(diagnosis, finding)
     several = len(finding.nodes) > 1
     deed = _DEEDS[finding.kind][several]
     if finding.kind == "wrong-result" and any(each.difference.mismatch == "shape" for each in finding.tensors):
@@ -148,6 +155,19 @@ def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
         f"{'together ' if several else ''}{deed} {where}.",
         *_told(diagnosis, finding),
         finding.failure,
+    )
+
+
+def _of_flaws(diagnosis: Diagnosis, finding: Finding) -> Story:
+    flaws = " or ".join(_FLAWS[flaw][len(finding.nodes) > 1] for flaw in finding.flaws)
+    model, deed = "the rewritten model" if diagnosis.rewrite else "the model", _DEEDS[finding.kind][0]
+    place = words.place(finding.nodes[0])
+    return Story(
+        words.names(finding.nodes),
+        f"{flaws}, so {model} {deed} on {diagnosis.suspect.runtime.label}.",
+        (f"It happens inside {place}.",) if place else (),
+        ("The symptom goes with that mended, and nothing else changed.",),
+        failure=finding.failure,
     )
 
 
@@ -201,6 +221,16 @@ def warnings(diagnosis: Diagnosis) -> list[str]:
     if diagnosis.verdict == "fault" and not diagnosis.complete:
         told.append("There may be more faults: the rest of the model was not shown to be right.")
     return [*told, *diagnosis.warnings]
+
+
+def _on_what(diagnosis: Diagnosis) -> str:
+    """The user's own function may accept what no limit would."""
+    runs = {each.run for each in diagnosis.outputs if each.difference.mismatch == "nonfinite"}
+    function = diagnosis.judge or (diagnosis.dataset and diagnosis.dataset.metric)
+    if not (runs and function):
+        return "on these inputs"
+    total = words.count(len(diagnosis.runs), "sample" if diagnosis.dataset else "run")
+    return f"by your function {function}, but only one side has a NaN or Inf in {len(runs):,} of {total}"
 
 
 def _agreement(diagnosis: Diagnosis) -> Iterator[str]:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from onnx.checker import MAXIMUM_PROTOBUF
 
+from bisect_ort.censor import file_name_only
 from bisect_ort.graph.protos import count_nodes
 from bisect_ort.method.parts import Culprit
 from bisect_ort.notes import Note
 from bisect_ort.probe import CutResult, Observation, Oracle, Symptom
-from bisect_ort.redact import file_name_only
 from bisect_ort.repro import folder as files
 from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.disclosure import holds, shareable, their_values
@@ -87,8 +87,7 @@ def _starting_point(oracle: Oracle, cut: CutResult) -> tuple[TestCase, Observati
 def _written_and_run(oracle: Oracle, case: TestCase, symptom: Symptom, folder: Path) -> Observation | None:
     files.write_model_and_inputs(folder, case.problem, oracle.store)
     problem = files.as_written(folder, case.problem, oracle.store)
-    # An attempt that no other step makes of a cut, so that the answer comes from a run and not from the cache.
-    seen = oracle.observe(problem, symptom, attempt=-1)
+    seen = oracle.observe(problem, symptom, attempt="repro")
     if seen.answer(symptom) != "same":
         return None
     files.write_outputs(folder, problem, seen.reference, oracle.store)

@@ -37,17 +37,31 @@ class ProcessTree:
             self._kill_group()
             raise
 
+    def size(self) -> int:
+        """In bytes of memory, without mapped files where the system tells, since it can drop those."""
+        total = 0
+        for member in self._members():
+            with contextlib.suppress(psutil.Error):
+                memory = member.memory_info()
+                total += memory.rss - getattr(memory, "shared", 0)
+        return total
+
     def kill(self) -> None:
-        members = []
         # Some leave the group, as the child of `timeout` does.
-        with contextlib.suppress(psutil.Error):
-            members = psutil.Process(self.root.pid).children(recursive=True) if self.root.poll() is None else []
-        for member in members:
+        for member in self._members()[1:]:
             with contextlib.suppress(psutil.Error):
                 member.kill()
         self.root.kill()
         self._kill_group()
         self.root.wait()
+
+    def _members(self) -> list[psutil.Process]:
+        """The root first. None once that has ended."""
+        with contextlib.suppress(psutil.Error):
+            if self.root.poll() is None:
+                root = psutil.Process(self.root.pid)
+                return [root, *root.children(recursive=True)]
+        return []
 
     def _kill_group(self) -> None:
         guard, self._guard = self._guard, None

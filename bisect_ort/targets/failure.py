@@ -38,6 +38,8 @@ class Failure:
 
     `missing_operator` is one that the runtime said it has no kernel for. `out_of_memory` is true if the
     device's memory was full, which is no fault of a node.
+    We have `stopped` a run if it was about to fill the machine's `memory`, or if a result had a `size` far beyond the
+    reference's. Which comes first depends on the machine.
     """
 
     kind: FailureKind
@@ -46,10 +48,11 @@ class Failure:
     logged: tuple[str, ...] = ()
     missing_operator: str | None = None
     out_of_memory: bool = False
+    stopped: Literal["memory", "size"] | None = None
 
     @property
     def ends_session(self) -> bool:
-        return self.kind != "run-error"
+        return self.kind != "run-error" or self.stopped is not None
 
     @property
     def quoted(self) -> Quoted:
@@ -61,6 +64,8 @@ class Failure:
 
     def signature(self, names: Collection[str]) -> str:
         """The failure without the model's `names`, sizes, addresses or enclosing nodes, which all change in a cut."""
+        if self.stopped:
+            return "stopped"
         if self.kind in ("crash", "hang"):
             return f"{self.kind} in {self.phase}: {self.message}"
         enclosing = _ENCLOSING.match(self.message)

@@ -9,6 +9,7 @@ from typing import Any
 from bisect_ort.errors import BisectError
 from bisect_ort.notes import Note
 from bisect_ort.targets import binding, optimizers, session_options
+from bisect_ort.targets.caches import switched_off_variables
 from bisect_ort.targets.failure import Failure, Phase
 from bisect_ort.targets.ort_errors import cure_of, failure_of, logged_errors, without_tokens
 from bisect_ort.targets.pasted import SetupCode
@@ -18,6 +19,7 @@ from bisect_ort.targets.process import (
     Worker,
     WorkerDied,
     WorkerHung,
+    WorkerTooLarge,
     feed_from_wire,
     out_of_memory,
     run_script,
@@ -67,6 +69,7 @@ class OrtRunner(Runner):
         self.runtime, self._provider, self._start, self._timeout = runtime, provider, start, timeout
         self._worker: Worker | None = worker
         self._spare: Worker | None = None
+        self._beside: Worker | None = None
         self._environ: Mapping[str, str] = {}
         self._folder = worker.folder
         self._minor = int(runtime.release.split(".")[1])
@@ -75,12 +78,14 @@ class OrtRunner(Runner):
         self._loaded = self._spoiled = self._profile = False
         self._errors_stick = True
         self._stages = 0
+        self._most_bytes: int | None = None
         self._python = None if worker.host or runtime.api != "Python" else worker.python
         self.capabilities = Capabilities(
             timing=not worker.host,
             releases=not worker.host,
             several_models=True,
             stages=provider is not CPU,
+            pasting=runtime.api == "Python",
             approximated=provider.approximated,
         )
         # What it really computes in, by what its options say.
@@ -129,8 +134,11 @@ class OrtRunner(Runner):
         return self._load(model, settings, {})
 
     def run(self, feed: Feed) -> Feed | Failure:
-        outputs = self._call("run", "run", feed=dict(feed))
+        outputs = self._call("run", "run_within", feed=dict(feed), most_bytes=self._most_bytes)
         return outputs if isinstance(outputs, Failure) else feed_from_wire(outputs)
+
+    def limit_results(self, most_bytes: int | None) -> None:
+        self._most_bytes = most_bytes
 
     def load_stage(self, model: Path, settings: Settings, on_cpu: bool) -> Failure | None:
         if self._stages >= _MOST_THREAD_POOLS:
@@ -149,6 +157,11 @@ class OrtRunner(Runner):
     def run_script(self, script: Path, seconds: float) -> int | None:
         return run_script(self._python, script, seconds) if self._python else None
 
+    def start_beside(self, backend: str, settings: Settings) -> tuple[Worker, float]:
+        self._worker = self._worker or self._start(self._environ)
+        self._beside = self._worker.beside(backend, {**switched_off_variables(), **settings.environ})
+        return self._beside, self._timeout
+
     def unload(self) -> Mapping[str, str] | None:
         placement = None
         if self._worker and self._loaded:
@@ -165,7 +178,8 @@ class OrtRunner(Runner):
         worker, self._worker, self._loaded, self._spoiled = self._worker, None, False, False
         self._stages = 0
         spare, self._spare = self._spare, None
-        for each in filter(None, (worker, spare)):
+        beside, self._beside = self._beside, None
+        for each in filter(None, (worker, spare, beside)):
             each.close()
 
     def restart(self) -> None:
@@ -257,9 +271,16 @@ class OrtRunner(Runner):
                 raise
             if error.type == "UnsupportedValue":
                 raise BisectError(f"bisect-ort can't pass {error} to or from this {label} runtime.") from None
+            if error.type == "TooLarge":
+                # It may keep the memory.
+                self._spoiled = True
+                return Failure("run-error", phase, str(error), stopped="size")
             if error.type == "OutOfMemory":
                 raise out_of_memory(f"The {label} worker ran out of memory") from None
             return failure_of(phase, str(error), logged_errors(worker.logged(), str(error)), self._provider is not CPU)
+        except WorkerTooLarge as error:
+            self.close()
+            return error.as_failure(phase)
         except (WorkerDied, WorkerHung) as error:
             if isinstance(error, WorkerDied) and error.exit == "SIGKILL":
                 self.close()

@@ -8,6 +8,7 @@ import re
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -15,6 +16,8 @@ from typing import IO, Any
 
 from bisect_ort.errors import BisectError
 from bisect_ort.targets.children import ProcessTree
+from bisect_ort.targets.failure import Failure, Phase
+from bisect_ort.targets.room import ADVICE_ON_MEMORY, LOOK_EVERY_SECONDS, Room
 from bisect_ort.tensors.store import Feed, Tensor, Value
 
 START_SECONDS = 300
@@ -49,6 +52,18 @@ class WorkerDied(Exception):
         self.exit = exit
 
 
+class WorkerTooLarge(WorkerDied):
+    def __init__(self) -> None:
+        super().__init__("SIGKILL")
+        self.args = ("it was stopped, since it was about to fill the machine's memory",)
+
+    def as_failure(self, phase: Phase) -> Failure:
+        """A wrong size can be the cause in a run. A model that is too large to load is no matter for a search."""
+        if phase == "load":
+            raise BisectError(f"While the model loaded, {self}. {ADVICE_ON_MEMORY}") from None
+        return Failure("run-error", phase, str(self), stopped="memory")
+
+
 class WorkerHung(Exception):
     def __init__(self, timeout: float) -> None:
         super().__init__(f"no answer in {timeout:g} s")
@@ -66,8 +81,10 @@ class Worker:
         log: Path,
         arguments: Sequence[str] = (),
         environ: Mapping[str, str] | None = None,
+        max_memory: int = 0,
     ) -> None:
         """The backend is made with the scratch `folder` and the `arguments`."""
+        self._room, self._max_memory = Room(folder, max_memory), max_memory
         self.backend, self.folder, self._log = backend, folder, log
         self.python, self.called = python, False
         self._replies: queue.Queue[bytes] = queue.Queue()
@@ -100,6 +117,10 @@ class Worker:
             raise CallError(reply["error"], reply["type"])
         return reply["result"]
 
+    def beside(self, backend: str, environ: Mapping[str, str]) -> "Worker":
+        """Another backend, in a new process of the same interpreter."""
+        return Worker(self.python, backend, self.folder, self._log, (), environ, self._max_memory)
+
     def logged(self) -> list[str]:
         """The lines that the worker wrote during the last call."""
         with self._log.open("rb") as log:
@@ -118,15 +139,23 @@ class Worker:
         with contextlib.suppress(OSError, ValueError):
             self._process.stdin.write(request.encode() + b"\n")
             self._process.stdin.flush()
-        try:
-            line = self._replies.get(timeout=timeout)
-        except queue.Empty:
-            self.close()
-            raise WorkerHung(timeout) from None
+        line = self._reply(timeout)
         if not line:
             code = self._process.wait()
             raise WorkerDied(signal.Signals(-code).name if code < 0 else code)
         return line
+
+    def _reply(self, timeout: float) -> bytes:
+        end = time.monotonic() + timeout
+        while time.monotonic() < end:
+            self._room.check_disk()
+            with contextlib.suppress(queue.Empty):
+                return self._replies.get(timeout=min(timeout, LOOK_EVERY_SECONDS))
+            if self._room.is_outgrown_by(self._tree):
+                self.close()
+                raise WorkerTooLarge
+        self.close()
+        raise WorkerHung(timeout)
 
     def _read(self, stdout: IO[bytes]) -> None:
         with stdout:
@@ -165,12 +194,14 @@ def describe_exit(code: int | str) -> str:
 
 
 def run_script(python: Path, script: Path, seconds: float) -> int | None:
-    """Its exit code, or None if it did not end in time. It starts in its own folder."""
+    """Its exit code, or None if it did not end in time or grew too large. It starts in its own folder."""
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     tree = ProcessTree([python, script.name], cwd=script.parent, env={**os.environ, **WORKER_ENVIRON}, **quiet)
+    room, end = Room(script.parent), time.monotonic() + seconds
     try:
-        return tree.root.wait(seconds)
-    except subprocess.TimeoutExpired:
+        while time.monotonic() < end and not room.is_outgrown_by(tree):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return tree.root.wait(LOOK_EVERY_SECONDS)
         return None
     finally:
         tree.kill()

@@ -12,6 +12,7 @@ from onnx import ModelProto
 from bisect_ort.notes import Note
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.pasted import PageSetup, SetupCode
+from bisect_ort.targets.process import Worker
 from bisect_ort.tensors.store import Feed
 
 Level: TypeAlias = Literal["disable", "basic", "extended", "all"]
@@ -117,6 +118,8 @@ class Capabilities:
     stages: bool = False
     # It runs any model. PyTorch only computes the one that was exported.
     cuts: bool = True
+    # The lines of its `setup_code` can be run where it is, by `start_beside`.
+    pasting: bool = False
     # Operators that its maker allows to be less exact than float32, whatever the settings.
     approximated: tuple[str, ...] = ()
 
@@ -168,6 +171,9 @@ class Runner(ABC):
     def close(self) -> None:
         """End every process. The next load starts afresh."""
 
+    def limit_results(self, most_bytes: int | None) -> None:  # noqa: B027
+        """From now on, a run with a larger tensor among its results fails, and that is not stored."""
+
     def load_stage(self, model: Path, settings: Settings, on_cpu: bool) -> Failure | None:
         """Keeps the model loaded beside the stages before it, until `unload`. Only with `several_models`."""
         raise NotImplementedError
@@ -178,6 +184,10 @@ class Runner(ABC):
     def run_script(self, script: Path, seconds: float) -> int | None:
         """The exit code of a Python script where the runtime is. None if none can be run there, or it did not end."""
         return None
+
+    def start_beside(self, backend: str, settings: Settings) -> tuple[Worker, float]:
+        """A fresh worker in the runtime's own Python, which `close` ends too, and the seconds for a load or a run."""
+        raise NotImplementedError
 
     def restart(self) -> None:
         """The next load gets a process in which nothing has run."""

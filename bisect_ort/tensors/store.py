@@ -7,7 +7,7 @@ import math
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -59,6 +59,11 @@ def tensors_in(value: Value) -> Iterator[Tensor]:
 
 def bytes_in(value: Value) -> int:
     return sum(tensor.nbytes for tensor in tensors_in(value))
+
+
+def largest_in(values: Iterable[Value]) -> int | None:
+    """The bytes of the largest tensor, if there is any."""
+    return max((tensor.nbytes for tensor in tensors_in(tuple(values))), default=None)
 
 
 def type_name(element_type: int) -> str:

@@ -5,6 +5,7 @@ import pytest
 
 from bisect_ort import BisectError, diagnose
 from bisect_ort.report.page import render
+from bisect_ort.report.story import of_verdict
 from bisect_ort.report.terminal import summary
 from tests.models import chain, save
 from tests.planted import Fault, blamed, diagnose_with
@@ -69,3 +70,10 @@ def test_a_mistake_is_named(tmp_path, folder, no_workers):
     ]:
         with pytest.raises(BisectError, match=says):
             diagnose(model, **arguments)
+
+
+def test_a_metric_that_passes_with_nan_in_some_samples_says_so_in_the_headline(tmp_path, folder):
+    fault, options = Fault(("y",), operand=np.float32("nan"), when=late), {"metric": share_below_zero, "max_drop": 1}
+    found = diagnose_with(save(tmp_path, chain(3)), (), fault, dataset=folder, **options)
+    assert found.verdict == "agree"
+    assert of_verdict(found).headline.endswith("but only one side has a NaN or Inf in 7 of 24 samples.")

@@ -105,12 +105,11 @@ def test_a_large_state_is_kept_in_few_steps_and_its_first_wrong_step_is_still_fo
     assert (blamed(found), found.first_wrong_run) == ([["kept"]], first) and 33 < first < 64
 
 
-def test_two_models_run_steps_with_one_state_and_say_so(tmp_path):
+def test_two_models_each_keep_their_own_state(tmp_path):
     (tmp_path / "other").mkdir()
     other = save(tmp_path / "other", RECURRENT.replace("Sigmoid", "Tanh"))
     found = diagnose_with(save(tmp_path, RECURRENT), frames(40), suspect_model=other, **FEEDBACK)
-    assert (blamed(found), found.loop, found.runs[-1].source) == ([["drive"]], None, "step 40")
-    assert any("no drift can show" in each for each in found.warnings)
+    assert (blamed(found), len(found.loop.steps), found.complete) == ([["drive"]], 40, True)
 
 
 def decoder(folder, weights, inputs="", more=""):

@@ -5,12 +5,12 @@ import itertools
 import numpy as np
 import pytest
 
-from bisect_ort import BisectError
+from bisect_ort import BisectError, diagnose
 from bisect_ort.method.verdict import Evidence, decide
 from bisect_ort.report import advice, story
 from tests.method.test_sensitivity import names, times, uniform
-from tests.models import X, chain, save
-from tests.planted import Fault, blamed, diagnose_with, planted
+from tests.models import X, chain, parse, save
+from tests.planted import Fault, Planted, blamed, connected, diagnose_with, planted
 from tests.user_files import cli
 
 
@@ -176,3 +176,16 @@ def test_a_part_of_a_fusion_that_is_wrong_in_another_way_is_not_the_finding(tmp_
     whole = Fault(("n4", "n5", "n6"), when=unexposed)
     part = Fault(("n5", "n6"), operand=np.float32(-0.5), when=lambda *given: without_n4(*given) and unexposed(*given))
     assert blamed(diagnose_with(save(tmp_path, chain(16)), X, whole, part)) == [["n4", "n5", "n6"]]
+
+
+def test_the_repeat_of_a_model_of_one_node_is_run_after_the_restart(tmp_path):
+    """Its cut is the whole model, whose earlier sessions must not answer for it."""
+
+    class WrongUntilRestarted(Planted):
+        def restart(self):
+            self.faults = ()
+
+    model = parse(chain(1))
+    model.graph.name, model.producer_name = "cut", ""
+    with connected(Planted, lambda folder: WrongUntilRestarted(folder, [Fault(("y",))])):
+        assert diagnose(save(tmp_path, model), X, quick=True).verdict == "inconclusive"

@@ -29,8 +29,8 @@ def traced_at_once(tmp_path, monkeypatch, model, x):
         oracle, problem = context.oracle, confirm(context.oracle, context.attempts, context.partial).problem
         run, held = Oracle.run, []
 
-        def measuring(*arguments):
-            outcome = run(*arguments)
+        def measuring(*arguments, **more):
+            outcome = run(*arguments, **more)
             held.append(bytes_in(tuple(outcome.outputs[0].values())) / oracle.trace_bytes)
             return outcome
 

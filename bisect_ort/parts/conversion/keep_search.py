@@ -8,6 +8,8 @@ from functools import cached_property
 
 from onnx import TensorProto, helper
 
+from bisect_ort.graph.flaws import flaws_in
+from bisect_ort.graph.graph import Graph
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.method.run_history import worst_runs
 from bisect_ort.notes import Note
@@ -74,8 +76,10 @@ class KeepSearch:
             self._search(seen, partial)
 
     def with_kept(self, nodes: Collection[str]) -> Problem:
-        graph = self.converting.without(nodes).graph
-        return self._problem.with_suspect(graph=graph, ports=Ports.of(graph, self._problem.graph))
+        """The converter's own result is what runs, and not our mended copy of it."""
+        made = self.converting.without(nodes)
+        file = self._oracle.file_of(Graph(made.source)) if flaws_in(made.source) else None
+        return self._problem.with_suspect(graph=made.graph, ports=Ports.of(made.graph, self._problem.graph), file=file)
 
     def _search(self, seen: Observation, partial: PartialResult) -> None:
         self._oracle.step("Converting", 2)

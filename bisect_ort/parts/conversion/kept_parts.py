@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from bisect_ort.method.locate_all import locate_all
+from bisect_ort.method.loops import unrolled
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.method.parts import Candidate, Change, Healed, Parts, nodes_of
 from bisect_ort.method.prove import Proof
@@ -22,7 +23,9 @@ def search_conversion(
     if search.best is None:
         partial.reason = _NO_LIST
     worst = max(seen.symptoms, key=lambda symptom: (bool(symptom.failure), seen.severity(symptom.run)))
-    one_run = problem.of(problem.graph).only([min(seen.reference.outputs) if worst.run is None else worst.run])
+    one_run = unrolled(
+        oracle, problem.of(problem.graph), [min(seen.reference.outputs) if worst.run is None else worst.run]
+    )
     return locate_all(KeptParts(problem, TracedModel(oracle, one_run), search, worst), partial)
 
 

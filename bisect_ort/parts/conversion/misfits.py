@@ -51,7 +51,8 @@ def _peaks(oracle: Oracle, problem: Problem) -> dict[str, float]:
             helper.make_node("ReduceMax", [f"{value}_abs_0"], [f"{value}_peak_0"], f"{value}_peak_0", keepdims=0)
         )
     measures = [ValueInfoProto(name=f"{value}_peak_0") for value in computed]
-    watched = graph.rebuilt([*graph.nodes.values(), *added], graph.declared_inputs, measures)
+    state = [graph.declared[name] for name in problem.session.loop.state] if problem.session.loop else []
+    watched = graph.rebuilt([*graph.nodes.values(), *added], graph.declared_inputs, [*measures, *state])
     runs = oracle.run(problem.reference.of(watched), problem.session).outputs.values()
     peaks = {}
     for value in computed:

@@ -12,10 +12,11 @@ from bisect_ort.graph.protos import renamed
 from bisect_ort.graph.shapes import declare, with_named_sizes
 from bisect_ort.method.explain import side_taken_in
 from bisect_ort.method.locate_all import locate_all
+from bisect_ort.method.loops import unrolled
 from bisect_ort.method.partial import Confirmed, PartialResult
 from bisect_ort.method.parts import Candidate, Change, Healed, Origin, Parts
 from bisect_ort.method.prove import Proof
-from bisect_ort.method.run_history import focus
+from bisect_ort.method.run_history import focus, worst_runs
 from bisect_ort.notes import Note
 from bisect_ort.parts.modules.causes import Causes
 from bisect_ort.parts.modules.pairing import Pairing, Parting
@@ -39,10 +40,13 @@ from bisect_ort.targets.target import Settings, Target
 from bisect_ort.tensors.store import Feed, Value, describe
 
 _MOST_PARTINGS = 24
+_DRIFTS = Note("The difference builds up in the state: given PyTorch's state, the steps that differ are right.")
 
 
 def search_export(cpu: Target, oracle: Oracle, problem: Problem, seen: Observation, partial: PartialResult) -> Proof:
     """If the `cpu` gets PyTorch's outputs from the export, only the suspect is in doubt. Else the modules are."""
+    if problem.session.loop:
+        problem, seen = _single_steps(oracle, problem, seen, partial)
     assert isinstance(problem.reference.runner, TorchRunner) and partial.confirmed
     oracle = replace(oracle, reference=cpu.runner)
     plain = replace(problem, reference=Deployment(cpu.runner, cpu.settings, problem.graph))
@@ -54,6 +58,18 @@ def search_export(cpu: Target, oracle: Oracle, problem: Problem, seen: Observati
         return locate_all(NodeParts.of(oracle, plain, seen, partial), partial)
     traced = TracedModel(oracle, plain)
     return locate_all(ModuleParts(problem, traced, problem.reference.runner, seen, partial), partial)
+
+
+def _single_steps(
+    oracle: Oracle, loop: Problem, seen: Observation, partial: PartialResult
+) -> tuple[Problem, Observation]:
+    """PyTorch can't compute a part of the model in every step, so what only builds up in the state is not searched."""
+    first = (oracle.compare_at(seen, "whole").symptoms or seen.symptoms)[0].run or 0
+    problem = unrolled(oracle, loop, {0, first, *worst_runs(loop, seen)})
+    alone = oracle.observe(problem)
+    if oracle.compare_at(seen, "whole").symptoms and not oracle.compare_at(alone, "whole").symptoms:
+        partial.reason = _DRIFTS
+    return problem, alone
 
 
 @dataclass

@@ -16,12 +16,14 @@ from bisect_ort.parts.nodes.overflow import is_right_in_float32, out_of_range, o
 from bisect_ort.parts.nodes.subgraphs import SearchBody, descend
 from bisect_ort.probe import CutResult, CutSpec, Observation, Symptom, TracedModel
 from bisect_ort.search.minimal import each_that_shows
+from bisect_ort.targets.room import ADVICE_ON_MEMORY
 
 # Searching only the ancestors of the wrong outputs costs a probe, which pays if it leaves out this share.
 _WORTH_LEAVING_OUT = 0.3
 _MOST_FOLDED = 8
 # A trace shows the model's error if its own is within this factor.
 _AS_LARGE = 4
+_NEEDS_MEMORY = Note(f"No node before that is wrong, so the model may simply need more. {ADVICE_ON_MEMORY}")
 _REWORDED = Note("The whole model fails with another message, which takes the nodes that follow as well.")
 
 
@@ -44,6 +46,8 @@ class Locator:
         repeats = self._repeats_of(healed)
         if repeats:
             return repeats
+        if self.symptom.failure and self.symptom.failure.stopped:
+            return self._for_growth() or None
         if self.symptom.failure:
             confirmed = self.partial.confirmed
             if healed and confirmed and not confirmed.seen.suspect.failure:
@@ -85,12 +89,24 @@ class Locator:
         notes = () if core is cut else (_REWORDED,)
         return [replace(each, notes=each.notes + notes) for each in self._candidates(core, bisected=True)]
 
-    def _wrong_before_failure(self) -> list[Candidate]:
+    def _for_growth(self) -> list[Candidate]:
+        """A sound node may need more memory than the machine has, so only a wrong value or size is to blame."""
+        audit = self.audit()
+        found = self._wrong_before_failure(audit)
+        if found:
+            return found
+        stopped = {node: failure.stopped for node, failure in audit.trace.failures.items() if failure.stopped}
+        if "size" in stopped.values():
+            return self._for_failure()
+        self.partial.narrowed, self.partial.reason = list(stopped), _NEEDS_MEMORY
+        return []
+
+    def _wrong_before_failure(self, audit: Audit | None = None) -> list[Candidate]:
         """A wrong value can become a wrong size, which fails too far on for any small cut to hold both."""
         if self.symptom.run is None or not _is_error(self.symptom) or self.traced.oracle.alone:
             return []
         earlier = replace(self, symptom=Symptom(self.symptom.run))
-        found = earlier.wrong_nodes(earlier.audit(), ())
+        found = earlier.wrong_nodes(audit or earlier.audit(), ())
         return [replace(each, signature=self.symptom.signature) for each in found if each.is_blamed]
 
     def _without_reporters(self, cut: CutResult) -> CutResult:

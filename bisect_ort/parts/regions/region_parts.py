@@ -10,6 +10,7 @@ from onnx import ValueInfoProto
 
 from bisect_ort.graph.labels import Labels
 from bisect_ort.method.flakiness import random_nodes
+from bisect_ort.method.loops import unrolled
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.method.parts import Candidate, Change, Culprit, Healed, Parts, Role
 from bisect_ort.method.rounding import rounding_moves_as_far
@@ -86,8 +87,10 @@ class RegionParts(Parts):
         """One search serves every symptom, since it heals all runs at once."""
         if self.alignment:
             return None
-        only_in_a_slice = seen.criterion.strictness != "whole"
-        if only_in_a_slice and rounding_moves_as_far(self.oracle, self.problem, seen, symptom.run or 0):
+        only_in_a_slice, run = seen.criterion.strictness != "whole", symptom.run or 0
+        if only_in_a_slice and rounding_moves_as_far(
+            self.oracle, unrolled(self.oracle, self.problem, [run]), seen, run
+        ):
             return []
         graphs = self.ports.original, self.ports.rewritten
         lost = Conversions(*graphs).formats
@@ -243,7 +246,7 @@ class RegionParts(Parts):
             if not runs or len(runs_traced) == _MOST_RUNS:
                 return
             runs_traced.add(runs[0])
-            traced = TracedModel(self.oracle, self.problem.of(self.problem.graph).only(runs[:1]))
+            traced = TracedModel(self.oracle, unrolled(self.oracle, self.problem.of(self.problem.graph), runs[:1]))
             alignment = ForcedTrace(traced, self.ports, alignment.pairing.conversions).alignment(alignment.pairing)
 
     def _blamed_as(self, *kinds: Blame) -> list[Region]:
@@ -306,6 +309,9 @@ class RegionParts(Parts):
 
     def _values_of(self, regions: Collection[Region], restored: Collection[Region]) -> RunValues:
         """What these regions hand on to the rest of the mixed model."""
+        if self.problem.session.loop:
+            # Feeding that in would reset the state.
+            return {}
         graph = self.mixed(restored).suspect.graph
         results = graph.results(self._own_nodes(regions) & graph.nodes.keys())
         outputs = [ValueInfoProto(name=value) for value in results if value not in graph.outputs]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from bisect_ort.method.loops import unrolled
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.parts.regions.conversions import Conversions
 from bisect_ort.parts.regions.region_parts import RegionParts
@@ -42,8 +43,7 @@ class TwoModels:
         problem = problem.of(original).with_suspect(graph=graph, ports=Ports.of(graph, original))
         samples = len(partial.confirmed.inputs.samples) if partial.confirmed else 0
         runs = (each.run for each in seen.symptoms if each.run in problem.runs and each.run not in held_back(samples))
-        one_run = problem.of(original).only(
-            [next(runs, None) or min(seen.reference.outputs.keys() & problem.runs.keys())]
-        )
+        run = next(runs, None) or min(seen.reference.outputs.keys() & problem.runs.keys())
+        one_run = unrolled(oracle, problem.of(original), [run])
         self.parts = RegionParts(problem, TracedModel(oracle, one_run), partial, self.rewritten.labels, self.on_cpu)
         return self.parts

@@ -19,6 +19,7 @@ from bisect_ort.targets.process import (
     Worker,
     WorkerDied,
     WorkerHung,
+    WorkerTooLarge,
     describe_exit,
     is_crash,
     out_of_memory,
@@ -169,6 +170,8 @@ class ProgramRunner(Runner):
                 finished = self._execute(call := amended, flags, timeout)
         except WorkerHung as error:
             return Attempt(call, names, Failure("hang", "run", str(error)), None)
+        except WorkerTooLarge as error:
+            return Attempt(call, names, error.as_failure("run"), None)
         result = self._failure(finished, fit) if finished.exit else self._outputs(finished, fit)
         return Attempt(call, names, result, finished)
 
@@ -180,7 +183,7 @@ class ProgramRunner(Runner):
         }
         try:
             done = worker.call("run", timeout, inside=self.dialect.inside, results=self.dialect.results, **arguments)
-        except WorkerHung:
+        except (WorkerHung, WorkerTooLarge):
             self._worker = self._start()
             worker.close()
             raise

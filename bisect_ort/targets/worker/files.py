@@ -48,9 +48,14 @@ class ScratchError(Exception):
     """The scratch folder failed, which is no fault of the runtime."""
 
 
+class TooLarge(Exception):
+    pass
+
+
 class Files:
     def __init__(self, folder: str) -> None:
         self.folder = folder
+        self.most_bytes: int | None = None
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
@@ -84,6 +89,8 @@ class Files:
         return [written[at] if at in written else self.write(value) for at, value in enumerate(values)]
 
     def write_bytes(self, data: Any, element_type: int, shape: Any) -> dict[str, Any]:
+        if self.most_bytes and len(data) > self.most_bytes:
+            raise TooLarge(f"it was stopped, since a result of shape {list(shape)} is far larger than the reference's")
         last_bits = element_count(shape) * _BITS[element_type] % 8 if element_type in _BITS else 0
         if last_bits:
             # The rest of the last byte is whatever the memory held, and equal tensors must get equal names.

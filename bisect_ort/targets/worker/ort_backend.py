@@ -34,7 +34,19 @@ class UnsupportedValue(Exception):
 
 class OrtBackend:
     session: Any
+    files: Any
     stages: tuple[Any, ...] = ()
+
+    def run(self, feed: dict[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def run_within(self, feed: dict[str, Any], most_bytes: int | None) -> dict[str, Any]:
+        """No tensor among the results may be larger."""
+        self.files.most_bytes = most_bytes
+        try:
+            return self.run(feed)
+        finally:
+            self.files.most_bytes = None
 
     def keep_as_stage(self) -> None:
         """The session stays alive beside those that follow, as in a user's program."""

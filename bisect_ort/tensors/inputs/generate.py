@@ -1,5 +1,6 @@
 """Inputs for a model that came without any."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -14,9 +15,9 @@ from bisect_ort.tensors.inputs.fit import is_float, limits
 from bisect_ort.tensors.inputs.gather import Inputs
 from bisect_ort.tensors.inputs.images import image_layout
 from bisect_ort.tensors.inputs.options import InputOptions, parse_ranges, parse_shapes
-from bisect_ort.tensors.inputs.sizes import SIZES, Shapes, choose_shapes, stored_operands
+from bisect_ort.tensors.inputs.sizes import SIZES, Padding, Shapes, choose_shapes, stored_operands
 from bisect_ort.tensors.inputs.slots import Slot, input_slots, listed, main_slots
-from bisect_ort.tensors.store import Array, Store, Value
+from bisect_ort.tensors.store import Array, Feed, Store, Value
 
 MOST_VALUES = 1 << 29
 _MOST_VALUES_UNASKED = 1 << 25
@@ -31,11 +32,11 @@ def generate_inputs(graph: onnx.GraphProto, options: InputOptions, store: Store)
         raise BisectError(f"--seed {options.seed} must not be negative.")
     wanted = main_slots(slots.values())
     wanted += [slots[name] for name in given | ranges if slots[name] not in wanted]
-    tried: list[Shapes] = []
+    tried: list[Feed] = []
     for size in SIZES:
         shapes = choose_shapes([slot for slot in wanted if slot.kind != "map"], given, size, graph)
         count = sum(math.prod(max(1, axis) for axis in shape) for shape in shapes.values())
-        if shapes in tried or (tried and count > _MOST_VALUES_UNASKED):
+        if tried and count > _MOST_VALUES_UNASKED:
             continue
         described = listed((f"{name} {'x'.join(map(str, shape)) or 'scalar'}" for name, shape in shapes.items()), 4)
         if count > MOST_VALUES:
@@ -43,23 +44,28 @@ def generate_inputs(graph: onnx.GraphProto, options: InputOptions, store: Store)
                 f"The inputs ({described}) hold {count:,} values, and at most {MOST_VALUES:,} are generated. "
                 "Give a smaller --shape, or a file with --input."
             )
-        tried.append(shapes)
-        values = _Values(graph, shapes, ranges, np.random.default_rng(options.seed), store)
+        values = _Values(graph, shapes, size.padding, ranges, np.random.default_rng(options.seed), store)
         feed = {slot.name: values.make(slot) for slot in wanted}
+        if feed in tried:
+            continue
+        tried.append(feed)
+        described += ", padded" * values.is_padded
         note = (
-            f"The inputs were generated (seed {options.seed}: {described}). "
+            f"The inputs were generated (seed {options.seed}). "
             "A fault that depends on the data may need real ones: pass them with --input."
         )
         yield Inputs((feed,), (f"generated ({described})",), (note,)) if feed else Inputs(({},), ("no inputs",), ())
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Values:
     graph: onnx.GraphProto
     shapes: Shapes
+    padding: tuple[Padding, ...]
     ranges: dict[str, tuple[float, float]]
     random: np.random.Generator
     store: Store
+    is_padded: bool = False
 
     def make(self, slot: Slot) -> Value:
         if slot.kind == "optional":
@@ -97,7 +103,8 @@ class _Values:
         largest = max(self.shapes.values(), key=math.prod)
         words = set(re.split(r"[^a-z]+", name))
         if words & {"mask", "masks"} and not image_layout(shape):
-            return 0 if "padding" in words else 1
+            real = self._real_positions(shape)
+            return ~real if "padding" in words else real
         if words & {"type", "segment"} and "ids" in words:
             return 0
         if words & {"position", "positions"} and shape:
@@ -115,6 +122,17 @@ class _Values:
         ):
             return np.array([largest[axes.index("H")], largest[axes.index("W")], 1][: shape[-1]])
         return None
+
+    def _real_positions(self, shape: tuple[int, ...]) -> Array:
+        """A padded row loses a third of its last axis."""
+        real = np.ones(shape, bool)
+        rows = real if len(shape) > 1 else real.reshape(1, -1)
+        count = rows.shape[-1] // 3
+        for row, side in zip(rows, itertools.cycle(self.padding)):
+            if side != "none" and count:
+                row[..., slice(count) if side == "left" else slice(-count, None)] = False
+                self.is_padded = True
+        return real
 
     def _usual_range(self, slot: Slot, floats: bool) -> tuple[float, float]:
         if floats:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import onnx
 
@@ -11,6 +12,7 @@ from bisect_ort.tensors.inputs.images import image_layout
 from bisect_ort.tensors.inputs.slots import Slot
 
 Shapes = dict[str, tuple[int, ...]]
+Padding = Literal["none", "left", "right"]
 
 
 @dataclass(frozen=True)
@@ -18,10 +20,16 @@ class Size:
     batch: int
     side: int  # of an image; multiples of 32 suit the usual strides
     length: int  # of any other axis
+    padding: tuple[Padding, ...]  # of the rows of a mask, in turn
 
 
 # Only one has a batch, since many models declare a dynamic batch that they can't run.
-SIZES = Size(1, 64, 8), Size(3, 96, 21), Size(1, 224, 128), Size(1, 800, 384)
+SIZES = (
+    Size(1, 64, 8, ("none",)),
+    Size(3, 96, 21, ("right", "left", "none")),
+    Size(1, 224, 128, ("left", "none", "right")),
+    Size(1, 800, 384, ("none",)),
+)
 
 
 def stored_operands(graph: onnx.GraphProto, name: str, op_type: str, position: int) -> list[Sequence[int]]:

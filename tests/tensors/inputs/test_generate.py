@@ -32,8 +32,9 @@ def test_images_grow_to_800_and_vary_the_batch(generate, declared):
 
 
 def test_a_given_shape_settles_the_axes_of_the_same_name(generate):
-    (feed,) = generate("int64[b, n] attention_mask, int64[b, n] input_ids", shapes=["input_ids=2x5"])
-    assert feed["attention_mask"].tolist() == [[1] * 5] * 2
+    feeds = generate("int64[b, n] attention_mask, int64[b, n] input_ids", shapes=["input_ids=2x5"])
+    full, right, left = [1, 1, 1, 1, 1], [1, 1, 1, 1, 0], [0, 1, 1, 1, 1]
+    assert [feed["attention_mask"].tolist() for feed in feeds] == [[full, full], [right, left], [left, full]]
 
 
 def test_a_language_model_with_a_cache(generate):
