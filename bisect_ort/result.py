@@ -185,7 +185,7 @@ class Finding:
     `unsteady` are the sides that differ from themselves. In a `wrong-result`, other values are always wrong.
     An `export` finding has the qualified name of its `module`, its class, the line of its `forward`, and the `cause`
     if a run showed one.
-    With `flaws`, the nodes compute correctly, and the symptom goes once they are named or ordered otherwise in the file.
+    With `flaws`, the nodes compute correctly, and the symptom goes once the file names or orders them otherwise.
     """
 
     kind: Kind
