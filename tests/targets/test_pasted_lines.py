@@ -11,7 +11,9 @@ from onnx import numpy_helper
 
 from bisect_ort import TargetSpec, diagnose
 from bisect_ort.targets.pasted import SetupCode
+from bisect_ort.targets.pasted_runner import Lines, PastedRunner
 from tests.models import parse, save
+from tests.targets.runtimes import saved, workers
 
 CARD = TargetSpec("cuda", options={"use_tf32": "0"})
 ROWS = np.random.default_rng(0).uniform(2, 4, (3, 4)).astype(np.float32)
@@ -110,3 +112,16 @@ def test_a_setting_comes_with_a_copy_where_no_runtime_loads_the_users_file(tmp_p
     first, *_ = diagnose(tmp_path / "model.txtpb", {"x": x}, suspect="cuda", out=tmp_path / "out").workarounds
     assert first.summary.endswith("on a copy of the model")
     assert_right(first, save(tmp_path, model), x)
+
+
+def test_the_lines_load_each_piece_of_a_healed_loop(start, store):
+    target = start("cpu")
+    lines = Lines(target.runner.setup_code(target.settings).script("model.onnx"), "model.onnx", {})
+    runner = PastedRunner(target.runner, lines, store)
+    for operator in ("Neg", "Exp"):
+        piece = saved(store, f"g (float[N, 4] x) => (float[N, 4] y) {{ y = {operator}(x) }}")
+        assert runner.load_stage(piece, target.settings, on_cpu=False) is None
+    for number, want in enumerate([-ROWS, np.exp(ROWS)]):
+        np.testing.assert_allclose(store.get(runner.run_stage(number, {"x": store.put(ROWS)})["y"]), want, rtol=1e-6)
+    target.runner.close()
+    assert not workers(store), "the time limit closes the target, which must end these lines too"
