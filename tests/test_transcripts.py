@@ -3,14 +3,20 @@
 `pytest tests/test_transcripts.py --update-transcripts` writes them anew.
 """
 
+import importlib.util
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
+from bisect_ort import diagnose
 from bisect_ort.report.terminal import summary
+from tests.method.test_loops import FEEDBACK, RECURRENT, frames, once_the_state_passes, scaled
 from tests.models import X, chain, parse, save
 from tests.planted import Fault, diagnose_with, planted
+from tests.support import needs
 from tests.two_models.rewrites import compared
 
 FOLDER = Path(__file__).with_name("transcripts")
@@ -54,6 +60,23 @@ TWO_MODELS = {
         "narrow = Cast<to = 16>(a) b = Cast<to = 1>(narrow) c = Neg(b)",
     ),
 }
+LOOPS = {
+    "loop_late_step": Fault(("kept",), when=once_the_state_passes(12)),
+    "loop_drift": scaled("kept", 5e-5),
+}
+NET = """from torch import nn
+
+class Leaky(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.slope = 0.25
+
+    def forward(self, x):
+        return nn.functional.leaky_relu(x, self.slope)
+
+def build():
+    return nn.Sequential(nn.Softsign(), Leaky(), nn.Softsign()).eval()
+"""
 
 
 def transcript(diagnosis):
@@ -64,16 +87,52 @@ def transcript(diagnosis):
     return "\n".join([*lines, "", summary(diagnosis, None).plain, ""])
 
 
-@pytest.mark.parametrize("name", [*ONE_MODEL, *TWO_MODELS])
-def test_transcript(tmp_path, request, name):
-    if name in ONE_MODEL:
-        text, faults = ONE_MODEL[name]
-        diagnosis = diagnose_with(save(tmp_path, text), X, *faults)
-    else:
-        text, *versions = TWO_MODELS[name]
-        with planted():
-            diagnosis = compared(tmp_path, *(parse(EDGES + text.replace("@", each)) for each in versions), X, rtol=1e-4)
-    path = FOLDER / f"{name}.txt"
-    if request.config.getoption("--update-transcripts"):
-        path.write_bytes(transcript(diagnosis).encode())
-    assert transcript(diagnosis) == path.read_text("utf-8")
+@pytest.fixture
+def is_as_pinned(request):
+    def check(name, diagnosis):
+        path = FOLDER / f"{name}.txt"
+        if request.config.getoption("--update-transcripts"):
+            path.write_bytes(transcript(diagnosis).encode())
+        assert transcript(diagnosis) == path.read_text("utf-8")
+
+    return check
+
+
+@pytest.mark.parametrize("name", ONE_MODEL)
+def test_one_model(tmp_path, is_as_pinned, name):
+    text, faults = ONE_MODEL[name]
+    is_as_pinned(name, diagnose_with(save(tmp_path, text), X, *faults))
+
+
+@pytest.mark.parametrize("name", TWO_MODELS)
+def test_two_models(tmp_path, is_as_pinned, name):
+    text, *versions = TWO_MODELS[name]
+    with planted():
+        found = compared(tmp_path, *(parse(EDGES + text.replace("@", each)) for each in versions), X, rtol=1e-4)
+    is_as_pinned(name, found)
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_loop(tmp_path, is_as_pinned, name):
+    is_as_pinned(name, diagnose_with(save(tmp_path, RECURRENT), frames(40), LOOPS[name], **FEEDBACK))
+
+
+def test_conversion(tmp_path, is_as_pinned):
+    model = parse("g (float[N, 3] x) => (float[N, 3] y) { a = MatMul(x, even) b = Neg(a) y = MatMul(b, spiked) }")
+    # One large weight takes all steps of int8 for itself, and meets only zeros.
+    weights = {"even": np.float32([[1, 0, 0], [0, 1, 0], [0, 0, 0]]), "spiked": np.diag(np.float32([1, 1, 1000]))}
+    model.graph.initializer.extend(numpy_helper.from_array(values, name) for name, values in weights.items())
+    is_as_pinned("conversion", diagnose_with(save(tmp_path, model), X, convert="int8-dynamic"))
+
+
+def test_export(tmp_path, is_as_pinned):
+    needs(importlib.util.find_spec("torch"), "needs torch")
+    (tmp_path / "net.py").write_text(NET)
+    model = save(tmp_path, EDGES + "{ a = Softsign(x) b = LeakyRelu<alpha = 0.5>(a) y = Softsign(b) }")
+    found = diagnose(model, X, reference=f"torch@{tmp_path / 'net.py'}:build", suspect="cpu", quick=True)
+    # Releases are no part of what is pinned.
+    sides = {
+        side: replace(each, runtime=replace(each.runtime, release="1", details={}))
+        for side, each in (("reference", found.reference), ("suspect", found.suspect))
+    }
+    is_as_pinned("export", replace(found, **sides))
