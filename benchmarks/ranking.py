@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 
 from bisect_ort.api.context import set_up
 from bisect_ort.api.job import Job
-from bisect_ort.parts.regions.ranking import output_error
+from bisect_ort.kinds.rewrite.ranking import Ranking, output_error
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 RANKED_ON = "the masks are wrong on this graphics card , and the boxes are right ."
@@ -30,14 +30,15 @@ def feed(sentence):
 original, quantized = (Path(hf_hub_download(MODEL, f"onnx/{name}.onnx")) for name in ("model", "model_quantized"))
 with set_up(Job(model=original, suspect_model=quantized, inputs=[feed(RANKED_ON), feed(HELD_OUT)])) as context:
     context.examine()
-    oracle, parts = context.oracle, context.second.models.parts
-    ranked = sorted(filter(parts.alignment.pairing.formats, parts.effects), key=parts.effects.get, reverse=True)
+    oracle, healer = context.oracle, context.partial.examination.proof.healer
+    effects = Ranking.of(healer.alignment, context.kind.on_cpu).effects
+    ranked = sorted(filter(healer.alignment.pairing.formats, effects), key=effects.get, reverse=True)
 
     def errors(regions):
-        seen = oracle.observe(parts.mixed(regions))
+        seen = oracle.observe(healer.mixed(regions))
         return [output_error(oracle.store, seen.reference.outputs[run], seen.suspect.outputs[run]) for run in (0, 1)]
 
-    print(f"{len(ranked)} quantized regions, ranked on run {parts.traced.runs[0] + 1}")
+    print(f"{len(ranked)} quantized regions, ranked on run {healer.traced.runs[0] + 1}")
     print("none restored:", *(f"{error:.4f}" for error in errors([])))
     for count in (1, 3, 5, 10):
         draws = [errors(random.Random(seed).sample(ranked, count)) for seed in range(DRAWS)]

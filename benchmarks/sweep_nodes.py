@@ -24,14 +24,14 @@ import onnx
 from onnx import helper, numpy_helper
 from sweeps import CPU, HOME, SUSPECTS, Results, spec_of
 
-from bisect_ort.api.run_job import follow_up, write_reports
+from bisect_ort.api.run_job import write_reports
 from bisect_ort.describe.assemble import assemble, worded
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.read import read_model
-from bisect_ort.method import steps
-from bisect_ort.method.locate_all import locate_all
+from bisect_ort.kinds.nodes.kind import NodesKind
+from bisect_ort.method import examine as method
+from bisect_ort.method.kind import Wanted
 from bisect_ort.method.partial import PartialResult
-from bisect_ort.parts.nodes.node_parts import NodeParts
 from bisect_ort.probe.criterion import Tolerance
 from bisect_ort.probe.journal import Journal
 from bisect_ort.probe.loaded_model import LoadedModel
@@ -109,10 +109,6 @@ class KeptRunner(OrtRunner):
         return super().unload()
 
 
-def among_nodes(oracle, problem, seen, partial):
-    return locate_all(NodeParts.of(oracle, problem, seen, partial), partial)
-
-
 def examine(case, store, reference, suspect):
     """What `bisect-ort run CASE --quick` does, on targets that are already running."""
     for journal in store.folder.glob("journal-*"):
@@ -120,16 +116,17 @@ def examine(case, store, reference, suspect):
     loaded, data = LoadedModel.of(read_model(case / "model.onnx"), store), case / "test_data_set_0"
     inputs = read_inputs([data], loaded.source.graph, InputOptions(), store)
     journal, referee = Journal(store.folder, 60), Referee(store.folder)
-    oracle = Oracle(store, journal, reference.runner, referee, loaded.names(), lambda event: None, 1 << 28)
+    kind, problem = NodesKind(loaded), Problem.of_model(loaded.graph, reference, suspect, Tolerance())
+    partial = PartialResult(loaded, problem)
+    oracle = Oracle(store, journal, {reference.runner}, referee, loaded.names(), partial.take, 1 << 28)
     with contextlib.closing(oracle):
-        partial = PartialResult(loaded, Problem.of_model(loaded.graph, reference, suspect, Tolerance()))
-        steps.examine(oracle, [inputs], among_nodes, partial, None, partial.loaded)
-        findings, out = [], store.folder / "out"
+        method.examine(oracle, kind, problem, [inputs], None)
+        out = store.folder / "out"
         shutil.rmtree(out, ignore_errors=True)
         out.mkdir()
-        rendered = partial.verdict != "agree" or zlib.crc32(case.name.encode()) % RENDERED_ONE_IN == 0
-        follow_up(partial, findings, out if rendered else None, quick=True, private=False)
-        diagnosis = worded(assemble(oracle, partial, findings, 0.0))
+        rendered = partial.examination.verdict != "agree" or zlib.crc32(case.name.encode()) % RENDERED_ONE_IN == 0
+        kind.follow_up(oracle, partial, Wanted(out if rendered else None, quick=True, private=False))
+        diagnosis = worded(assemble(oracle, partial, 0.0))
     if rendered:
         write_reports(diagnosis, out)
         summary(diagnosis, out)
@@ -137,7 +134,7 @@ def examine(case, store, reference, suspect):
     row = {
         "outcome": diagnosis.verdict,
         "rendered": rendered,
-        "findings": [[f.kind, *(node.op_type for node in f.nodes)] for f in findings],
+        "findings": [[f.kind, *(node.op_type for node in f.nodes)] for f in diagnosis.findings],
         "detail": diagnosis.failure.message if diagnosis.failure else diagnosis.reason,
         "reference": standing(store, seen.reference, expected),
         "suspect": standing(store, seen.suspect, expected),

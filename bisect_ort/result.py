@@ -14,13 +14,13 @@ from bisect_ort.tensors.excerpt import Excerpt
 SCHEMA = 1
 
 Verdict: TypeAlias = Literal["agree", "fault", "noise", "inconclusive"]
-Kind: TypeAlias = (
+FindingKind: TypeAlias = (
     Literal["wrong-result", "stateful", "precision", "overflow", "nondeterministic", "export"] | FailureKind
 )
 LossKind: TypeAlias = Literal["overflow", "underflow", "clipping"]
 SideName: TypeAlias = Literal["reference", "suspect"]
-Cleared: TypeAlias = Literal["rounding", "float64", "open", "surgery"]
-Referee: TypeAlias = Literal["reference", "suspect", "neither", "unavailable"]
+Excuse: TypeAlias = Literal["rounding", "float64", "open", "surgery"]
+SideTaken: TypeAlias = Literal["reference", "suspect", "neither", "unavailable"]
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Row:
     provider: str | None = None
     own: Deviation | None = None
     accumulated: Deviation | None = None
-    cleared: Cleared | None = None
+    cleared: Excuse | None = None
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ class Finding:
     With `flaws`, the nodes compute correctly, and the symptom goes once the file names or orders them otherwise.
     """
 
-    kind: Kind
+    kind: FindingKind
     nodes: tuple[Node, ...]
     heals: bool
     proof: Literal["substitution", "separation"] | None
@@ -202,7 +202,7 @@ class Finding:
     notes: tuple[str, ...] = ()
     optimizers: tuple[str, ...] = ()
     level: Level | None = None
-    referee: Referee = "unavailable"
+    referee: SideTaken = "unavailable"
     float64: Float64 | None = None
     repro: str | None = None
     repro_facts: ReproFacts | None = None

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx import ModelProto
 
-from bisect_ort.api.arguments import Place
+from bisect_ort.api.arguments import PathLike
 from bisect_ort.api.diagnose import diagnose
 from bisect_ort.report.terminal import summary
 from bisect_ort.result import Diagnosis
@@ -15,7 +15,7 @@ from bisect_ort.tensors.inputs import Given
 __all__ = ["assert_agree"]
 
 
-def assert_agree(model: Place | ModelProto, inputs: Given | Iterable[Given] = (), **options: Any) -> Diagnosis:
+def assert_agree(model: PathLike | ModelProto, inputs: Given | Iterable[Given] = (), **options: Any) -> Diagnosis:
     """Raise AssertionError, with the nodes at fault, unless the verdict is `agree`.
 
     Takes what `diagnose` takes. It is `quick` unless told otherwise.

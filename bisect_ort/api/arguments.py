@@ -17,12 +17,12 @@ from bisect_ort.graph.contents import Contents
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.tensors.inputs import Given
 
-Place: TypeAlias = str | os.PathLike[str]
+PathLike: TypeAlias = str | os.PathLike[str]
 _FORMS = "a path, an array, or a mapping from names to arrays"
 
 
 @contextlib.contextmanager
-def model_file(model: Place | ModelProto, name: str, scratch: Path | None) -> Iterator[Path]:
+def model_file(model: PathLike | ModelProto, name: str, scratch: Path | None) -> Iterator[Path]:
     """A ModelProto gets a file for as long as the job lasts. `name` is that of the argument."""
     if isinstance(model, str | os.PathLike):
         yield Path(model)

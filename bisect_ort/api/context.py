@@ -5,43 +5,36 @@ import errno
 import functools
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
+from bisect_ort.api.choose_kind import choose_kind
 from bisect_ort.api.given_inputs import given_inputs
 from bisect_ort.api.job import Job, filled_in
 from bisect_ort.api.scratch import Scratch, scratch_for
-from bisect_ort.api.second_model import SecondModel, second_model
 from bisect_ort.api.time_limit import TimeLimit
 from bisect_ort.describe.assemble import assemble, worded
-from bisect_ort.describe.conversion import with_conversion
 from bisect_ort.describe.dataset import with_dataset
+from bisect_ort.describe.loop import with_steps
 from bisect_ort.describe.own_file import with_file_fault
-from bisect_ort.describe.steps import with_steps
-from bisect_ort.describe.two_models import with_rewrite
 from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.graph.read import read_model
-from bisect_ort.method.locate_all import locate_all
+from bisect_ort.method.examine import examine
+from bisect_ort.method.kind import Kind
 from bisect_ort.method.partial import PartialResult
-from bisect_ort.method.prove import Proof
-from bisect_ort.method.steps import examine
-from bisect_ort.parts.conversion.kept_parts import search_conversion
-from bisect_ort.parts.loop_parts import search_loop
-from bisect_ort.parts.modules.module_parts import search_export
-from bisect_ort.parts.nodes.node_parts import NodeParts
-from bisect_ort.probe import LoadedModel, Observation, Oracle, Problem, Tolerance
+from bisect_ort.probe import LoadedModel, Oracle, Problem, Tolerance
+from bisect_ort.probe.events import Event, Progress
 from bisect_ort.probe.journal import Journal
 from bisect_ort.redact import redact
 from bisect_ort.remedies.handed_over import with_working_lines
-from bisect_ort.result import Diagnosis, Finding
+from bisect_ort.result import Diagnosis
 from bisect_ort.targets.connect import Workspace, connect
-from bisect_ort.targets.pytorch import TorchRunner
 from bisect_ort.targets.referee import Referee
 from bisect_ort.targets.spec import TargetSpec
-from bisect_ort.targets.target import Starting, Target
+from bisect_ort.targets.target import Runner, Starting, Target
 from bisect_ort.tensors.inputs import Inputs, generate_inputs
 from bisect_ort.tensors.store import Feed, Store
 
@@ -55,51 +48,36 @@ class JobContext:
     """`job` is the one asked for, with what a folder given as the model says filled in."""
 
     job: Job
+    kind: Kind
     oracle: Oracle
     partial: PartialResult
     attempts: Iterable[Inputs]
-    second: SecondModel | None
     scratch: Scratch
     workspace: Workspace
     started: float
-    on_cpu: Callable[[], Target]
+
+    def with_problem(self, problem: Problem) -> "JobContext":
+        """The same job from its start, on other targets."""
+        partial = PartialResult(self.kind.original, problem)
+        return replace(self, partial=partial, oracle=replace(self.oracle, progress=_telling(partial, self.job)))
 
     def examine(self, expected: Feed | None = None) -> None:
-        of_suspect = self.second.models.rewritten if self.second else self.partial.loaded
-        examine(self.oracle, self.attempts, self._search, self.partial, expected, of_suspect)
-        search, confirmed = self.second and self.second.search, self.partial.confirmed
-        # A conversion that agrees is handed over too.
-        if search and confirmed and not search.has_begun:
-            search.run(self.oracle, confirmed.problem, confirmed.seen, self.partial)
+        examine(self.oracle, self.kind, self.partial.problem, self.attempts, expected)
 
-    def diagnosis(self, findings: Iterable[Finding], staged: Path | None) -> Diagnosis:
-        second, partial = self.second, self.partial
-        diagnosis = assemble(self.oracle, partial, findings, time.monotonic() - self.started)
-        diagnosis = with_steps(diagnosis, self.oracle.store, partial, self.job.model)
-        if second:
-            diagnosis = with_rewrite(diagnosis, second.models, partial, staged)
-        if second and second.search:
-            diagnosis = with_conversion(diagnosis, second.search, partial, staged)
-        cured, is_blind = second.cure(partial) if second and diagnosis.workarounds else (None, False)
-        diagnosis = with_dataset(diagnosis, self.oracle, partial, cured, is_blind)
-        diagnosis = with_file_fault(diagnosis, self.oracle, partial, staged)
-        return with_working_lines(diagnosis, self.oracle, partial, staged)
+    def diagnosis(self, staged: Path | None) -> Diagnosis:
+        oracle, partial = self.oracle, self.partial
+        diagnosis = assemble(oracle, partial, time.monotonic() - self.started)
+        diagnosis = with_steps(diagnosis, oracle.store, partial.confirmed, self.job.model)
+        diagnosis = with_dataset(diagnosis, oracle, partial.confirmed)
+        diagnosis = self.kind.describe(diagnosis, oracle, partial, staged)
+        diagnosis = with_file_fault(diagnosis, oracle, partial, staged)
+        return with_working_lines(diagnosis, oracle, partial, staged)
 
     def finished(self, diagnosis: Diagnosis, private: bool) -> Diagnosis:
         """The last step: each note becomes plain text, with or without what is private."""
         if private:
             diagnosis = redact(diagnosis, self.job.censor)
         return worded(diagnosis)
-
-    def _search(self, oracle: Oracle, problem: Problem, seen: Observation, partial: PartialResult) -> Proof:
-        if not problem.reference.runner.capabilities.cuts:
-            return search_export(self.on_cpu(), oracle, problem, seen, partial)
-        if problem.session.loop and not self.second:
-            return search_loop(oracle, problem, seen, partial)
-        if self.second and self.second.search:
-            return search_conversion(self.second.search, oracle, problem, seen, partial)
-        make_parts = self.second.models.make_parts if self.second else NodeParts.of
-        return locate_all(make_parts(oracle, problem, seen, partial), partial)
 
 
 @contextlib.contextmanager
@@ -109,47 +87,7 @@ def set_up(job: Job) -> Iterator[JobContext]:
     identity = repr((job.model.absolute(), job.suspect_model, job.convert, job.reference, job.suspect))
     with scratch_for(identity, job.scratch) as scratch, contextlib.ExitStack() as cleanup:
         try:
-            workspace, store = (
-                Workspace(scratch.folder, job.timeout, job.notify, job.max_memory or 0),
-                Store(scratch.folder),
-            )
-            file = read_model(job.model)
-            # The workers import their runtimes while the model and the inputs are read.
-            waiting = [connect(job.reference, "reference", workspace)]
-            cleanup.callback(_cancel, waiting)
-            waiting.append(connect(job.suspect, "suspect", workspace))
-            loaded = LoadedModel.of(file, store)
-            del file
-            graph = loaded.source.graph
-            _check_tolerance(job.tolerance, loaded.graph.outputs)
-            given = given_inputs(job, graph, store)
-            limit = TimeLimit(job.max_time)
-            cleanup.callback(limit.cancel)
-            on_cpu = functools.cache(functools.partial(_start_cpu, workspace, cleanup))
-            second = second_model(job, loaded, given, store, on_cpu, cleanup, limit)
-            loaded, notes = (second.original, [*notes, *second.notes]) if second else (loaded, notes)
-            tolerance = job.tolerance
-            if tolerance.metric and given:
-                tolerance = replace(tolerance, metric=replace(tolerance.metric, samples=given.samples))
-            targets: list[Target] = []
-            while waiting:
-                targets.append(waiting.pop(0)())
-                cleanup.callback(targets[-1].runner.close)
-                limit.ends(targets[-1].runner.close)
-            if isinstance(targets[0].runner, TorchRunner):
-                targets[0].runner.stand_for(loaded.graph)
-            memory = job.max_memory or min(psutil.virtual_memory().available // 2, _DEFAULT_MEMORY)
-            names = loaded.names() | (second.models.rewritten.names() if second else set())
-            journal = Journal(store.folder, job.timeout)
-            trace_bytes = memory // _WINDOWS_IN_MEMORY
-            referee = Referee(store.folder)
-            oracle = Oracle(store, journal, targets[0].runner, referee, names, job.progress, trace_bytes, job.alone)
-            oracle = replace(oracle, expired=limit.expired)
-            cleanup.callback(oracle.close)
-            problem = Problem.of_model(loaded.graph, targets[0], targets[1], tolerance)
-            partial = PartialResult(loaded, second.models.problem(problem) if second else problem, warnings=[*notes])
-            attempts = [given] if given else generate_inputs(graph, job.input_options, store)
-            yield JobContext(job, oracle, partial, attempts, second, scratch, workspace, started, on_cpu)
+            yield _context(job, notes, scratch, cleanup, started)
         except ConnectionLost:
             scratch.keep = True
             raise
@@ -161,10 +99,71 @@ def set_up(job: Job) -> Iterator[JobContext]:
             ) from error
 
 
-def _start_cpu(workspace: Workspace, cleanup: contextlib.ExitStack) -> Target:
-    target = connect(TargetSpec("cpu"), "reference", workspace)()
-    cleanup.callback(target.runner.close)
-    return target
+def _context(
+    job: Job, notes: Sequence[str], scratch: Scratch, cleanup: contextlib.ExitStack, started: float
+) -> JobContext:
+    workspace, store = Workspace(scratch.folder, job.timeout, job.notify, job.max_memory or 0), Store(scratch.folder)
+    file = read_model(job.model)
+    # The workers import their runtimes while the model and the inputs are read.
+    waiting = [connect(job.reference, "reference", workspace)]
+    cleanup.callback(_cancel, waiting)
+    waiting.append(connect(job.suspect, "suspect", workspace))
+    loaded = LoadedModel.of(file, store)
+    del file
+    _check_tolerance(job.tolerance, loaded.graph.outputs)
+    given = given_inputs(job, loaded.source.graph, store)
+    limit = TimeLimit(job.max_time)
+    cleanup.callback(limit.cancel)
+    references: set[Runner] = set()
+
+    def ready(starting: Starting) -> Target:
+        target = starting()
+        cleanup.callback(target.runner.close)
+        limit.ends(target.runner.close)
+        return target
+
+    @functools.cache
+    def on_cpu() -> Target:
+        target = ready(connect(TargetSpec("cpu"), "reference", workspace))
+        references.add(target.runner)
+        return target
+
+    kind = choose_kind(job, loaded, given, store, on_cpu, cleanup, limit)
+    reference = ready(waiting.pop(0))
+    suspect = ready(waiting.pop(0))
+    references.add(reference.runner)
+    problem = kind.problem(Problem.of_model(kind.original.graph, reference, suspect, _tolerance(job, given)))
+    partial = PartialResult(kind.original, problem, [*notes, *kind.notes])
+    memory = job.max_memory or min(psutil.virtual_memory().available // 2, _DEFAULT_MEMORY)
+    oracle = Oracle(
+        store,
+        Journal(store.folder, job.timeout),
+        references,
+        Referee(store.folder),
+        names=kind.original.names() | kind.of_suspect.names(),
+        progress=_telling(partial, job),
+        trace_bytes=memory // _WINDOWS_IN_MEMORY,
+        alone=job.alone,
+        expired=limit.expired,
+    )
+    cleanup.callback(oracle.close)
+    attempts = [given] if given else generate_inputs(loaded.source.graph, job.input_options, store)
+    return JobContext(job, kind, oracle, partial, attempts, scratch, workspace, started)
+
+
+def _telling(partial: PartialResult, job: Job) -> Progress:
+    def tell(event: Event) -> None:
+        partial.take(event)
+        job.progress(event)
+
+    return tell
+
+
+def _tolerance(job: Job, given: Inputs | None) -> Tolerance:
+    """A metric knows the samples by their names."""
+    if job.tolerance.metric is None or given is None:
+        return job.tolerance
+    return replace(job.tolerance, metric=replace(job.tolerance.metric, samples=given.samples))
 
 
 def _check_tolerance(tolerance: Tolerance, outputs: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from onnx import ModelProto
 
 from bisect_ort.api.arguments import (
-    Place,
+    PathLike,
     all_given,
     as_word,
     by_input,
@@ -35,14 +35,14 @@ from bisect_ort.tensors.inputs import Given, InputOptions
 
 
 def diagnose(
-    model: Place | ModelProto,
+    model: PathLike | ModelProto,
     inputs: Given | Iterable[Given] = (),
     *,
     suspect: str | TargetSpec | None = None,
     reference: str | TargetSpec | None = None,
-    suspect_model: Place | ModelProto | None = None,
+    suspect_model: PathLike | ModelProto | None = None,
     expected: Given | None = None,
-    out: Place | None = None,
+    out: PathLike | None = None,
     quick: bool = False,
     private: bool = False,
     rtol: float | Mapping[str, float] | None = None,
@@ -51,10 +51,10 @@ def diagnose(
     timeout: float = Job.timeout,
     max_time: float | None = None,
     max_memory: int | str | None = None,
-    scratch: Place | None = None,
+    scratch: PathLike | None = None,
     feedback: Mapping[str, str] | None = None,
     generate: int | None = None,
-    dataset: Place | Iterable[Given] | None = None,
+    dataset: PathLike | Iterable[Given] | None = None,
     metric: MetricFunction | str | None = None,
     max_drop: float = 0.0,
     convert: Conversion | None = None,

@@ -61,6 +61,10 @@ class Job:
         named = (script, self.model, self.suspect_model, *samples, self.expected, *self.inputs)
         return [path for given in named if isinstance(given, str | Path) for path in paths_in(given)]
 
+    @property
+    def has_pytorch(self) -> bool:
+        return (self.reference.name or "").partition("@")[0].strip().lower() == TORCH
+
     def notify(self, text: str) -> None:
         self.progress(Notice(self.censor.ours(text) if self.censor else text))
 
@@ -85,7 +89,7 @@ def filled_in(job: Job) -> tuple[Job, Sequence[str]]:
         raise BisectError("--dataset holds all the runs, each by itself. Leave out --input, --feedback and --generate.")
     if job.tolerance.metric and (job.tolerance.judge or not job.dataset):
         raise BisectError("--metric scores a whole --dataset, and takes the place of --judge.")
-    if (job.suspect_model or job.convert) and (job.reference.name or "").lower().startswith(f"{TORCH}@"):
+    if (job.suspect_model or job.convert) and job.has_pytorch:
         raise BisectError("PyTorch is compared with one model. Give the converted one as MODEL.")
     job, notes = _unpacked(job)
     if (job.reference.name or "").strip().lower() == "none":

@@ -1,34 +1,26 @@
 """A whole diagnosis, and a trace: the steps in order, and what is written at the end."""
 
-import contextlib
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from bisect_ort.api.context import JobContext, set_up
 from bisect_ort.api.job import Job, no_recorded_run
 from bisect_ort.api.output import check_writable, holds_any, publish
-from bisect_ort.describe.assemble import culprits_of, finding_of
-from bisect_ort.errors import BisectError, ConnectionLost
+from bisect_ort.errors import BisectError
 from bisect_ort.graph.shapes import infer_types
-from bisect_ort.method.explain import explain, try_generated_input
-from bisect_ort.method.partial import PartialResult
-from bisect_ort.method.saturation import saturation_in
-from bisect_ort.method.steady_reference import with_steady_reference
-from bisect_ort.method.steps import trace_only
-from bisect_ort.notes import Note, Quoted
-from bisect_ort.parts.regions.region_parts import RegionParts
-from bisect_ort.probe import Oracle, OutOfTime
-from bisect_ort.remedies.workarounds import with_workarounds
+from bisect_ort.method.examine import trace_only
+from bisect_ort.method.kind import Wanted, optional_step
+from bisect_ort.method.other_input import try_generated_input
+from bisect_ort.notes import Note
+from bisect_ort.probe import OutOfTime
 from bisect_ort.report.page import render
 from bisect_ort.report.stored import to_json
-from bisect_ort.repro.rewrite import with_rewrite_repro
-from bisect_ort.repro.write import with_repro
-from bisect_ort.result import Diagnosis, Finding
+from bisect_ort.result import Diagnosis
 from bisect_ort.tensors.inputs import Given, read_expected
 from bisect_ort.tensors.inputs.slots import listed
-from bisect_ort.tensors.store import Feed, Store
+from bisect_ort.tensors.store import Feed
 
 
 class Interrupted(KeyboardInterrupt):
@@ -42,22 +34,23 @@ def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
     if out:
         check_out(job, out)
     with set_up(replace(job, quick=quick)) as context:
-        findings, store = list[Finding](), context.oracle.store
+        oracle, partial, store = context.oracle, context.partial, context.oracle.store
         staged = fresh_stage(context) if out else None
-        saved = None if job.expected is None else _expected(job.expected, context.partial, store)
+        saved = None if job.expected is None else _expected(job.expected, context)
 
         def steps() -> None:
             context.examine(saved)
-            if context.job.never_loaded and context.partial.verdict in ("agree", "noise"):
+            if context.job.never_loaded and partial.examination.verdict in ("agree", "noise"):
                 raise no_recorded_run([Note("The model did not load in the script, and does load here.")])
-            follow_up(context.partial, findings, staged, quick, private)
-            if context.job.inputs and not quick:
-                with _optional("Trying generated input", context.partial, context.oracle):
-                    try_generated_input(context.oracle, context.partial)
+            context.kind.follow_up(oracle, partial, Wanted(staged, quick, private))
+            if context.job.inputs and partial.confirmed and not quick:
+                with optional_step("Trying generated input", oracle):
+                    try_generated_input(oracle, partial.confirmed, partial.examination)
 
         stop = _until_stopped(context, steps)
-        diagnosis = replace(context.diagnosis(findings, staged), quick=quick, interrupted=stop is not None)
-        diagnosis = replace(diagnosis, command=job.typed)
+        diagnosis = replace(context.diagnosis(staged), quick=quick, command=job.typed)
+        if stop:
+            diagnosis = _cut_short(diagnosis, stop)
         diagnosis = context.finished(diagnosis, private)
         if out and staged:
             write_reports(diagnosis, staged)
@@ -71,22 +64,22 @@ def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
     return diagnosis
 
 
-def _expected(given: Given, partial: PartialResult, store: Store) -> Feed:
-    graph = partial.loaded.graph
+def _expected(given: Given, context: JobContext) -> Feed:
+    oracle, graph = context.oracle, context.kind.original.graph
     inner = {name: known for name, known in infer_types(graph).items() if name in graph.producer}
-    saved = read_expected(given, graph.proto.graph, store, inner)
+    saved = read_expected(given, graph.proto.graph, oracle.store, inner)
     if saved.unknown:
-        partial.warn("Expected, and not compared, since the model lacks them: {names}.", names=listed(saved.unknown))
+        oracle.warn("Expected, and not compared, since the model lacks them: {names}.", names=listed(saved.unknown))
     return saved.feed
 
 
 def trace(job: Job) -> Diagnosis:
     with set_up(job) as context:
         try:
-            trace_only(context.oracle, context.attempts, context.partial)
+            trace_only(context.oracle, context.kind, context.partial.problem, context.attempts)
         except OutOfTime:
             raise BisectError("The trace did not finish in time. Raise --max-time.") from None
-        return context.finished(context.diagnosis((), None), private=False)
+        return context.finished(context.diagnosis(None), private=False)
 
 
 def check_out(job: Job, out: Path) -> None:
@@ -117,64 +110,13 @@ def _until_stopped(context: JobContext, steps: Callable[[], None]) -> BaseExcept
             raise
         context.scratch.keep = True
         context.oracle.expired.set()
-        if context.partial.verdict == "inconclusive":
-            cause = "It was interrupted" if isinstance(stop, KeyboardInterrupt) else "The time ran out"
-            context.partial.reason = f"{cause} before anything was proven. The same command goes on from here."
         return stop
     return None
 
 
-def follow_up(partial: PartialResult, findings: list[Finding], staged: Path | None, quick: bool, private: bool) -> None:
-    """Each step improves `findings` in place, so that an interruption keeps what there is."""
-    proof, culprits = partial.proof, culprits_of(partial)
-    findings += [finding_of(culprit, partial.loaded.labels) for culprit in culprits]
-    if proof is None:
-        return
-    # What a rewrite broke is no matter for a runtime's makers, and the mixed model is its workaround.
-    if partial.problem.has_two_models:
-        for number, culprit in enumerate(culprits):
-            if staged and culprit.role == "fault" and isinstance(proof.parts, RegionParts):
-                with _optional("Writing a repro", partial, proof.parts.oracle):
-                    findings[number] = with_rewrite_repro(
-                        proof.parts, culprit, findings[number], number, staged, private
-                    )
-        return
-    oracle = proof.parts.oracle
-    # Nor is a mistake of the export, which is mended in PyTorch.
-    of_runtime = [(number, culprit) for number, culprit in enumerate(culprits) if culprit.role != "export"]
-    for number, culprit in of_runtime:
-        with _optional("Looking for saturation", partial, oracle):
-            findings[number] = replace(findings[number], notes=saturation_in(culprit.cut) + findings[number].notes)
-    if not quick:
-        with _optional("Explaining", partial, oracle):
-            if of_runtime:
-                oracle.referee.start()
-            oracle.step("Explaining")
-            for audit in partial.audits[:1]:
-                audit.replay(audit.nodes)
-            for number, culprit in of_runtime:
-                findings[number] = explain(proof, culprit, findings[number])
-    for number, culprit in of_runtime:
-        # An overflow is the model's own too.
-        if staged and culprit.role != "overflow":
-            with _optional("Writing a repro", partial, oracle):
-                findings[number] = with_repro(culprit, findings[number], number, staged, quick=quick, private=private)
-    if (
-        partial.verdict in ("fault", "noise")
-        and len(of_runtime) == len(culprits)
-        and not (quick or partial.is_near_tie)
-    ):
-        with _optional("Trying workarounds", partial, oracle):
-            if steady := with_steady_reference(proof, culprits, partial):
-                findings[:], partial.workarounds = with_workarounds(steady, culprits, findings, staged, partial.loaded)
-
-
-@contextlib.contextmanager
-def _optional(step: str, partial: PartialResult, oracle: Oracle) -> Iterator[None]:
-    """A step after the verdict must not lose it. A job that ran out of time or lost its connection can go on later."""
-    try:
-        yield
-    except BisectError as error:
-        if oracle.expired.is_set() or isinstance(error, ConnectionLost):
-            raise
-        partial.warn("{step} was given up: {error}", step=step, error=Quoted(error))
+def _cut_short(diagnosis: Diagnosis, stop: BaseException) -> Diagnosis:
+    if diagnosis.verdict != "inconclusive":
+        return replace(diagnosis, interrupted=True)
+    cause = "It was interrupted" if isinstance(stop, KeyboardInterrupt) else "The time ran out"
+    reason = Note("{cause} before anything was proven. The same command goes on from here.", cause=cause)
+    return replace(diagnosis, interrupted=True, reason=reason)

@@ -12,10 +12,10 @@ from packaging.version import Version
 from bisect_ort.api.context import JobContext, set_up
 from bisect_ort.api.job import Job
 from bisect_ort.api.output import check_writable, publish, written_in
-from bisect_ort.api.run_job import check_out, follow_up, fresh_stage, write_reports
-from bisect_ort.describe.assemble import culprits_of
+from bisect_ort.api.run_job import check_out, fresh_stage, write_reports
 from bisect_ort.errors import BisectError
-from bisect_ort.method.partial import PartialResult
+from bisect_ort.kinds.findings import culprits_of
+from bisect_ort.method.kind import Wanted
 from bisect_ort.notes import Note
 from bisect_ort.probe import OutOfTime
 from bisect_ort.remedies.release_search import ReleaseSearch, describe_reference, last_patches
@@ -41,7 +41,7 @@ def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bo
     if not earlier:
         check_out(job, out)
     with set_up(job) as context, contextlib.ExitStack() as cleanup:
-        staged, findings = fresh_stage(context), list[Finding]()
+        staged = fresh_stage(context)
         try:
             releases, named = _releases(context.partial.problem.suspect, good, bad)
             context, history = _find_fault(context, releases, named[-1] if bad else None, cleanup)
@@ -49,7 +49,7 @@ def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bo
             if history is None:
                 history, cured = _search(context, releases, named)
             if not earlier:
-                follow_up(context.partial, findings, staged, quick=False, private=private)
+                context.kind.follow_up(context.oracle, context.partial, Wanted(staged, quick=False, private=private))
         except OutOfTime:
             context.scratch.keep = True
             raise BisectError(
@@ -63,8 +63,10 @@ def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bo
                     (staged / name).parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(out / name, staged / name)
         else:
+            diagnosis = context.diagnosis(staged)
+            findings = list(diagnosis.findings)
             findings[:1] = [_with_release(finding, history, cured) for finding in findings[:1]]
-            diagnosis = context.finished(context.diagnosis(findings, staged), private)
+            diagnosis = context.finished(replace(diagnosis, findings=tuple(findings)), private)
             repro = (findings and findings[0].repro) or ""
         history = _finished(context, diagnosis, history)
         entered = (
@@ -132,21 +134,21 @@ def _find_fault(
 ) -> tuple[JobContext, History | None]:
     """On `bad`, the suspect's release, or else the newest that has a fault. With a history only if none has."""
     first = context = replace(context, attempts=list(context.attempts))
-    loaded, problem, tried = first.partial.loaded, first.partial.problem, []
+    problem, tried = first.partial.problem, []
     for release in [bad] if bad else [None, *(releases[position] for position in reversed(last_patches(releases)))]:
         try:
             if release:
                 target = _start(first, release)
                 cleanup.callback(target.runner.close)
                 on_release = problem.with_suspect(runner=target.runner, settings=target.settings)
-                context = replace(first, partial=PartialResult(loaded, on_release))
+                context = first.with_problem(on_release)
             context.examine()
         except BisectError as error:
             if release in (None, bad):
                 raise
             tried.append(Release(release, "skipped", str(error).splitlines()[0]))
             continue
-        verdict, suspect = context.partial.verdict, context.partial.problem.suspect
+        verdict, suspect = context.partial.examination.verdict, context.partial.problem.suspect
         if verdict == "fault":
             return context, None
         suspect.runner.close()
@@ -156,15 +158,17 @@ def _find_fault(
             )
         if release:
             status: Literal["good", "skipped"] = "skipped" if verdict == "inconclusive" else "good"
-            tried.append(Release(release, status, context.partial.reason and verdict))
+            tried.append(Release(release, status, context.partial.examination.reason and verdict))
     package, reference = problem.suspect.runtime.package, describe_reference(problem)
     return first, History(package, reference, tuple(reversed(tried)), None, None, None, ("No release shows a fault.",))
 
 
 def _search(context: JobContext, releases: list[str], named: list[str]) -> tuple[History, list[str]]:
-    assert context.partial.proof
-    culprit, *others = culprits_of(context.partial)
-    search = ReleaseSearch(context.partial.proof, culprit, releases, lambda release: _start(context, release))
+    proof = context.partial.examination.proof
+    if not (proof and proof.culprits):
+        raise BisectError("The fault is a flaw of the file, and no node's. `bisect-ort run` mends it.")
+    culprit, *others = culprits_of(proof, context.partial.loaded.labels)
+    search = ReleaseSearch(proof, culprit, releases, lambda release: _start(context, release))
     history = search.history(named)
     if others:
         sentence = "This is the history of the first of {faults} faults. Pass another's repro folder for its own."

@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from bisect_ort.probe.events import Event, Narrowed, Notice, Probed, Progress, Step
+from bisect_ort.probe.events import Event, Narrowed, Notice, Probed, Progress, StepBegun
 from bisect_ort.report import words
 from bisect_ort.report.stored import to_json
 from bisect_ort.report.terminal import summary
@@ -71,14 +71,14 @@ class Watcher:
         self._console, self._verbose, self._clock = console, verbose, clock
         self._plain = console.options.ascii_only or console.legacy_windows
         self._spinner = Spinner("line" if self._plain else "dots", style="cyan")
-        self._step: Step | None = None
+        self._step: StepBegun | None = None
         self._began = self._probed_at = clock()
         self._probes = 0
         self._sizes: list[int] = []
 
     def __call__(self, event: Event) -> None:
         match event:
-            case Step():
+            case StepBegun():
                 self.end_step()
                 self._step, self._began, self._probes, self._sizes = event, self._clock(), 0, []
                 if self._verbose or not self._console.is_interactive:
@@ -88,8 +88,8 @@ class Watcher:
                 if self._verbose:
                     answer = _ANSWERS.get(event.answer or "", event.answer or "ran")
                     self._print(f"  {words.count(event.nodes, 'node')}: {answer} ({words.duration(event.seconds)})")
-            case Narrowed():
-                self._narrow(event)
+            case Narrowed(total=int(total)):
+                self._narrow(len(event.nodes), total)
             case Notice():
                 self._print(event.text, "yellow")
 
@@ -122,12 +122,12 @@ class Watcher:
         done = ("+" if self._plain else "✓", "green")
         self._console.print(Text.assemble(done, f" {words.printable(step.name)}  ", (", ".join(facts), "dim")))
 
-    def _narrow(self, event: Narrowed) -> None:
-        sizes = self._sizes if self._sizes[:1] == [event.total] and event.nodes <= self._sizes[-1] else [event.total]
-        if 0 < event.nodes < sizes[-1]:
-            self._sizes = [*sizes, event.nodes]
+    def _narrow(self, nodes: int, total: int) -> None:
+        sizes = self._sizes if self._sizes[:1] == [total] and nodes <= self._sizes[-1] else [total]
+        if 0 < nodes < sizes[-1]:
+            self._sizes = [*sizes, nodes]
             if not self._console.is_interactive:
-                self._print(f"  narrowed to {event.nodes:,} of {words.count(event.total, 'node')}")
+                self._print(f"  narrowed to {nodes:,} of {words.count(total, 'node')}")
 
     def _trail(self, sizes: list[int]) -> str:
         steps = [f"{size:,}" for size in sizes[:-1]]

@@ -4,37 +4,45 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 
-from bisect_ort.method.partial import PartialResult
-from bisect_ort.probe import Observation, Oracle
-from bisect_ort.probe.metric import held_back
+from bisect_ort.method.events import Confirmed
+from bisect_ort.probe import Observation, Oracle, Outcome
+from bisect_ort.probe.metric import Metric, held_back
 from bisect_ort.result import Dataset, Diagnosis, Tally
+from bisect_ort.tensors.store import Store
 
 
-def with_dataset(
-    diagnosis: Diagnosis, oracle: Oracle, partial: PartialResult, cured: Observation | None, is_blind: bool
-) -> Diagnosis:
-    """`cured` is the model that is handed over. If its search `is_blind`, the samples held back had no part in it."""
-    confirmed = partial.confirmed
+def with_dataset(diagnosis: Diagnosis, oracle: Oracle, confirmed: Confirmed | None) -> Diagnosis:
     if not (confirmed and confirmed.inputs.samples) or oracle.alone:
         return diagnosis
-    count, metric = len(confirmed.inputs.samples), partial.problem.criterion.tolerance.metric
-
-    def tally(seen: Observation, runs: Collection[int]) -> Tally:
-        want, got = seen.reference.only(runs), seen.suspect.only(runs)
-        by_limits = oracle.compare(want, got, seen.criterion.without_metric().at("whole"))
-        agreeing = len((want.outputs.keys() & got.outputs.keys()) - {symptom.run for symptom in by_limits.symptoms})
-        scores = [
-            metric.score(oracle.store, side.outputs) if metric and len(side.outputs) == len(runs) else math.nan
-            for side in (want, got)
-        ]
-        return Tally(len(runs), agreeing, *(score if math.isfinite(score) else None for score in scores))
-
-    hidden = held_back(count) if is_blind else ()
-    dataset = Dataset(
-        tally(confirmed.seen, range(count)),
-        tally(cured, range(count)) if cured else None,
-        tally(cured, hidden) if cured and hidden else None,
-        metric.name if metric else None,
-        metric.max_drop if metric else None,
-    )
+    dataset = Dataset(_tally(oracle, confirmed.seen, range(len(confirmed.inputs.samples))))
+    metric = confirmed.problem.criterion.tolerance.metric
+    if metric:
+        dataset = replace(dataset, metric=metric.name, max_drop=metric.max_drop)
     return replace(diagnosis, dataset=dataset)
+
+
+def with_cure(diagnosis: Diagnosis, oracle: Oracle, cured: Observation, is_blind: bool) -> Diagnosis:
+    """`cured` is the model that is handed over. If its search `is_blind`, the samples held back had no part in it."""
+    if diagnosis.dataset is None:
+        return diagnosis
+    samples = diagnosis.dataset.all.samples
+    dataset = replace(diagnosis.dataset, cured=_tally(oracle, cured, range(samples)))
+    if is_blind and held_back(samples):
+        dataset = replace(dataset, held_back=_tally(oracle, cured, held_back(samples)))
+    return replace(diagnosis, dataset=dataset)
+
+
+def _tally(oracle: Oracle, seen: Observation, runs: Collection[int]) -> Tally:
+    want, got, metric = seen.reference.only(runs), seen.suspect.only(runs), seen.criterion.tolerance.metric
+    by_limits = oracle.compare(want, got, seen.criterion.without_metric().at("whole"))
+    wrong = {symptom.run for symptom in by_limits.symptoms}
+    agreeing = (want.outputs.keys() & got.outputs.keys()) - wrong
+    scores = [_score(oracle.store, metric, side, len(runs)) for side in (want, got)]
+    return Tally(len(runs), len(agreeing), *scores)
+
+
+def _score(store: Store, metric: Metric | None, side: Outcome, samples: int) -> float | None:
+    if metric is None or len(side.outputs) < samples:
+        return None
+    score = metric.score(store, side.outputs)
+    return score if math.isfinite(score) else None

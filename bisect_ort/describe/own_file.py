@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from bisect_ort.describe.conversion import use_model
-from bisect_ort.graph.flaws import Place
+from bisect_ort.describe.use_model import use_model
+from bisect_ort.graph.flaws import NodePlace
 from bisect_ort.graph.labels import Labels, Node
 from bisect_ort.graph.noise import random_again
 from bisect_ort.graph.weights import save
@@ -19,7 +19,7 @@ _NO_ROW = -1
 
 def with_file_fault(diagnosis: Diagnosis, oracle: Oracle, partial: PartialResult, out: Path | None) -> Diagnosis:
     """Writes the copy into `out`."""
-    fault, confirmed = partial.file_fault, partial.confirmed
+    fault, confirmed = partial.examination.file_fault, partial.confirmed
     if not (fault and confirmed):
         return diagnosis
     failure = fault.symptom.failure and fault.symptom.failure.trimmed()
@@ -46,7 +46,7 @@ def with_file_fault(diagnosis: Diagnosis, oracle: Oracle, partial: PartialResult
     if out:
         save(random_again(fault.model.graph).proto, out / _MENDED, oracle.store)
         summary = f"Use {_MENDED}: the same model, with its nodes in order and each named differently"
-        fix = replace(use_model(partial, summary, _MENDED, 0), cures=(len(others),))
+        fix = use_model(partial.problem.suspect, summary, _MENDED, [len(others)])
         finding = replace(finding, workarounds=(fix,))
         for_all = (fix,) if is_only_fault else for_all
     findings = (*others, finding)
@@ -54,6 +54,6 @@ def with_file_fault(diagnosis: Diagnosis, oracle: Oracle, partial: PartialResult
     return replace(diagnosis, findings=findings, workarounds=for_all, complete=diagnosis.complete or is_only_fault)
 
 
-def _node_at(place: Place, labels: Labels) -> Node:
+def _node_at(place: NodePlace, labels: Labels) -> Node:
     rows = (node for node in labels.values() if (node.scope, node.index) == (place.scope, place.index))
     return next(rows, Node(place.name, place.op_type, place.scope, place.index, _NO_ROW))

@@ -9,7 +9,6 @@ from bisect_ort.graph.labels import Labels
 from bisect_ort.graph.protos import bodies, reads
 from bisect_ort.graph.shapes import describe_type, infer_types
 from bisect_ort.method.audit import Audit
-from bisect_ort.parts.nodes.overflow import is_beyond_float16
 from bisect_ort.probe import LoadedModel
 from bisect_ort.result import Deviation, Nonfinite, Row
 from bisect_ort.tensors.compare import Difference
@@ -64,7 +63,7 @@ def first_nonfinite(audits: list[Audit], labels: Labels) -> Nonfinite | None:
 
 def _overflow(audit: Audit, node: str) -> str | None:
     values = (*audit.graph.reads[node], *audit.graph.writes[node])
-    return "float16" if any(is_beyond_float16(audit.traced, audit.expected, value) for value in values) else None
+    return "float16" if any(map(audit.is_beyond_float16, values)) else None
 
 
 def brief(difference: Difference | None) -> Deviation | None:

@@ -16,7 +16,7 @@ Scopes: TypeAlias = tuple[Scope, ...]
 
 
 @dataclass(frozen=True)
-class Place:
+class NodePlace:
     """Of a node in the user's file."""
 
     scope: Scopes
@@ -30,14 +30,14 @@ class Flaw:
     """Nodes that share a name, a node without one, or the nodes of one graph that stand before what they read."""
 
     kind: FlawKind
-    places: tuple[Place, ...]
+    places: tuple[NodePlace, ...]
 
 
 def flaws_in(model: ModelProto) -> list[Flaw]:
     flaws = []
-    by_name: dict[str, list[Place]] = {}
+    by_name: dict[str, list[NodePlace]] = {}
     for scope, graph in _graphs(model.graph, ()):
-        places = [Place(scope, index, node.name, node.op_type) for index, node in enumerate(graph.node)]
+        places = [NodePlace(scope, index, node.name, node.op_type) for index, node in enumerate(graph.node)]
         for place in places:
             by_name.setdefault(place.name, []).append(place)
         too_early = tuple(places[index] for index in _before_their_inputs(graph))

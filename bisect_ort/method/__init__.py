@@ -1,1 +1,1 @@
-"""The steps from the first run to the verdict. Start at `steps.py`."""
+"""The steps from the first run to the verdict, which all kinds of search share. Start at `examine.py`."""

@@ -1,15 +1,17 @@
 """What an agreement is worth: expected outputs that both sides miss, empty outputs, and nodes that saw no data."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
-from onnx import TensorProto, ValueInfoProto, helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper
 
 from bisect_ort.errors import BisectError
+from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.operators import SELECTING
-from bisect_ort.graph.protos import bodies, walk
+from bisect_ort.graph.protos import bodies, count_nodes
 from bisect_ort.graph.shapes import infer_types
-from bisect_ort.method.partial import Confirmed, PartialResult
-from bisect_ort.probe import Oracle, Problem, TracedModel
+from bisect_ort.method.events import Confirmed, Misses
+from bisect_ort.probe import Criterion, Oracle, Problem, TracedModel
 from bisect_ort.tensors.compare import Difference, compare
 from bisect_ort.tensors.inputs.slots import listed
 from bisect_ort.tensors.store import Feed, Store, Tensor, Value, tensors_in
@@ -18,57 +20,81 @@ from bisect_ort.tensors.store import Feed, Store, Tensor, Value, tensors_in
 _SLICE_LEEWAY = 30
 
 
-def warn_of_idle_parts(oracle: Oracle, confirmed: Confirmed, partial: PartialResult) -> None:
+def warn_of_idle_parts(oracle: Oracle, confirmed: Confirmed) -> None:
+    runs = confirmed.seen.reference.outputs.values()
     for name in confirmed.problem.graph.outputs:
-        values = [outputs[name] for outputs in confirmed.seen.reference.outputs.values() if name in outputs]
+        values = [outputs[name] for outputs in runs if name in outputs]
         if all(map(_is_empty, values)):
             sentence = "Output {name} is empty, so its agreement shows little. Try an input that gives results."
-            partial.warn(sentence, name=name)
+            oracle.warn(sentence, name=name)
         elif all(_is_empty(value) or _is_constant(oracle.store, value) for value in values):
-            partial.warn("Output {name} holds one value throughout, so its agreement shows little.", name=name)
-    idle = _idle_nodes(oracle, confirmed.problem) if confirmed.problem.graph.can_be_cut else 0
+            oracle.warn("Output {name} holds one value throughout, so its agreement shows little.", name=name)
+    idle = _count_idle_nodes(oracle, confirmed.problem) if _may_have_idle_nodes(confirmed.problem) else 0
     if idle:
         sentence = "{idle} of {all} nodes saw no data: their tensors were empty, or their branch was not taken."
-        partial.warn(sentence, idle=idle, all=len(partial.loaded.labels))
+        oracle.warn(sentence, idle=idle, all=len(confirmed.loaded.labels))
 
 
-def _idle_nodes(oracle: Oracle, problem: Problem) -> int:
-    """How many nodes made only empty tensors, or stand in a branch that no run took."""
-    graph, store, loop = problem.graph, oracle.store, problem.session.loop
-    # A cache starts empty.
-    empty_input = not loop and any(_is_empty(value) for feed in problem.runs.values() for value in feed.values())
-    if not empty_input and SELECTING.isdisjoint(node.op_type for node in graph.nodes.values()):
-        return 0
-    types = infer_types(graph)
-    tensors = (v for v in graph.producer if v not in types or types[v].HasField("tensor_type"))
-    # Only sizes leave the runtime, so this costs one plain run.
-    watchers = {
-        v: helper.make_node("Size", [v], [f"{v}_size_0"]) for v in tensors if v in graph.readers or v in graph.outputs
-    }
-    branching = {name: node for name, node in graph.nodes.items() if node.op_type == "If"}
-    conditions = {
-        n: helper.make_node("Cast", branching[n].input, [f"{n}_taken_0"], to=TensorProto.INT64) for n in branching
-    }
-    added = [*watchers.values(), *conditions.values()]
-    inputs = [graph.declared[value] for value in dict.fromkeys(n for feed in problem.runs.values() for n in feed)]
-    outputs = [
-        ValueInfoProto(name=name) for name in (*(node.output[0] for node in added), *(loop.state if loop else ()))
-    ]
-    watched = graph.rebuilt([*graph.nodes.values(), *added], inputs, outputs)
-    side = problem.reference if problem.reference.runner.capabilities.cuts else problem.suspect
-    runs = oracle.run(side.of(watched), problem.session).outputs.values()
+def _may_have_idle_nodes(problem: Problem) -> bool:
+    if not problem.graph.can_be_cut:
+        return False
+    if any(node.op_type in SELECTING for node in problem.graph.nodes.values()):
+        return True
+    # The cache of a loop starts empty.
+    if problem.session.loop:
+        return False
+    return any(_is_empty(value) for feed in problem.runs.values() for value in feed.values())
 
-    def seen(name: str) -> set[bool]:
-        return {bool(store.get(tensor).any()) for run in runs for tensor in tensors_in(run[name])}
+
+def _count_idle_nodes(oracle: Oracle, problem: Problem) -> int:
+    """Those that made only empty tensors, or stand in a branch that no run took. It costs one plain run."""
+    graph = problem.graph
+    sizes, conditions = _size_watchers(graph), _condition_watchers(graph)
+    runs = _watch(oracle, problem, [*sizes.values(), *conditions.values()])
+
+    def was_nonzero(watcher: NodeProto) -> set[bool]:
+        tensors = tensors_in(tuple(outputs[watcher.output[0]] for outputs in runs))
+        return {bool(oracle.store.get(tensor).any()) for tensor in tensors}
 
     idle = 0
-    for name, node in graph.nodes.items():
-        made = [seen(watchers[value].output[0]) for value in graph.writes[name] if value in watchers]
-        idle += bool(made) and all(sizes == {False} for sizes in made)
-        for role, body in bodies(node).items() if name in branching else ():
-            if seen(conditions[name].output[0]) == {role != "then_branch"}:
-                idle += sum(inner.op_type != "Constant" for inner in walk(body.node))
+    for name in graph.nodes:
+        watchers = [sizes[value] for value in graph.writes[name] if value in sizes]
+        if watchers and all(was_nonzero(watcher) == {False} for watcher in watchers):
+            idle += 1
+    for name, watcher in conditions.items():
+        for role, body in bodies(graph.nodes[name]).items():
+            other_branch = role != "then_branch"
+            if was_nonzero(watcher) == {other_branch}:
+                idle += count_nodes(body.node)
     return idle
+
+
+def _size_watchers(graph: Graph) -> dict[str, NodeProto]:
+    types, watchers = infer_types(graph), {}
+    for value in graph.producer:
+        may_be_tensor = value not in types or types[value].HasField("tensor_type")
+        if may_be_tensor and (value in graph.readers or value in graph.outputs):
+            watchers[value] = helper.make_node("Size", [value], [f"{value}_size_0"])
+    return watchers
+
+
+def _condition_watchers(graph: Graph) -> dict[str, NodeProto]:
+    watchers = {}
+    for name, node in graph.nodes.items():
+        if node.op_type == "If":
+            watchers[name] = helper.make_node("Cast", node.input, [f"{name}_taken_0"], to=TensorProto.INT64)
+    return watchers
+
+
+def _watch(oracle: Oracle, problem: Problem, watchers: list[NodeProto]) -> Collection[Feed]:
+    """Only the results of the watchers leave the runtime, and the state of a loop."""
+    graph, loop = problem.graph, problem.session.loop
+    fed = dict.fromkeys(name for feed in problem.runs.values() for name in feed)
+    inputs = [graph.declared[name] for name in fed]
+    returned = [node.output[0] for node in watchers] + (loop.state if loop else [])
+    watched = graph.rebuilt([*graph.nodes.values(), *watchers], inputs, [ValueInfoProto(name=n) for n in returned])
+    side = problem.reference if problem.reference.runner.capabilities.cuts else problem.suspect
+    return oracle.run(side.of(watched), problem.session).outputs.values()
 
 
 def _is_empty(value: Value) -> bool:
@@ -82,43 +108,62 @@ def _is_constant(store: Store, value: Value) -> bool:
     return bool((flat == flat[0]).all() or (flat != flat).all())
 
 
-def compare_with_expected(oracle: Oracle, confirmed: Confirmed, expected: Feed, partial: PartialResult) -> None:
+def compare_with_expected(oracle: Oracle, confirmed: Confirmed, expected: Feed) -> Misses:
     """In the last run."""
     run, criterion = len(confirmed.inputs.feeds) - 1, confirmed.problem.criterion.at("slices")
-    store, graph = oracle.store, confirmed.problem.graph
+    graph, store = confirmed.problem.graph, oracle.store
     inner = [name for name in graph.producer if name in expected and name not in graph.outputs]
-
-    def missed(outputs: Feed) -> dict[str, Difference]:
-        found = {}
-        for name in filter(outputs.__contains__, expected):
-            limit = criterion.limit(name)
-            limit = replace(limit, slice_leeway=limit.slice_leeway and _SLICE_LEEWAY)
-            found[name] = compare(store, expected[name], outputs[name], limit)
-        if criterion.tolerance.judge:
-            found |= criterion.compare(store, expected, {name: outputs[name] for name in found if name not in inner})
-        return {name: difference for name, difference in found.items() if not difference.agrees}
-
-    reference, suspect = (side.outputs.get(run) for side in (confirmed.seen.reference, confirmed.seen.suspect))
+    reference = confirmed.seen.reference.outputs.get(run)
+    suspect = confirmed.seen.suspect.outputs.get(run)
     if inner and reference is not None:
-        values = _with_inner_values(oracle, confirmed.problem, run, inner)
         # Only the reference is traced. Where the suspect has other values, the search tells of that.
-        reference = {**values, **reference}
-        wrong = missed(reference)
-        if first := next((name for name in graph.producer if name in wrong), None):
-            sentence = "The first expected tensor that the reference misses is {name}, the result of {node}."
-            partial.warn(sentence, name=first, node=partial.loaded.labels[graph.producer[first]].title)
-    partial.misses = {
-        "reference": None if reference is None else missed(reference),
-        "suspect": None if suspect is None else missed(suspect),
+        reference = {**_inner_values(oracle, confirmed.problem, run, inner), **reference}
+    misses: Misses = {
+        "reference": None if reference is None else _missed(store, expected, reference, criterion, inner),
+        "suspect": None if suspect is None else _missed(store, expected, suspect, criterion, inner),
     }
-    told = {}
-    for side, names in partial.misses.items():
-        told[side] = "gives no outputs" if names is None else f"differs in {listed(names)}" if names else "agrees"
-    sentence = "Compared with the expected outputs, the reference {reference} and the suspect {suspect}.{only}"
-    partial.warn(sentence, only=" Inner tensors were compared on the reference only." * bool(inner), **told)
+    missed_in_order = [name for name in graph.producer if name in (misses["reference"] or {})]
+    if inner and missed_in_order:
+        node = confirmed.loaded.labels[graph.producer[missed_in_order[0]]]
+        sentence = "The first expected tensor that the reference misses is {name}, the result of {node}."
+        oracle.warn(sentence, name=missed_in_order[0], node=node.title)
+    oracle.warn(
+        "Compared with the expected outputs, the reference {reference} and the suspect {suspect}.{only}",
+        reference=_told(misses["reference"]),
+        suspect=_told(misses["suspect"]),
+        only=" Inner tensors were compared on the reference only." if inner else "",
+    )
+    return misses
 
 
-def _with_inner_values(oracle: Oracle, problem: Problem, run: int, names: list[str]) -> Feed:
+def both_miss(misses: Misses, graph: Graph) -> bool:
+    """A tensor inside the model is the same for both, unless the search finds a fault."""
+    by_reference = misses.get("reference")
+    if not by_reference:
+        return False
+    is_inside = not by_reference.keys() <= set(graph.outputs)
+    return is_inside or bool(misses["suspect"])
+
+
+def _missed(store: Store, expected: Feed, got: Feed, criterion: Criterion, inner: list[str]) -> dict[str, Difference]:
+    found = {}
+    for name in filter(got.__contains__, expected):
+        limit = criterion.limit(name)
+        limit = replace(limit, slice_leeway=limit.slice_leeway and _SLICE_LEEWAY)
+        found[name] = compare(store, expected[name], got[name], limit)
+    if criterion.tolerance.judge:
+        outputs = {name: got[name] for name in found if name not in inner}
+        found |= criterion.compare(store, expected, outputs)
+    return {name: difference for name, difference in found.items() if not difference.agrees}
+
+
+def _told(missed: Collection[str] | None) -> str:
+    if missed is None:
+        return "gives no outputs"
+    return f"differs in {listed(missed)}" if missed else "agrees"
+
+
+def _inner_values(oracle: Oracle, problem: Problem, run: int, names: list[str]) -> Feed:
     if problem.session.loop or not (problem.reference.runner.capabilities.cuts and problem.graph.can_be_cut):
         raise BisectError("Here --expected takes only outputs. Leave the other tensors out.")
     values = TracedModel(oracle, problem.only([run]), exposed=names).trace.values[run]

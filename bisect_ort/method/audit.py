@@ -4,13 +4,17 @@ from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
+import numpy as np
+from onnx import TensorProto
+
 from bisect_ort.method.clearing import Computed, why_cleared
 from bisect_ort.probe import TracedModel, Tracer
 from bisect_ort.probe.trace import windows
-from bisect_ort.result import Cleared
+from bisect_ort.result import Excuse
 from bisect_ort.targets.target import Variant
 from bisect_ort.tensors.compare import Difference, compare, worst_of
-from bisect_ort.tensors.store import Value, bytes_in
+from bisect_ort.tensors.float16 import overflows_float16
+from bisect_ort.tensors.store import Value, bytes_in, is_float
 
 # A node whose output is within this share of the limit for several can't be wrong by much itself.
 _AUDITED_FROM = 0.02
@@ -33,14 +37,16 @@ class Audit:
         self.traced, self.graph, self.run = traced, traced.graph, runs[-1]
         self.nodes = traced.graph.ordered(nodes)
         self._inner = {value for node in nodes for value in self.graph.writes[node]} - traced.known.folded
-        given = {run: {n: v for n, v in traced.trace.values[run].items() if n not in self._inner} for run in runs}
+        given = {}
+        for run in runs:
+            given[run] = {name: value for name, value in traced.trace.values[run].items() if name not in self._inner}
         wanted = bool if exposed is None else exposed.__contains__
         tracer = Tracer(traced.oracle, traced.problem.suspect, traced.known, wanted, like=traced.trace)
         self.trace = tracer.trace(self.nodes, given, traced.sizes)
         self.expected, self.actual = traced.trace.values[self.run], self.trace.values[self.run]
         self.own: dict[str, Difference | None] = {}
         self.replayed: dict[str, Value] = {}
-        self.cleared: dict[str, Cleared | None] = {}
+        self.cleared: dict[str, Excuse | None] = {}
         # The setting with which a node rounds no more than usual.
         self.precise: dict[str, Variant | None] = {}
 
@@ -91,31 +97,31 @@ class Audit:
 
     def differing(self) -> list[str]:
         """The nodes whose outputs are not the very same as the reference's. They get a replay."""
-        found = []
-        for node in self.nodes:
-            values = [value for value in self.graph.writes[node] if value in self.differences]
-            if any(self.actual[value] != self.expected[value] for value in values):
-                found.append(node)
+        found = list(filter(self._differs_at_all, self.nodes))
         self.replay(found)
         return found
 
     def diverging(self) -> list[str]:
         """The nodes whose outputs differ enough to be worth a replay. They get one."""
-        found = [
-            node
-            for node in self.nodes
-            if (difference := self.accumulated(node))
-            and (not difference.agrees or difference.severity > _AUDITED_FROM * self._limit(node))
-        ]
+        found = list(filter(self._is_worth_auditing, self.nodes))
         self.replay(found)
         return found
 
+    def is_beyond_float16(self, value: str) -> bool:
+        """Is it float16 on the suspect, and out of that range on the reference, which then exposes a copy with Inf?"""
+        known = self.traced.typed(value)
+        if known is None or not is_float(known[0]):
+            return False
+        if known[0] == TensorProto.FLOAT16:
+            return bool(np.isinf(self.traced.array_of(value, self.expected)).any())
+        is_narrowed = self.traced.problem.suspect.precision == "float16"
+        return is_narrowed and overflows_float16(self.traced.array_of(value, self.expected))
+
     def replay(self, nodes: Iterable[str]) -> None:
         """Fill `own`: run each node on the reference, with the inputs that it had on the suspect."""
-        graph, sizes = self.graph, self.traced.sizes
         able = [node for node in nodes if node not in self.own and self._is_traced(node)]
-        costs = {node: sum(sizes.get(value, 0) for value in (*graph.reads[node], *graph.writes[node])) for node in able}
-        for batch in windows(costs.items(), self.traced.oracle.trace_bytes):
+        costs = [(node, self._bytes_touched_by(node)) for node in able]
+        for batch in windows(costs, self.traced.oracle.trace_bytes):
             self.replayed |= self.traced.replay(batch, self.actual)
         for node in able:
             computed = self._computed(node)
@@ -133,5 +139,18 @@ class Audit:
         found = [self.differences[value] for value in values if value in self.differences]
         return worst_of(found) if found else None
 
-    def _limit(self, node: str) -> float:
-        return self.traced.criterion_of([node]).limit("").rtol
+    def _differs_at_all(self, node: str) -> bool:
+        traced = filter(self.differences.__contains__, self.graph.writes[node])
+        return any(self.actual[value] != self.expected[value] for value in traced)
+
+    def _is_worth_auditing(self, node: str) -> bool:
+        """Its output is wrong, or near enough to the limit that a fault could be hiding in it."""
+        difference = self.accumulated(node)
+        if difference is None:
+            return False
+        if not difference.agrees:
+            return True
+        return difference.severity > _AUDITED_FROM * self.traced.criterion_of([node]).limit("").rtol
+
+    def _bytes_touched_by(self, node: str) -> int:
+        return sum(self.traced.sizes.get(value, 0) for value in self.graph.reads[node] + self.graph.writes[node])

@@ -14,7 +14,7 @@ from bisect_ort.method.open_choices import OPEN_CHOICES
 from bisect_ort.probe import Criterion, Outcome, Problem, TracedModel
 from bisect_ort.probe.allowance import Allowance, step_allowance, terms_summed
 from bisect_ort.probe.limits import Rounding, group_limit
-from bisect_ort.result import Cleared
+from bisect_ort.result import Excuse
 from bisect_ort.tensors.compare import Difference, compare, pair_of, worst_of
 from bisect_ort.tensors.store import Feed, Tensor
 
@@ -47,8 +47,9 @@ class Computed:
         made = [value for value in traced.graph.writes[name] if value in expected and value in actual]
         is_narrowed = traced.problem.precision in ("float16", "bfloat16")
         allowance = step_allowance(traced.graph.nodes[name], problem.criterion.rounding(""), is_narrowed)
-        sides = ({value: side[value] for value in made} for side in (expected, actual))
-        return cls(traced, [name], problem, 0, inputs, next(sides), next(sides), allowance)
+        expected = {value: expected[value] for value in made}
+        actual = {value: actual[value] for value in made}
+        return cls(traced, [name], problem, 0, inputs, expected, actual, allowance)
 
     @property
     def rounding(self) -> Rounding:
@@ -64,7 +65,7 @@ class Computed:
         return worst_of(self.criterion.compare(self.traced.store, self.expected, self.actual).values())
 
 
-def why_cleared(computed: Computed, is_right_alone: bool = False) -> Cleared | None:
+def why_cleared(computed: Computed, is_right_alone: bool = False) -> Excuse | None:
     """`is_right_alone` if these results come from a trace, and the cut of the nodes shows no symptom."""
     # 1. Can allowed rounding give these values? It may be the reference's own.
     if _reference_is_less_exact(computed):
@@ -116,11 +117,15 @@ def _reference_is_less_exact(computed: Computed) -> bool:
     exact = exact_results(computed.traced.oracle, problem.graph, problem.runs[computed.run])
     for name, got in computed.actual.items():
         limit = computed.criterion.limit(name)
-        pair, truth = (pair_of(store, computed.expected[name], other, limit) for other in (got, exact.get(name)))
+        pair = pair_of(store, computed.expected[name], got, limit)
+        truth = pair_of(store, computed.expected[name], exact.get(name), limit)
         if pair is None or truth is None:
             return False
-        ours, theirs = (pair.gaps(truth.got, side).reshape(-1).astype(np.float64) for side in (pair.want, pair.got))
-        if (theirs > ours)[pair.wrong_places()].any() or not np.linalg.norm(theirs) <= np.linalg.norm(ours) < np.inf:
+        of_reference = pair.gaps(truth.got, pair.want).reshape(-1).astype(np.float64)
+        of_suspect = pair.gaps(truth.got, pair.got).reshape(-1).astype(np.float64)
+        is_farther_somewhere = (of_suspect > of_reference)[pair.wrong_places()].any()
+        is_nearer_over_all = np.linalg.norm(of_suspect) <= np.linalg.norm(of_reference) < np.inf
+        if is_farther_somewhere or not is_nearer_over_all:
             return False
     return True
 

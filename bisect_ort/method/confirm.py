@@ -4,106 +4,86 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from bisect_ort.errors import BisectError, ConnectionLost
+from bisect_ort.method.events import Confirmed
 from bisect_ort.method.loops import as_plain_runs, with_first_wrong_step, with_loop
-from bisect_ort.method.partial import Confirmed, PartialResult
 from bisect_ort.method.refusals import check_suspect, reference_fails
 from bisect_ort.notes import Quoted
-from bisect_ort.probe import (
-    Criterion,
-    Observation,
-    Oracle,
-    Outcome,
-    Problem,
-)
+from bisect_ort.probe import Criterion, LoadedModel, Observation, Oracle, Outcome, Problem
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Variant
 from bisect_ort.tensors.inputs import Inputs
 
 
-def confirm(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResult) -> Confirmed:
+def confirm(oracle: Oracle, loaded: LoadedModel, problem: Problem, attempts: Iterable[Inputs]) -> Confirmed:
     """Tries each of the `attempts`. Raises BisectError if nothing can be compared."""
     oracle.step("Confirming", 1)
-    tried = _tried(oracle, attempts, partial)
+    tried = _tried(oracle, loaded, problem, attempts)
     differing = [each for each in tried if each.seen.symptoms]
-    found = differing[0] if differing else tried[-1]
-    for each in differing or [found]:
+    examined = differing or tried[-1:]
+    for each in examined:
         check_suspect(oracle, each)
     oracle.journal.resume(oracle.names)
-    if found.problem.reference.widened:
-        sentence = "The reference has no kernel for {operators} in the model's type, so it used a wider type."
-        partial.warn(sentence, operators=", ".join(sorted(found.problem.reference.widened)))
-    for note in (note for each in tried for note in each.inputs.notes):
-        partial.warn("{note}", note=Quoted(note))
-    if len(tried) > 1:
-        partial.warn("These were tried: {inputs}.", inputs="; ".join(each.inputs.sources[0] for each in tried))
-    for run, result in found.seen.reference.results.items():
-        if isinstance(result, Failure):
-            sentence = "Run {run} is not compared, since the reference fails on it: {message}"
-            partial.warn(sentence, run=run + 1, message=result.quoted)
-    confirmed = _inlined(oracle, _together(oracle, differing or [found]))
-    partial.adopt(confirmed)
+    _warn_of_the_reference(oracle, examined[0])
+    _warn_of_the_inputs(oracle, tried)
+    confirmed = _inlined(oracle, _together(oracle, examined))
+    oracle.progress(confirmed)
     return confirmed
 
 
-def _tried(oracle: Oracle, attempts: Iterable[Inputs], partial: PartialResult) -> list[Confirmed]:
+def _tried(oracle: Oracle, loaded: LoadedModel, problem: Problem, attempts: Iterable[Inputs]) -> list[Confirmed]:
     """Those that the reference takes. Wrong outputs may be rounding, so only a failure spares the later ones."""
     tried: list[Confirmed] = []
-    refused = None
+    refused: list[Confirmed] = []
     for inputs in attempts:
         if inputs.links and oracle.alone:
-            inputs = as_plain_runs(oracle, partial.problem.suspect, inputs)
-        found = Confirmed(partial.loaded, inputs, *_observe(oracle, partial, inputs))
-        failure = next((symptom.failure for symptom in found.seen.symptoms if symptom.failure), None)
+            inputs = as_plain_runs(oracle, problem.suspect, inputs)
+        found = _observe(oracle, loaded, problem, inputs)
+        failure = found.seen.failure
         if not found.seen.reference.outputs:
-            refused = refused or found
-        elif failure and failure.out_of_memory and any(oracle.compare_at(each.seen, "whole").wrong() for each in tried):
-            partial.warn("Not examined, since the device's memory is too small: {input}.", input=inputs.sources[0])
+            refused.append(found)
+        elif failure and failure.out_of_memory and _is_any_wrong(oracle, tried):
+            oracle.warn("Not examined, since the device's memory is too small: {input}.", input=inputs.sources[0])
         else:
             tried.append(found)
         if failure or found.seen.reference.load_failure:
             break
     if not tried:
-        assert refused
-        raise reference_fails(oracle, refused)
+        raise reference_fails(oracle, refused[0])
     return tried
 
 
-def _together(oracle: Oracle, attempts: list[Confirmed]) -> Confirmed:
-    """As the runs of one session, so that the search has to explain each."""
-    first, *later = attempts = [_without_idle_repeat(oracle, each) for each in attempts]
-    if not later:
-        return first
-    feeds = tuple(feed for each in attempts for feed in each.problem.runs.values())
-    sources = tuple(each.inputs.sources[0] for each in attempts for _ in each.problem.runs)
-    problem = first.problem.fed(dict(enumerate(feeds)))
-    return Confirmed(first.loaded, Inputs(feeds, sources, ()), problem, oracle.observe(problem))
+def _is_any_wrong(oracle: Oracle, tried: list[Confirmed]) -> bool:
+    return any(oracle.compare_at(each.seen, "whole").wrong() for each in tried)
 
 
-def _observe(oracle: Oracle, partial: PartialResult, inputs: Inputs) -> tuple[Problem, Observation]:
+def _observe(oracle: Oracle, loaded: LoadedModel, problem: Problem, inputs: Inputs) -> Confirmed:
     """The reference computes in a wider type what it has no kernel for."""
-    problem = _with_runs(oracle, partial, partial.problem, inputs)
-    wider, seen = problem, oracle.observe(problem)
-    if not problem.graph.can_be_cut:
-        return with_first_wrong_step(oracle, problem, seen) if inputs.links else (problem, seen)
-    while (missing := _missing_operator(seen.reference)) and missing not in wider.reference.widened:
-        wider = replace(wider, reference=replace(wider.reference, widened=wider.reference.widened | {missing}))
-        wider = _with_runs(oracle, partial, wider, inputs)
+    plain = wider = _with_runs(oracle, problem, inputs)
+    seen = oracle.observe(plain)
+    missing = _missing_operator(seen.reference)
+    while problem.graph.can_be_cut and missing and missing not in wider.reference.widened:
+        reference = replace(wider.reference, widened=wider.reference.widened | {missing})
+        wider = _with_runs(oracle, replace(wider, reference=reference), inputs)
         seen = oracle.observe(wider)
+        missing = _missing_operator(seen.reference)
     # What both sides lack is no fault of the suspect.
     if _missing_operator(seen.suspect) in wider.reference.widened:
-        return problem, oracle.observe(problem)
-    return with_first_wrong_step(oracle, wider, seen) if inputs.links else (wider, seen)
+        return Confirmed(loaded, inputs, plain, oracle.observe(plain))
+    if inputs.links:
+        wider, seen = with_first_wrong_step(oracle, wider, seen)
+    return Confirmed(loaded, inputs, wider, seen)
 
 
-def _with_runs(oracle: Oracle, partial: PartialResult, problem: Problem, inputs: Inputs) -> Problem:
+def _with_runs(oracle: Oracle, problem: Problem, inputs: Inputs) -> Problem:
     if not inputs.links:
         # A single input runs twice, since some faults show only from the second run on.
-        return problem.fed(dict(enumerate(inputs.feeds * 2 if len(inputs.feeds) == 1 else inputs.feeds)))
+        feeds = inputs.feeds * 2 if len(inputs.feeds) == 1 else inputs.feeds
+        return problem.fed(dict(enumerate(feeds)))
     problem = with_loop(oracle, problem, inputs)
     outcome = oracle.run(problem.reference, problem.session)
     if inputs.follow and outcome.failure and outcome.outputs:
         sentence = "The text ends after step {step}, since the reference then fails: {message}"
-        partial.warn(sentence, step=len(outcome.outputs), message=outcome.failure.quoted)
+        oracle.warn(sentence, step=len(outcome.outputs), message=outcome.failure.quoted)
         return problem.only(outcome.outputs)
     return problem
 
@@ -112,19 +92,55 @@ def _missing_operator(outcome: Outcome) -> str | None:
     return outcome.load_failure.missing_operator if outcome.load_failure else None
 
 
+def _warn_of_the_reference(oracle: Oracle, found: Confirmed) -> None:
+    widened = found.problem.reference.widened
+    if widened:
+        sentence = "The reference has no kernel for {operators} in the model's type, so it used a wider type."
+        oracle.warn(sentence, operators=", ".join(sorted(widened)))
+    for run, result in found.seen.reference.results.items():
+        if isinstance(result, Failure):
+            sentence = "Run {run} is not compared, since the reference fails on it: {message}"
+            oracle.warn(sentence, run=run + 1, message=result.quoted)
+
+
+def _warn_of_the_inputs(oracle: Oracle, tried: list[Confirmed]) -> None:
+    for each in tried:
+        for note in each.inputs.notes:
+            oracle.warn("{note}", note=Quoted(note))
+    if len(tried) > 1:
+        oracle.warn("These were tried: {inputs}.", inputs="; ".join(each.inputs.sources[0] for each in tried))
+
+
+def _together(oracle: Oracle, attempts: list[Confirmed]) -> Confirmed:
+    """As the runs of one session, so that the search has to explain each."""
+    attempts = [_without_idle_repeat(oracle, each) for each in attempts]
+    if len(attempts) == 1:
+        return attempts[0]
+    feeds, sources = [], []
+    for each in attempts:
+        for feed in each.problem.runs.values():
+            feeds.append(feed)
+            sources.append(each.inputs.sources[0])
+    problem = attempts[0].problem.fed(dict(enumerate(feeds)))
+    return Confirmed(attempts[0].loaded, Inputs(tuple(feeds), tuple(sources), ()), problem, oracle.observe(problem))
+
+
 def _without_idle_repeat(oracle: Oracle, found: Confirmed) -> Confirmed:
     """The second run of a single input is dropped once it has shown nothing new."""
-    results = found.seen.suspect.results
-    if len(found.inputs.sources) > 1 or 1 not in results:
-        return found
-    first, second = ([s.signature for s in found.seen.symptoms if s.run == run] for run in (0, 1))
-    whole = oracle.compare_at(found.seen, "whole")
-    if first != second or any(seen.wrong(0) != seen.wrong(1) for seen in (found.seen, whole)):
-        return found
-    if not whole.symptoms and found.seen.severity(1) > 2 * found.seen.severity(0):
+    was_repeated = len(found.inputs.sources) == 1 and 1 in found.seen.suspect.results
+    if not was_repeated or _second_run_differs(oracle, found.seen):
         return found
     problem = found.problem.only([0])
     return replace(found, problem=problem, seen=oracle.observe(problem))
+
+
+def _second_run_differs(oracle: Oracle, seen: Observation) -> bool:
+    first = [symptom.signature for symptom in seen.symptoms if symptom.run == 0]
+    second = [symptom.signature for symptom in seen.symptoms if symptom.run == 1]
+    whole = oracle.compare_at(seen, "whole")
+    if first != second or seen.wrong(0) != seen.wrong(1) or whole.wrong(0) != whole.wrong(1):
+        return True
+    return not whole.symptoms and seen.severity(1) > 2 * seen.severity(0)
 
 
 def _inlined(oracle: Oracle, found: Confirmed) -> Confirmed:
@@ -135,9 +151,13 @@ def _inlined(oracle: Oracle, found: Confirmed) -> Confirmed:
     criterion = Criterion.of_model(loaded.graph, found.problem.criterion.tolerance, found.problem.precision)
     problem = replace(found.problem.of(loaded.graph), criterion=criterion)
     seen = oracle.observe(problem)
-    kinds = [[(s.run, s.failure and s.failure.kind) for s in each.symptoms] for each in (seen, found.seen)]
-    usable = kinds[0] == kinds[1] and not seen.reference.load_failure
-    return Confirmed(loaded, found.inputs, problem, seen) if usable else found
+    if seen.reference.load_failure or _kinds_of_symptoms(seen) != _kinds_of_symptoms(found.seen):
+        return found
+    return Confirmed(loaded, found.inputs, problem, seen)
+
+
+def _kinds_of_symptoms(seen: Observation) -> list[tuple[int | None, str]]:
+    return [(symptom.run, symptom.kind) for symptom in seen.symptoms]
 
 
 def at_full_precision(oracle: Oracle, confirmed: Confirmed) -> tuple[Variant, Confirmed] | None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from bisect_ort.method.candidates import Candidate, Culprit
 from bisect_ort.method.effects import distance_between, signatures_in
-from bisect_ort.method.parts import Candidate, Change, Culprit
-from bisect_ort.method.prove import Proof
+from bisect_ort.method.proof import Change, Proof
 from bisect_ort.probe import Observation
 from bisect_ort.tensors.compare import compare
 
@@ -20,21 +20,12 @@ def cures(proof: Proof, culprits: Iterable[Culprit], change: Change) -> Observat
 def cures_everything(proof: Proof, change: Change) -> bool:
     """Does the changed model give the reference's outputs in every run? Only random nodes stay healed."""
     seen = _cures(proof, [candidate for candidate in proof.kept if not candidate.is_random], change)
-    if seen and proof.loop:
-        seen = proof.loop.heal([], change=change).seen
-    ran = seen is not None and seen.reference.outputs.keys() <= seen.suspect.outputs.keys()
-    return seen is not None and ran and not proof.parts.oracle.compare_at(seen, "whole").symptoms
-
-
-def _cures(proof: Proof, candidates: list[Candidate], change: Change) -> Observation | None:
-    oracle = proof.parts.oracle
-    seen = proof.parts.heal(proof.without(candidates), change=change).seen
-    if not _is_as_good_as_healed(proof, seen):
-        return None
-    if candidates and _is_as_good_as_healed(proof, uncured := proof.left_in(candidates)) and uncured.symptoms:
-        before, after = (distance_between(oracle, each.reference, each) for each in (uncured, seen))
-        return seen if after <= _SMALLER * before else None
-    return seen
+    if seen is None:
+        return False
+    if proof.whole_loop:
+        seen = proof.whole_loop.heal([], change).seen
+    every_run_finished = seen.reference.outputs.keys() <= seen.suspect.outputs.keys()
+    return every_run_finished and not proof.oracle.compare_at(seen, "whole").symptoms
 
 
 def candidates_of(proof: Proof, culprits: Iterable[Culprit]) -> list[Candidate]:
@@ -42,25 +33,42 @@ def candidates_of(proof: Proof, culprits: Iterable[Culprit]) -> list[Candidate]:
     return [candidate for candidate in proof.kept if candidate.nodes <= nodes]
 
 
+def _cures(proof: Proof, candidates: list[Candidate], change: Change) -> Observation | None:
+    seen = proof.healer.heal(proof.without(candidates), change).seen
+    if not _is_as_good_as_healed(proof, seen):
+        return None
+    if not candidates:
+        return seen
+    uncured = proof.left_in(candidates)
+    is_within_the_limit_anyway = uncured.symptoms and _is_as_good_as_healed(proof, uncured)
+    if is_within_the_limit_anyway:
+        before = distance_between(proof.oracle, uncured.reference, uncured)
+        after = distance_between(proof.oracle, seen.reference, seen)
+        return seen if after <= _SMALLER * before else None
+    return seen
+
+
 def _is_as_good_as_healed(proof: Proof, seen: Observation) -> bool:
     """An output that is wrong even in the healed model must have the values that it has there."""
-    oracle, healed = proof.parts.oracle, proof.healed.seen
+    oracle, healed = proof.oracle, proof.healed.seen
     if signatures_in(seen) - signatures_in(healed):
         return False
-    by_slices = oracle.compare_at(seen, "slices")
-    healed_by_slices, healed_whole = (oracle.compare_at(healed, each).differences for each in ("slices", "whole"))
-    whole = oracle.compare_at(seen, "whole").differences
-    loop = proof.parts.problem.session.loop
-    state = loop.state if loop else []
-    for key, difference in by_slices.differences.items():
-        # Rounding builds up in a small slice of a state, which counts only through the other outputs.
-        if difference.agrees or key not in healed_whole or (key[1] in state and whole[key].agrees):
+    by_slices, whole = oracle.compare_at(seen, "slices"), oracle.compare_at(seen, "whole")
+    when_healed = oracle.compare_at(healed, "slices").differences
+    loop = proof.healer.problem.session.loop
+    for (run, name), difference in by_slices.differences.items():
+        if difference.agrees or (run, name) not in when_healed:
             continue
-        if healed_by_slices[key].agrees:
+        is_only_in_a_slice = whole.differences[run, name].agrees
+        # Rounding builds up in a small slice of a state, which counts only through the other outputs.
+        if is_only_in_a_slice and loop and name in loop.state:
+            continue
+        if when_healed[run, name].agrees:
             return False
-        run, name = key
-        sides = healed.suspect.outputs[run][name], seen.suspect.outputs[run][name]
-        is_rounding = proof.settled == "whole" and whole[key].agrees
-        if not (is_rounding or compare(oracle.store, *sides, by_slices.criterion.limit(name)).agrees):
+        # The search has shown what is left in a slice to be rounding.
+        if is_only_in_a_slice and proof.settled == "whole":
+            continue
+        want, got = healed.suspect.outputs[run][name], seen.suspect.outputs[run][name]
+        if not compare(oracle.store, want, got, by_slices.criterion.limit(name)).agrees:
             return False
     return True

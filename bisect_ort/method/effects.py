@@ -9,7 +9,7 @@ from bisect_ort.search import Answer
 from bisect_ort.tensors.compare import compare, distance
 
 # Rounding downstream may keep a control from the very same outputs. It must then come this much nearer than the heal.
-_MUCH_NEARER = 3
+_CONTROL_NEARER_BY = 3
 _LIKE_SIZE = 10
 
 
@@ -17,21 +17,27 @@ def effect(
     oracle: Oracle, seen: Observation, healed: Observation, strictness: Strictness, signature: str | None = None
 ) -> Answer:
     """Does `seen` show a symptom that the `healed` model is free of: this failure, or else wrong outputs?"""
-    failures = signatures_in(seen) - signatures_in(healed)
+    new_failures = signatures_in(seen) - signatures_in(healed)
+    if signature in new_failures:
+        return "same"
     if signature:
-        return "same" if signature in failures else "other" if failures else "gone"
-    seen, healed = (oracle.compare_at(each, strictness) for each in (seen, healed))
-    before = healed.suspect.outputs
+        return "other" if new_failures else "gone"
+    if _has_new_wrong_output(oracle, oracle.compare_at(seen, strictness), oracle.compare_at(healed, strictness)):
+        return "same"
+    return "other" if new_failures or not healed.suspect.outputs else "gone"
+
+
+def _has_new_wrong_output(oracle: Oracle, seen: Observation, healed: Observation) -> bool:
+    """One that is right in the healed model, or wrong in another way."""
     for (run, name), difference in seen.differences.items():
         if difference.agrees or (run, name) not in healed.differences:
             continue
         if healed.differences[run, name].agrees:
-            return "same"
-        if not compare(
-            oracle.store, before[run][name], seen.suspect.outputs[run][name], seen.criterion.limit(name)
-        ).agrees:
-            return "same"
-    return "other" if failures or not before else "gone"
+            return True
+        before, after = healed.suspect.outputs[run][name], seen.suspect.outputs[run][name]
+        if not compare(oracle.store, before, after, seen.criterion.limit(name)).agrees:
+            return True
+    return False
 
 
 def brings_back(oracle: Oracle, control: Observation, wrong: Observation, healed: Observation) -> bool:
@@ -41,22 +47,22 @@ def brings_back(oracle: Oracle, control: Observation, wrong: Observation, healed
         return True
     # A control holds values only for the runs in which the nodes were tried.
     runs = [run for run, outputs in control.suspect.outputs.items() if outputs != healed.suspect.outputs.get(run)]
-    target = Outcome(None, {run: wrong.suspect.outputs[run] for run in runs if run in wrong.suspect.outputs})
-    remaining, undone = (distance_between(oracle, target, each) for each in (control, healed))
-    if not remaining < undone:
+    target = Outcome(None, wrong.suspect.outputs).only(runs)
+    by_control, by_heal = distance_between(oracle, target, control), distance_between(oracle, target, healed)
+    if not by_control < by_heal:
         return False
-    criterion = wrong.criterion.without_metric().at("slices")
-    return _MUCH_NEARER * remaining <= undone or not oracle.compare(target, control.suspect, criterion).wrong()
+    if _CONTROL_NEARER_BY * by_control <= by_heal:
+        return True
+    return not oracle.compare(target, control.suspect, wrong.criterion.without_metric().at("slices")).wrong()
 
 
 def moves_as_far(oracle: Oracle, control: Observation, wrong: Observation) -> bool:
     """Rounding can't be brought back value by value, but it must give each wrong output an error of like size."""
     by_control = oracle.compare_at(control, "whole").differences
-    runs = {run for (run, _), difference in control.differences.items() if not difference.agrees}
     for (run, name), difference in oracle.compare_at(wrong, "whole").differences.items():
-        reached = by_control.get((run, name))
-        is_missed = reached and _LIKE_SIZE * reached.severity < difference.severity
-        if run in runs and not difference.agrees and is_missed:
+        if difference.agrees or (run, name) not in by_control or not control.wrong(run):
+            continue
+        if _LIKE_SIZE * by_control[run, name].severity < difference.severity:
             return False
     return True
 
@@ -78,4 +84,5 @@ def signatures_in(seen: Observation) -> set[str]:
 
 
 def symptoms_in(seen: Observation) -> set[object]:
-    return {*signatures_in(seen), *(key for key, difference in seen.differences.items() if not difference.agrees)}
+    wrong_outputs = [key for key, difference in seen.differences.items() if not difference.agrees]
+    return {*signatures_in(seen), *wrong_outputs}

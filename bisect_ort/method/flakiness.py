@@ -5,16 +5,14 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
+from onnx import NodeProto
 
-from bisect_ort.graph.cut import values_of
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.operators import may_be_random
 from bisect_ort.graph.protos import bodies
-from bisect_ort.graph.weights import array_of
 from bisect_ort.probe import CutResult, Observation, Oracle, Outcome, Problem, TracedModel
-from bisect_ort.result import Rate
+from bisect_ort.result import Rate, SideName
 from bisect_ort.tensors.compare import pair_of
-from bisect_ort.tensors.store import Tensor
 
 _SLOW_SECONDS = 0.1
 _SESSIONS = 12
@@ -22,6 +20,12 @@ _CONFIDENCE = 0.999
 _MOST_REPEATS = 60
 # A race may spoil a few values in every session by chance.
 _STEADY_SHARE = 0.1
+# Where a fault comes and goes, a search can keep innocent nodes or runs, so a larger finding must repeat more often.
+_REPEATS_OF_ONE, _REPEATS_OF_SEVERAL = 1, 4
+
+
+class NotRepeated(Exception):
+    """A cut that showed the symptom did not show it again in a fresh worker."""
 
 
 def repeats_itself(oracle: Oracle, problem: Problem, seen: Observation) -> bool:
@@ -41,26 +45,49 @@ def both_sides_repeat(oracle: Oracle, problem: Problem, seen: Observation) -> bo
     criterion = problem.criterion.at("whole")
     (reference,) = reference_sessions(oracle, problem, 1)
     suspect = oracle.observe(problem, attempt="repeat").suspect
-    return not any(
-        oracle.compare(*pair, criterion).symptoms for pair in ((seen.reference, reference), (seen.suspect, suspect))
-    )
+    if oracle.compare(seen.reference, reference, criterion).symptoms:
+        return False
+    return not oracle.compare(seen.suspect, suspect, criterion).symptoms
+
+
+def repeat_afresh(oracle: Oracle, cut: CutResult) -> tuple[SideName, ...]:
+    """Runs the cut again in a fresh process. Returns the sides that then give other values than before."""
+    problem = cut.problem
+    problem.suspect.runner.restart()
+    is_smallest = len(cut.spec.nodes) == len(cut.spec.runs) == 1
+    unsteady: set[SideName] = set()
+    for number in range(_REPEATS_OF_ONE if is_smallest else _REPEATS_OF_SEVERAL):
+        again = oracle.observe(problem, cut.symptom, attempt=f"afresh {number}")
+        if again.answer(cut.symptom) != "same":
+            raise NotRepeated
+        if cut.symptom.failure:
+            continue
+        references = reference_sessions(oracle, problem, number + oracle.policy.repeats)
+        if any(oracle.compare(cut.seen.reference, each, cut.seen.criterion).wrong() for each in references):
+            unsteady.add("reference")
+        if oracle.compare(cut.seen.suspect, again.suspect, problem.criterion).wrong():
+            unsteady.add("suspect")
+    return tuple(sorted(unsteady))
 
 
 def is_steadily_wrong(oracle: Oracle, cut: CutResult) -> bool:
     """Does the suspect differ in values that the reference gives alike in every session?"""
-    problem, seen, run = cut.problem, cut.seen, cut.symptom.run
+    seen, run = cut.seen, cut.symptom.run
     assert run is not None
-    sessions = list(reference_sessions(oracle, problem, oracle.policy.repeats))
+    sessions = list(reference_sessions(oracle, cut.problem, oracle.policy.repeats))
     steady = varying = 0
     for name in seen.wrong(run):
-        sides = (side.outputs.get(run, {}).get(name) for side in (seen.suspect, *sessions))
         want, limit = seen.reference.outputs[run][name], seen.criterion.limit(name)
-        pairs = [pair_of(oracle.store, want, got, limit) for got in sides]
-        if not all(pairs):
-            return False
-        wrong, *moved = (pair.wrong_places() for pair in pairs if pair)
-        varies = np.isin(wrong, np.concatenate(moved))
-        steady, varying = steady + int((~varies).sum()), varying + int(varies.sum())
+        places = []
+        for outcome in (seen.suspect, *sessions):
+            pair = pair_of(oracle.store, want, outcome.outputs.get(run, {}).get(name), limit)
+            if pair is None:
+                return False
+            places.append(pair.wrong_places())
+        on_suspect, *on_reference = places
+        varies = np.isin(on_suspect, np.concatenate(on_reference))
+        steady += int((~varies).sum())
+        varying += int(varies.sum())
     return steady > varying * _STEADY_SHARE
 
 
@@ -84,19 +111,16 @@ def _pattern(seen: Observation) -> list[tuple[int | None, str | None]]:
 
 def random_nodes(traced: TracedModel, nodes: Collection[str]) -> frozenset[str]:
     """Not a node that only encloses one, since its other nodes must be examined."""
-    graph = traced.graph
-    random = (node for node in nodes if may_be_random(graph.nodes[node]) and not bodies(graph.nodes[node]))
-    return frozenset(node for node in random if _is_on(traced, node))
+    return frozenset(name for name in nodes if _is_random(traced, traced.graph.nodes[name]))
 
 
-def _is_on(traced: TracedModel, name: str) -> bool:
-    node = traced.graph.nodes[name]
+def _is_random(traced: TracedModel, node: NodeProto) -> bool:
+    if not may_be_random(node) or bodies(node):
+        return False
     if node.op_type != "Dropout":
         return True
-    flags = values_of(node.input[2], traced.trace.values.values())
-    if not flags and (constant := traced.graph.constant(node.input[2])) is not None:
-        return bool(array_of(constant, traced.store).any())
-    return any(traced.store.get(value).any() for value in flags if isinstance(value, Tensor))
+    training_mode = node.input[2]
+    return any(traced.array_of(training_mode, values).any() for values in traced.trace.values.values())
 
 
 def with_shared_randomness(
@@ -110,9 +134,11 @@ def with_shared_randomness(
     others = [name for name in graph.outputs if graph.producer.get(name) not in reached]
 
     def merged(first: Outcome, second: Outcome) -> Outcome:
-        kept = {run: {name: outputs[name] for name in others} for run, outputs in first.outputs.items()}
-        results = {run: {**outputs, **kept.get(run, {})} for run, outputs in second.outputs.items()}
-        return replace(second, results={**second.results, **results})
+        results = dict(second.results)
+        for run in first.outputs.keys() & second.outputs.keys():
+            results[run] = {**second.outputs[run], **{name: first.outputs[run][name] for name in others}}
+        return replace(second, results=results)
 
-    sides = merged(untouched.reference, shared.reference), merged(untouched.suspect, shared.suspect)
-    return oracle.compare(*sides, shared.criterion)
+    reference = merged(untouched.reference, shared.reference)
+    suspect = merged(untouched.suspect, shared.suspect)
+    return oracle.compare(reference, suspect, shared.criterion)

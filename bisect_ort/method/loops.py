@@ -1,17 +1,17 @@
 """A model that runs in a loop: its steps, the first that goes wrong, and some steps as runs that stand alone."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bisect_ort.errors import BisectError
 from bisect_ort.probe import Deployment, Observation, Oracle, Problem, RunValues, Session
-from bisect_ort.probe.loop import Loop
+from bisect_ort.probe.loop import Feedback
 from bisect_ort.tensors.inputs import Inputs
 from bisect_ort.tensors.inputs.decoder import SCORES
 from bisect_ort.tensors.inputs.slots import listed
-from bisect_ort.tensors.store import Store, Tensor, describe
+from bisect_ort.tensors.store import Array, Store, Tensor, describe
 
 _MOST_ALONE = 20
 _MORE_IN_FULL = 12
@@ -40,11 +40,11 @@ def with_loop(oracle: Oracle, problem: Problem, inputs: Inputs) -> Problem:
     return replace(problem, session=_session_of(oracle, problem.reference, inputs, loop))
 
 
-def _loop_of(leader: Deployment, inputs: Inputs) -> Loop:
-    return Loop.of(inputs.links, SCORES if SCORES in leader.graph.outputs else None)
+def _loop_of(leader: Deployment, inputs: Inputs) -> Feedback:
+    return Feedback.of(inputs.links, SCORES if SCORES in leader.graph.outputs else None)
 
 
-def _session_of(oracle: Oracle, leader: Deployment, inputs: Inputs, loop: Loop) -> Session:
+def _session_of(oracle: Oracle, leader: Deployment, inputs: Inputs, loop: Feedback) -> Session:
     """Where tokens are generated, the `leader` picks them."""
     session = Session(dict(enumerate(inputs.feeds)), loop)
     return oracle.generate(leader, session, inputs.follow) if inputs.follow else session
@@ -52,18 +52,27 @@ def _session_of(oracle: Oracle, leader: Deployment, inputs: Inputs, loop: Loop) 
 
 def standing_alone(oracle: Oracle, leader: Deployment, session: Session, steps: Collection[int]) -> RunValues:
     """The whole feeds of these steps, with the state of the `leader`. Not those that it never reaches."""
+    assert session.loop
+    outputs, feeds = _state_before(oracle, leader, session, steps), {}
+    for step in sorted(steps):
+        links = session.loop.links[step]
+        if all(earlier in outputs for earlier, _ in links.values()):
+            state = {name: outputs[earlier][output] for name, (earlier, output) in links.items()}
+            feeds[step] = {**session.feeds[step], **state}
+    return feeds
+
+
+def _state_before(oracle: Oracle, leader: Deployment, session: Session, steps: Collection[int]) -> RunValues:
+    """The outputs of the steps that these take their state from. If that was not kept, the loop runs again."""
     loop = session.loop
     assert loop
     sources = {source for step in steps for source in loop.links[step].values()}
     outputs = oracle.run(leader, session).outputs if sources else {}
-    if any(step in outputs and name not in outputs[step] for step, name in sources):
-        earlier = {step for step, _ in sources}
-        outputs = oracle.run(leader, replace(session, loop=loop.also_in_full(earlier)).only(earlier)).outputs
-    return {
-        step: {**session.feeds[step], **{name: outputs[at][output] for name, (at, output) in loop.links[step].items()}}
-        for step in sorted(steps)
-        if all(at in outputs for at, _ in loop.links[step].values())
-    }
+    was_dropped = any(step in outputs and name not in outputs[step] for step, name in sources)
+    if not was_dropped:
+        return outputs
+    earlier = {step for step, _ in sources}
+    return oracle.run(leader, replace(session, loop=loop.also_in_full(earlier)).only(earlier)).outputs
 
 
 def unrolled(oracle: Oracle, problem: Problem, steps: Collection[int]) -> Problem:
@@ -94,22 +103,33 @@ def with_first_wrong_step(oracle: Oracle, problem: Problem, seen: Observation) -
     between = range(max(compared, default=0) + 1, first)
     if loop.in_full.issuperset(between):
         return problem, seen
-    closer = loop.also_in_full(between[:: -(len(between) // _MORE_IN_FULL + 1)])
+    stride = len(between) // _MORE_IN_FULL + 1
+    closer = loop.also_in_full(between[::-stride])
     problem = replace(problem, session=replace(problem.session, loop=closer))
     return with_first_wrong_step(oracle, problem, oracle.observe(problem))
 
 
-def choices_in(store: Store, problem: Problem, seen: Observation) -> Iterator[tuple[int, Choice]]:
-    """By step, for the last position. Of a batch, the first row in which the sides disagree."""
-    name = problem.session.loop.scores if problem.session.loop else None
+def choices_in(store: Store, problem: Problem, seen: Observation) -> dict[int, Choice]:
+    """By step, if the loop picks tokens."""
+    loop, choices = problem.session.loop, dict[int, Choice]()
+    if loop is None or loop.scores is None:
+        return choices
     expected = seen.reference.outputs
-    for step, outputs in seen.suspect.outputs.items() if name else ():
-        want, got = expected.get(step, {}).get(name or ""), outputs.get(name or "")
-        if isinstance(want, Tensor) and isinstance(got, Tensor) and describe(want) == describe(got):
-            if len(want.shape) < 2 or not want.size:
-                continue
-            wanted, given = (store.get(each).reshape(each.shape[0], -1, each.shape[-1])[:, -1] for each in (want, got))
-            row = int(np.argmax(wanted.argmax(-1) != given.argmax(-1)))
-            ours, theirs = int(wanted[row].argmax()), int(given[row].argmax())
-            margin = float(wanted[row, ours]) - float(wanted[row, theirs])
-            yield step, Choice(ours, theirs, float(np.nan_to_num(margin)))
+    for step, outputs in seen.suspect.outputs.items():
+        want, got = expected.get(step, {}).get(loop.scores), outputs.get(loop.scores)
+        are_alike = describe(want) == describe(got)
+        if isinstance(want, Tensor) and isinstance(got, Tensor) and are_alike and len(want.shape) > 1 and want.size:
+            choices[step] = _choice(_at_last_position(store, want), _at_last_position(store, got))
+    return choices
+
+
+def _at_last_position(store: Store, scores: Tensor) -> Array:
+    return store.get(scores).reshape(scores.shape[0], -1, scores.shape[-1])[:, -1]
+
+
+def _choice(reference: Array, suspect: Array) -> Choice:
+    """Of a batch, the first row in which the sides disagree."""
+    row = int(np.argmax(reference.argmax(-1) != suspect.argmax(-1)))
+    by_reference, by_suspect = int(reference[row].argmax()), int(suspect[row].argmax())
+    margin = float(reference[row, by_reference]) - float(reference[row, by_suspect])
+    return Choice(by_reference, by_suspect, float(np.nan_to_num(margin)))

@@ -32,14 +32,16 @@ def fault_of_the_file(oracle: Oracle, model: LoadedModel, problem: Problem, by_c
         return None
     own = problem.with_suspect(file=model.file or oracle.file_of(Graph(model.source)))
     seen = oracle.observe(own)
-    known = {_kind(symptom) for symptom in oracle.compare_at(by_copy, "slices").symptoms}
-    symptom = next((each for each in oracle.compare_at(seen, "whole").symptoms if _kind(each) not in known), None)
-    if symptom is None:
+    # Not by signature: a runtime may word one failure in two ways, for a node with a name and one without.
+    known = {symptom.kind for symptom in oracle.compare_at(by_copy, "slices").symptoms}
+    new = [symptom for symptom in oracle.compare_at(seen, "whole").symptoms if symptom.kind not in known]
+    if not new:
         return None
+    symptom = new[0]
 
     def shows(some: Problem, attempt: str = "") -> bool:
         symptoms = oracle.compare_at(oracle.observe(some, symptom, attempt=attempt), "whole").symptoms
-        return _kind(symptom) in map(_kind, symptoms)
+        return any(each.kind == symptom.kind for each in symptoms)
 
     def mending(some: Sequence[Flaw]) -> Problem:
         return problem.with_suspect(file=oracle.file_of(Graph(without_flaws(model.source, some))))
@@ -54,8 +56,3 @@ def fault_of_the_file(oracle: Oracle, model: LoadedModel, problem: Problem, by_c
     problem.suspect.runner.restart()
     repeats = shows(own, "afresh") and not shows(mending(needed), "afresh")
     return FileFault(model, symptom, tuple(needed) if repeats else ())
-
-
-def _kind(symptom: Symptom) -> str:
-    """Not the signature: a runtime may word one failure in two ways, for a node with a name and one without."""
-    return symptom.failure.kind if symptom.failure else "wrong-result"

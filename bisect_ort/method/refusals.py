@@ -1,13 +1,12 @@
 """Failures that are no fault of a node, and that end the job with a message."""
 
-import numpy as np
-from onnx import ModelProto, TensorProto, checker, helper, shape_inference
+from onnx import checker, shape_inference
 
 from bisect_ort.errors import BisectError, RunsNowhere
 from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.weights import with_tiny_inline
-from bisect_ort.method.partial import Confirmed
+from bisect_ort.method.events import Confirmed
 from bisect_ort.notes import Note, Quoted
 from bisect_ort.probe import (
     Deployment,
@@ -16,6 +15,7 @@ from bisect_ort.probe import (
     Session,
     TracedModel,
 )
+from bisect_ort.targets import trial
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.room import ADVICE_ON_MEMORY
 
@@ -29,7 +29,7 @@ def reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:
     if failure.stopped:
         return BisectError(f"The reference gave no result: {failure.message}. {ADVICE_ON_MEMORY}")
     _check_domains(problem, failure, "reference")
-    _check_trivial_model(oracle, problem.reference, failure, "reference")
+    _check_tiny_model(oracle, problem.reference, failure, "reference")
     if not problem.graph.can_be_cut:
         return _refusal("The reference fails", failure, "To see where, pass the .onnx file it was made from.")
     oracle.step("Finding where the reference fails")
@@ -88,7 +88,7 @@ def _check_domains(problem: Problem, failure: Failure, side: str) -> None:
 
 def check_suspect(oracle: Oracle, found: Confirmed) -> None:
     suspect, outcome = found.problem.suspect, found.seen.suspect
-    failure = next((symptom.failure for symptom in found.seen.symptoms if symptom.failure), outcome.load_failure)
+    failure = found.seen.failure or outcome.load_failure
     if failure and failure.out_of_memory:
         raise _refusal(
             f"{suspect.runtime.label} ran out of its device's memory, which is no fault of a node",
@@ -97,8 +97,7 @@ def check_suspect(oracle: Oracle, found: Confirmed) -> None:
         )
     if failure:
         _check_domains(found.problem, failure, "suspect")
-        suspect.runner.check_setup(suspect.settings, failure)
-        _check_trivial_model(oracle, suspect, failure, "suspect")
+        _check_tiny_model(oracle, suspect, failure, "suspect")
     elif outcome.placement and not outcome.failure and suspect.runtime.provider not in outcome.placement.values():
         raise BisectError(
             f"{suspect.runtime.label} took no node of this model, so there is nothing to compare. "
@@ -106,30 +105,24 @@ def check_suspect(oracle: Oracle, found: Confirmed) -> None:
         )
 
 
-def _check_trivial_model(oracle: Oracle, target: Deployment, failure: Failure, side: str) -> None:
-    """If a trivial model with the same versions fails alike, every cut would, and the search would blame any node."""
-    model = ModelProto(ir_version=target.graph.proto.ir_version, opset_import=target.graph.proto.opset_import)
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [2]) for name in ("x0", "y0"))
-    model.graph.CopyFrom(
-        helper.make_graph([helper.make_node("Add", ["x0", "x0"], ["y0"], "add0")], "trivial", [x], [y])
-    )
-    if not target.graph.opset:
+def _check_tiny_model(oracle: Oracle, target: Deployment, failure: Failure, side: str) -> None:
+    """If a tiny model with the same versions fails alike, every cut would, and the search would blame any node."""
+    # A kernel that the tiny model lacks too is still one node's matter.
+    if not target.graph.opset or failure.missing_operator:
         return
-    feed = {"x0": oracle.store.put(np.array([1, 2], np.float32))}
-    trivial = oracle.run(target.of(Graph(model)), Session({0: feed})).failure
-    if not trivial or trivial.signature(oracle.names) != failure.signature(oracle.names):
+    session = Session({0: {"x": oracle.store.put(trial.INPUT)}})
+    own = oracle.run(target.of(trial.in_versions_of(target.graph)), session).failure
+    if own is None or not own.resembles(failure, oracle.names):
         return
-    runtime, message = f"{target.runtime.package} {target.runtime.release}, the {side},", trivial.trimmed().message
-    if trivial.kind == "hang":
-        raise BisectError(f"{runtime} gives {message} even for a model of one Add. Raise --timeout.")
-    if trivial.phase == "run":
-        raise _refusal(
-            f"{runtime} fails alike on a model of one Add, so no node of yours is at fault",
-            trivial,
-            "Check its set-up with `bisect-ort doctor`.",
-        )
+    runtime = f"{target.runtime.package} {target.runtime.release}, the {side},"
+    if own.kind == "hang":
+        raise BisectError(f"{runtime} gives {own.trimmed().message} even for a tiny model. Raise --timeout.")
+    cure = target.runner.cure_of(own)
+    if cure or own.phase == "run":
+        advice = cure or "Check its set-up with `bisect-ort doctor`."
+        raise _refusal(f"{runtime} fails alike on a tiny model, so no node of yours is at fault", own, advice)
     raise _refusal(
         f"{runtime} loads no model with this IR version and opset, or with these options",
-        trivial,
+        own,
         "Use a newer release, check the options, or export the model for an older opset.",
     )

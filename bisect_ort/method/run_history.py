@@ -29,7 +29,8 @@ def worst_runs(problem: Problem, seen: Observation) -> set[int]:
     for (run, _), difference in seen.differences.items():
         if run in errors:
             errors[run] = max(errors[run], difference.severity)
-    return set(sorted(errors, key=lambda run: (run not in failing, -errors[run]))[:_FEW])
+    worst_first = sorted(errors, key=lambda run: (run not in failing, -errors[run]))
+    return set(worst_first[:_FEW])
 
 
 def focus(oracle: Oracle, problem: Problem, seen: Observation) -> Problem:
@@ -37,14 +38,17 @@ def focus(oracle: Oracle, problem: Problem, seen: Observation) -> Problem:
     if len(problem.runs) <= MOST_RUNS:
         return _before_large_runs(problem, seen)
     plain = oracle.compare_at(seen, "whole").symptoms
-    first = {symptom.signature: symptom for symptom in reversed(plain)}
     by_whole = replace(problem, criterion=problem.criterion.at("whole"))
-    kept = {run for symptom in first.values() for run in runs_needed(oracle, by_whole, symptom)}
-    fainter = sorted(seen.symptoms, key=lambda symptom: -seen.severity(symptom.run))
-    beyond = set(plain)
-    doubtful = [each.run for each in sorted(fainter, key=lambda each: each not in beyond) if each.run is not None]
-    for run in [*doubtful, *sorted(set(problem.runs) - set(seen.suspect.results))]:
-        if len(kept) < MOST_RUNS:
+    first_of_each_kind = {symptom.signature: symptom for symptom in reversed(plain)}
+    kept: set[int] = set()
+    for symptom in first_of_each_kind.values():
+        kept.update(runs_needed(oracle, by_whole, symptom))
+    # The room that is left goes to the worst runs, and then to those that a crash kept from running.
+    beyond_limit = set(plain)
+    worst_first = sorted(seen.symptoms, key=lambda each: (each not in beyond_limit, -seen.severity(each.run)))
+    never_run = sorted(set(problem.runs) - set(seen.suspect.results))
+    for run in [*(symptom.run for symptom in worst_first), *never_run]:
+        if run is not None and len(kept) < MOST_RUNS:
             kept.add(run)
     return problem.only(kept)
 

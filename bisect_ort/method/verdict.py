@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from bisect_ort.method.partial import Misses
+from bisect_ort.method.events import Misses
 from bisect_ort.notes import Note, Values
 from bisect_ort.result import Verdict
 

@@ -14,7 +14,6 @@ from bisect_ort.targets.target import Precision, coarsest
 from bisect_ort.tensors.pair import Limit
 
 NARROW: dict[int, Precision] = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
-FLOAT16_MAX = 65504.0
 
 # The element type and the shape of a value, if it is a tensor.
 Typed: TypeAlias = Callable[[str], tuple[int, tuple[int, ...]] | None]

@@ -11,7 +11,7 @@ _SMALL_STATE = 1 << 16
 
 
 @dataclass(frozen=True)
-class Loop:
+class Feedback:
     """`scores` is the output that picks the next token, if there is one.
 
     Only the steps `in_full` keep a large state, and the scores of more than the last position.
@@ -22,7 +22,7 @@ class Loop:
     in_full: frozenset[int]
 
     @classmethod
-    def of(cls, links: Links, scores: str | None) -> "Loop":
+    def of(cls, links: Links, scores: str | None) -> "Feedback":
         """The steps in full lie ever further apart, so that a cache that grows takes no more than twice its size."""
         last = len(links) - 1
         return cls(links, scores, frozenset({0, last, *(1 << power for power in range(last.bit_length()))}))
@@ -32,14 +32,14 @@ class Loop:
         """The outputs that are fed back."""
         return list(dict.fromkeys(output for links in self.links for _, output in links.values()))
 
-    def also_in_full(self, steps: Iterable[int]) -> "Loop":
+    def also_in_full(self, steps: Iterable[int]) -> "Feedback":
         return replace(self, in_full=self.in_full.union(steps))
 
 
 class Carrier:
     """Carries the state through one session. Nothing else may write to the store meanwhile."""
 
-    def __init__(self, loop: Loop, store: Store, removes: bool) -> None:
+    def __init__(self, loop: Feedback, store: Store, removes: bool) -> None:
         self._loop, self._store, self._removes, self._state = loop, store, removes, loop.state
         self._last_use = {source: step for step, links in enumerate(loop.links) for source in links.values()}
         self._held: dict[tuple[int, str], Value] = {}

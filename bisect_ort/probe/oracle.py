@@ -13,8 +13,9 @@ from typing import TypeAlias
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.lift import Iterations
 from bisect_ort.graph.weights import as_the_user_stored_it
+from bisect_ort.notes import Note
 from bisect_ort.probe.criterion import Criterion, Strictness
-from bisect_ort.probe.events import Probed, Progress, Step
+from bisect_ort.probe.events import Probed, Progress, StepBegun, Warned
 from bisect_ort.probe.journal import Journal, key_of
 from bisect_ort.probe.loaded import Loaded
 from bisect_ort.probe.loop import Carrier
@@ -61,13 +62,13 @@ class Oracle:
     """Its policy never changes. `with_policy` gives another oracle, which shares the cache, the budget and the log.
 
     `names` are the model's own, which a signature leaves out. A trace may hold `trace_bytes` at once.
-    A session on any runner but `reference` is a probe.
+    A session on any runner but the `references` is a probe.
     If the suspect is `alone`, only its failures count, and the reference is a stand-in that supplies values to cuts.
     """
 
     store: Store
     journal: Journal
-    reference: Runner
+    references: set[Runner]
     referee: Referee
     names: Collection[str]
     progress: Progress
@@ -93,7 +94,10 @@ class Oracle:
     def step(self, name: str, probes: int | None = None) -> None:
         if name != self._steps[-1]:
             self._steps.append(name)
-            self.progress(Step(name, probes))
+            self.progress(StepBegun(name, probes))
+
+    def warn(self, template: str, /, **facts: object) -> None:
+        self.progress(Warned(Note(template, **facts)))
 
     def ask(self, problem: Problem, symptom: Symptom) -> Answer:
         return self.observe(problem, symptom).answer(symptom)
@@ -146,7 +150,7 @@ class Oracle:
         """One side alone. Its `largest` result should have so many bytes, if that is known."""
         probes = len(self.log)
         outcome = self._outcome(deployment, session, (attempt, 0), lambda run: largest)
-        if deployment.runner is not self.reference:
+        if deployment.runner not in self.references:
             self._report(probes, None)
         return outcome
 
@@ -179,7 +183,7 @@ class Oracle:
         session = replace(first, feeds=feeds)
         with self._in_time():
             outcome = self._session(deployment, session, lambda run: None, go_on)
-        is_probe = deployment.runner is not self.reference
+        is_probe = deployment.runner not in self.references
         self.journal.add(key_of(deployment, session, ("", 0), is_probe, False), outcome)
         return session
 
@@ -247,7 +251,7 @@ class Oracle:
         return self.compare(seen.reference, seen.suspect, criterion)
 
     def _outcome(self, deployment: Deployment, session: Session, attempt: tuple[str, int], largest: Largest) -> Outcome:
-        is_probe = deployment.runner is not self.reference
+        is_probe = deployment.runner not in self.references
         is_fresh = is_probe and self.policy.fresh_workers
         key = key_of(deployment, session, attempt, is_probe, is_fresh)
         if key in self.journal:

@@ -4,17 +4,17 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from bisect_ort.graph.branches import Enclosure, enclosed
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import widen
 from bisect_ort.graph.stages import Stage
 from bisect_ort.probe.criterion import Criterion, Tolerance
-from bisect_ort.probe.loop import Loop
+from bisect_ort.probe.loop import Feedback
 from bisect_ort.probe.ports import Ports
 from bisect_ort.search import Answer
-from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.failure import Failure, FailureKind
 from bisect_ort.targets.target import Precision, Target, coarsest
 from bisect_ort.tensors.compare import Difference
 from bisect_ort.tensors.store import Feed
@@ -28,7 +28,7 @@ class Session:
     """Runs that share state: their `feeds` go through one loaded model, in order. In a `loop` they feed one another."""
 
     feeds: RunValues
-    loop: Loop | None = None
+    loop: Feedback | None = None
 
     def only(self, runs: Iterable[int]) -> "Session":
         """A step of a loop takes all those before it."""
@@ -156,6 +156,10 @@ class Symptom:
         """A program loads the model anew in each run, so its failures to load have a `run`."""
         return self.failure is not None and self.failure.phase == "load"
 
+    @property
+    def kind(self) -> FailureKind | Literal["wrong-result"]:
+        return self.failure.kind if self.failure else "wrong-result"
+
     def matches(self, other: "Symptom") -> bool:
         return self.signature == other.signature and (self.signature is not None or self.run == other.run)
 
@@ -170,17 +174,26 @@ class Observation:
     symptoms: tuple[Symptom, ...]
     criterion: Criterion
 
+    @property
+    def failure(self) -> Failure | None:
+        """The first that counts as a symptom."""
+        return next((symptom.failure for symptom in self.symptoms if symptom.failure), None)
+
     def answer(self, symptom: Symptom) -> Answer:
         if any(map(symptom.matches, self.symptoms)):
             return "same"
-        was_compared = (
-            symptom.run in self.reference.outputs if symptom.run is not None else not self.reference.load_failure
-        )
-        return "gone" if was_compared and not self.symptoms else "other"
+        if self.symptoms or self.reference.load_failure:
+            return "other"
+        was_compared = symptom.run is None or symptom.run in self.reference.outputs
+        return "gone" if was_compared else "other"
 
     def wrong(self, run: int | None = None) -> list[str]:
-        found = (name for (at, name), d in self.differences.items() if not d.agrees and run in (at, None))
-        return list(dict.fromkeys(found))
+        """The outputs that differ in a run, or else in any."""
+        names = []
+        for (at, name), difference in self.differences.items():
+            if not difference.agrees and run in (at, None):
+                names.append(name)
+        return list(dict.fromkeys(names))
 
     def severity(self, run: int | None) -> float:
         """The largest error among the wrong outputs of a run."""

@@ -7,13 +7,13 @@ from typing import TypeAlias
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.stages import Stage
 from bisect_ort.graph.weights import with_tiny_inline
-from bisect_ort.method.parts import Culprit
+from bisect_ort.method.candidates import Culprit
 from bisect_ort.probe import Deployment, Problem
 from bisect_ort.result import Finding
 from bisect_ort.targets.target import LEVELS, Level, Runner, Settings
 
 Patch: TypeAlias = Callable[[Graph], Graph]
-Blamed: TypeAlias = tuple[Culprit, Finding]
+Accused: TypeAlias = tuple[Culprit, Finding]
 
 _PARTS = ("options", "config", "environ", "session")
 
@@ -48,7 +48,7 @@ class Fix:
         return problem.with_suspect(graph=graph, settings=self.settings, stages=stages, runner=runner)
 
 
-def settings_for(blamed: Sequence[Blamed]) -> Iterator[Fix]:
+def settings_for(blamed: Sequence[Accused]) -> Iterator[Fix]:
     suspect = blamed[0][0].traced.problem.suspect
     if all(finding.optimizers for _, finding in blamed):
         names = tuple(dict.fromkeys(name for _, finding in blamed for name in finding.optimizers))
@@ -95,7 +95,7 @@ def combined(fixes: Sequence[Fix], base: Settings) -> Fix:
     return Fix("combined", summary, settings, patches, local=False, condition=condition)
 
 
-def places(blamed: Sequence[Blamed]) -> list[Culprit]:
+def places(blamed: Sequence[Accused]) -> list[Culprit]:
     """One for each graph that holds some of the nodes."""
     return [each for culprit, _ in blamed for each in culprit.with_elsewhere]
 

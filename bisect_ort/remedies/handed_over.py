@@ -18,7 +18,7 @@ def with_working_lines(diagnosis: Diagnosis, oracle: Oracle, partial: PartialRes
     """The files are in `out`. The workarounds in `partial` have been run in that way already."""
     if not (out and partial.confirmed and partial.problem.suspect.runner.capabilities.pasting):
         return diagnosis
-    verified = {each.python for each in partial.workarounds}
+    verified = {each.python for each in partial.found.workarounds}
     for fix in diagnosis.workarounds:
         if fix.python in verified or not fix.model:
             continue

@@ -8,8 +8,8 @@ from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import in_float32, with_full_accuracy
 from bisect_ort.graph.protos import count_nodes
 from bisect_ort.graph.stages import Stage, in_stages, with_branches, with_open_ranks
-from bisect_ort.method.parts import nodes_of
-from bisect_ort.method.prove import Proof
+from bisect_ort.method.candidates import blamed_among, nodes_of, rounding_among
+from bisect_ort.method.proof import Proof
 from bisect_ort.probe import TracedModel
 from bisect_ort.probe.limits import is_coarse
 from bisect_ort.remedies.fixes import Fix, at_level, variants_of
@@ -89,7 +89,7 @@ def _for_any_rank_first(fix: Fix, traced: TracedModel) -> Iterator[Fix]:
 
 
 def _healed(proof: Proof) -> frozenset[str]:
-    return nodes_of(each for each in proof.kept if each.is_blamed or each.is_rounding)
+    return nodes_of([*blamed_among(proof.kept), *rounding_among(proof.kept)])
 
 
 def _split(traced: TracedModel, on_cpu: frozenset[str], graph: Graph) -> list[Stage]:
@@ -98,13 +98,13 @@ def _split(traced: TracedModel, on_cpu: frozenset[str], graph: Graph) -> list[St
 
 def by_release(proof: Proof) -> Iterator[Fix]:
     """The reference's release, with the suspect's settings."""
-    reference, suspect = proof.parts.problem.reference, proof.parts.problem.suspect
+    reference, suspect = proof.healer.problem.reference, proof.healer.problem.suspect
     theirs, ours = reference.runtime, suspect.runtime
     is_another_release = (theirs.provider, theirs.package) == (
         ours.provider,
         ours.package,
     ) and theirs.release != ours.release
-    if is_another_release and not proof.parts.oracle.alone:
+    if is_another_release and not proof.oracle.alone:
         for level in dict.fromkeys([suspect.settings.level, reference.settings.level]):
             at = f" at the optimization level {level}" * (level != suspect.settings.level)
             settings = replace(suspect.settings, level=level)

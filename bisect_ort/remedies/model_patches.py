@@ -14,7 +14,7 @@ from bisect_ort.graph.shapes import declare, dimensions
 from bisect_ort.graph.weights import has_tiny_external
 from bisect_ort.probe import TracedModel
 from bisect_ort.probe.bodies import traced_bodies
-from bisect_ort.remedies.fixes import Blamed, Fix, Patch, all_nodes, places
+from bisect_ort.remedies.fixes import Accused, Fix, Patch, all_nodes, places
 from bisect_ort.remedies.shape_tools import shape_tools
 from bisect_ort.tensors.store import Tensor
 
@@ -32,7 +32,7 @@ class ModelPatches:
         if has_tiny_external(self._traced.graph):
             yield self._fix("keeps its small tensors out of external data", lambda graph: graph)
 
-    def later(self, blamed: Sequence[Blamed]) -> Iterator[Fix]:
+    def later(self, blamed: Sequence[Accused]) -> Iterator[Fix]:
         """The least intrusive first. One that would change nothing is left out."""
         graph = self._traced.graph
         tried = {graph.serialized}
@@ -45,7 +45,7 @@ class ModelPatches:
                 settings = self._traced.problem.suspect.settings
                 yield Fix(summary, f"Use a copy of the model after {summary}", settings, (tool,), local=False)
 
-    def _candidates(self, blamed: Sequence[Blamed]) -> Iterator[Fix]:
+    def _candidates(self, blamed: Sequence[Accused]) -> Iterator[Fix]:
         nodes = {name for culprit in places(blamed) for name in all_nodes(culprit)}
         if self._traced.graph.proto.functions:
             yield self._fix("has its local functions written out", _inlined)

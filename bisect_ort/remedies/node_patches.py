@@ -19,8 +19,8 @@ from bisect_ort.graph.patch import (
     with_named_outputs,
 )
 from bisect_ort.graph.shapes import static_shape
-from bisect_ort.method.parts import Culprit
-from bisect_ort.remedies.fixes import Blamed, Fix, all_nodes, places
+from bisect_ort.method.candidates import Culprit
+from bisect_ort.remedies.fixes import Accused, Fix, all_nodes, places
 from bisect_ort.tensors.store import Tensor
 
 _Way: TypeAlias = Callable[[Culprit, NodeProto], list[NodeProto] | None]
@@ -36,13 +36,13 @@ _FOR_THESE_SIZES = "The pads are those for inputs of the sizes that you gave."
 _IN_32_BITS = "The values there must fit 32 bits."
 
 
-def node_patches(blamed: Sequence[Blamed]) -> Iterator[Fix]:
+def node_patches(blamed: Sequence[Accused]) -> Iterator[Fix]:
     """The least intrusive first."""
     settings, first, culprits = blamed[0][0].traced.problem.suspect.settings, blamed[0][1], places(blamed)
     several = len(blamed) > 1 or len(first.nodes) > 1 or first.repeats
     what = "the culprits" if several else first.nodes[0].title
     nodes = [(culprit, culprit.traced.graph.nodes[name]) for culprit in culprits for name in all_nodes(culprit)]
-    if all(culprit.role == "overflow" for culprit in culprits):
+    if all(culprit.charge == "overflow" for culprit in culprits):
         types = {value: known for culprit, node in nodes for value, known in _types(culprit, node).items()}
         widened = partial(in_float32, nodes=[node.name for _, node in nodes], types=types)
         yield Fix("overflow", f"Use a copy of the model that computes {what} in float32", settings, (widened,))

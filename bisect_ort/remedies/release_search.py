@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from packaging.version import Version
 
 from bisect_ort.errors import BisectError
+from bisect_ort.method.candidates import Culprit
 from bisect_ort.method.cure import candidates_of, cures
-from bisect_ort.method.parts import Change, Culprit
-from bisect_ort.method.prove import Proof
+from bisect_ort.method.proof import Change, Proof
 from bisect_ort.notes import Note
 from bisect_ort.probe import Observation, Problem
 from bisect_ort.result import History, Release
@@ -37,7 +37,7 @@ class ReleaseSearch:
 
     def history(self, also: Sequence[str]) -> History:
         """Tries the last patch of each minor release, the suspect's own, and the releases in `also`."""
-        oracle, problem, releases = self.proof.parts.oracle, self.proof.parts.problem, self.releases
+        oracle, problem, releases = self.proof.oracle, self.proof.healer.problem, self.releases
         own = releases.index(problem.suspect.runtime.release) if problem.suspect.runtime.release in releases else None
         samples = {*last_patches(releases), *map(releases.index, also), *([] if own is None else [own])}
         oracle.step("Trying releases", len(samples) + 4)
@@ -65,7 +65,7 @@ class ReleaseSearch:
         cut = self.culprit.cut
         try:
             with self._release(position) as change:
-                seen = self.proof.parts.oracle.observe(change(cut.problem), cut.symptom)
+                seen = self.proof.oracle.observe(change(cut.problem), cut.symptom)
         except BisectError as error:
             return self._skipped(position, str(error))
         return self._judged(position, seen)
@@ -77,7 +77,7 @@ class ReleaseSearch:
                 if seen := cures(proof, [self.culprit], change):
                     self.cured.append(self.releases[position])
                     return self._judged(position, replace(seen, symptoms=()))
-                seen = proof.parts.heal(proof.without(candidates_of(proof, [self.culprit])), change=change).seen
+                seen = proof.healer.heal(proof.without(candidates_of(proof, [self.culprit])), change=change).seen
                 # Outputs that stay wrong with the culprit healed are wrong for another reason.
                 if not seen.suspect.failure and not cures(proof, [], change):
                     return "other"
@@ -86,9 +86,9 @@ class ReleaseSearch:
         return self._judged(position, seen, noting=False)
 
     def _judged(self, position: int, seen: Observation, noting: bool = True) -> Answer:
-        wanted, oracle = self.culprit.cut.symptom.failure, self.proof.parts.oracle
+        wanted, oracle = self.culprit.cut.symptom.failure, self.proof.oracle
         if not seen.symptoms:
-            provider, placement = self.proof.parts.problem.suspect.runtime.provider, seen.suspect.placement or {}
+            provider, placement = self.proof.healer.problem.suspect.runtime.provider, seen.suspect.placement or {}
             if any(placement.get(node, provider) != provider for node in self.culprit.cut.spec.nodes):
                 self._notes[position] = "only because it leaves the node to the CPU"
             return "gone"

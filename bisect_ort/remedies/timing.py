@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from bisect_ort.method.prove import Proof
+from bisect_ort.method.proof import Proof
 from bisect_ort.probe import Deployment, Session
 
 # A short run is repeated more often, since on a busy machine it may wait longer than it works.
@@ -37,7 +37,7 @@ class Timing:
 
 def timed(proof: Proof, changed: Deployment, cures_all: bool) -> Timing:
     """The reference is the baseline where the suspect fails."""
-    oracle, problem, runs = proof.parts.oracle, proof.parts.problem, proof.parts.traced.problem.runs
+    oracle, problem, runs = proof.oracle, proof.healer.problem, proof.healer.traced.problem.runs
     # The tensors between stages go through files here, which takes longer than in the user's program.
     if not problem.suspect.runner.capabilities.timing or changed.stages or oracle.alone:
         return Timing()

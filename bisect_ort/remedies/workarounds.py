@@ -7,12 +7,12 @@ from itertools import chain, islice, product
 from pathlib import Path
 
 from bisect_ort.errors import BisectError, ConnectionLost
+from bisect_ort.method.candidates import Culprit
 from bisect_ort.method.cure import cures, cures_everything
-from bisect_ort.method.parts import Change, Culprit
-from bisect_ort.method.prove import Proof
+from bisect_ort.method.proof import Change, Proof
 from bisect_ort.method.run_history import MOST_RUNS
 from bisect_ort.probe import LoadedModel, TracedModel
-from bisect_ort.remedies.fixes import Blamed, Fix, combined, on_a_copy, settings_for
+from bisect_ort.remedies.fixes import Accused, Fix, combined, on_a_copy, settings_for
 from bisect_ort.remedies.last_resorts import by_branches, by_release, for_rounding, staged
 from bisect_ort.remedies.lines import as_pasted
 from bisect_ort.remedies.model_patches import ModelPatches
@@ -28,7 +28,7 @@ def with_workarounds(
     proof: Proof, culprits: Sequence[Culprit], findings: Sequence[Finding], out: Path | None, loaded: LoadedModel
 ) -> tuple[list[Finding], tuple[Workaround, ...]]:
     """The findings with theirs, and those that cure the whole model. Files are tried only if they can go to `out`."""
-    proof.parts.oracle.step("Trying workarounds")
+    proof.oracle.step("Trying workarounds")
     search = _Search(proof, list(zip(culprits, findings, strict=True)), out is not None, loaded)
     everything = tuple(range(len(findings)))
     found = search.for_findings()
@@ -61,9 +61,9 @@ def _ranked(listed: Sequence[Written], for_all: Sequence[Fix]) -> list[Workaroun
 
 
 class _Search:
-    def __init__(self, proof: Proof, blamed: list[Blamed], can_write: bool, loaded: LoadedModel) -> None:
+    def __init__(self, proof: Proof, blamed: list[Accused], can_write: bool, loaded: LoadedModel) -> None:
         self._proof, self._blamed, self._can_write, self._loaded = proof, blamed, can_write, loaded
-        self._base = proof.parts.problem.suspect.settings
+        self._base = proof.healer.problem.suspect.settings
 
     def for_findings(self) -> list[tuple[Fix, tuple[int, ...]]]:
         """Each fix that works, with the numbers of the findings that it cures while all else is healed."""
@@ -102,7 +102,7 @@ class _Search:
             groups.setdefault(culprit.healed, []).append(number)
         return [tuple(numbers) for numbers in groups.values()]
 
-    def _working(self, blamed: list[Blamed]) -> list[Fix]:
+    def _working(self, blamed: list[Accused]) -> list[Fix]:
         """Every change of settings that works, and the first patch that does."""
         fixes = [
             *self._that_cure(settings_for(blamed), blamed),
@@ -114,7 +114,7 @@ class _Search:
         mixed = (combined(some, self._base) for some in islice(product(*choices), _MOST_COMBINATIONS))
         return list(islice(self._that_cure(mixed, blamed), 1))
 
-    def _promising(self, blamed: Blamed) -> Iterator[Fix]:
+    def _promising(self, blamed: Accused) -> Iterator[Fix]:
         """Those that cure one culprit's cut."""
         fixes = chain(settings_for([blamed]), self._patches([blamed]))
         return self._passing(fixes, lambda fix: self._cures_cut(fix, blamed[0]))
@@ -131,13 +131,13 @@ class _Search:
             fixes += (list(islice(again, 1)) if len(groups) > 1 else []) or [best[numbers] for numbers in groups]
         return combined(fixes, self._base)
 
-    def _patches(self, blamed: list[Blamed]) -> Iterator[Fix]:
+    def _patches(self, blamed: list[Accused]) -> Iterator[Fix]:
         if self._can_write:
             yield from self._model_patches.first()
             yield from node_patches(blamed)
             yield from self._model_patches.later(blamed)
 
-    def _that_cure(self, fixes: Iterable[Fix], blamed: list[Blamed]) -> Iterator[Fix]:
+    def _that_cure(self, fixes: Iterable[Fix], blamed: list[Accused]) -> Iterator[Fix]:
         culprits = [culprit for culprit, _ in blamed]
 
         def is_promising(fix: Fix) -> bool:
@@ -150,7 +150,7 @@ class _Search:
 
     def _verified(self, fixes: Iterable[Fix], is_cure: Callable[[Change], bool]) -> Iterator[Fix]:
         """Those that cure in the worker, which is quick, and then through their own lines in a fresh process."""
-        parts = self._proof.parts
+        parts = self._proof.healer
 
         def cures_as_pasted(fix: Fix) -> bool:
             if not (fix.runner or parts.problem.suspect.runner).capabilities.pasting:
@@ -176,7 +176,7 @@ class _Search:
                 continue
 
     def _cures_cut(self, fix: Fix, culprit: Culprit) -> bool:
-        cut, oracle = culprit.cut, self._proof.parts.oracle
+        cut, oracle = culprit.cut, self._proof.oracle
         # In these the cut can't tell, and the whole model decides.
         if (cut.spec.padded and fix.patches and fix.local) or "reference" in culprit.unsteady:
             return True
@@ -186,7 +186,7 @@ class _Search:
     @cached_property
     def _traced(self) -> TracedModel:
         """A search that was verified on many runs has traced only a few tensors of them."""
-        parts = self._proof.parts
+        parts = self._proof.healer
         runs = list(parts.traced.runs)
         return (
             parts.traced if len(runs) <= MOST_RUNS else TracedModel(parts.oracle, parts.problem.only(runs[:MOST_RUNS]))

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bisect_ort.graph.weights import save
-from bisect_ort.method.prove import Proof
+from bisect_ort.method.proof import Proof
 from bisect_ort.probe import LoadedModel
 from bisect_ort.remedies.fixes import Fix
 from bisect_ort.remedies.lines import Handover
@@ -22,8 +22,8 @@ def written(
     proof: Proof, fix: Fix, cured: tuple[int, ...], cures_all: bool, out: Path | None, number: int, loaded: LoadedModel
 ) -> Written:
     """`number` tells this workaround's files from those of others."""
-    oracle, suspect = proof.parts.oracle, proof.parts.problem.suspect
-    changed = fix.apply(proof.parts.problem).suspect
+    oracle, suspect = proof.oracle, proof.healer.problem.suspect
+    changed = fix.apply(proof.healer.problem).suspect
     handover = Handover(fix, changed, loaded, number)
     model, stages, files = handover.patched, handover.stages, handover.files
     for file, graph in files.items():

@@ -17,13 +17,13 @@ _LANES = {(True, False): "unequal", (False, True): "fails", (True, True): "≠ o
 
 
 @dataclass(frozen=True)
-class Place:
+class Position:
     x: float
     y: float
 
 
 @dataclass(frozen=True)
-class Point(Place):
+class Point(Position):
     row: Row
     role: str = ""
 
@@ -103,7 +103,7 @@ def of_steps(loop: Loop) -> StepChart | None:
     if not measured:
         return None
     scale = _Scale([worst for _, worst, _ in measured], failures=False)
-    points = [Place(round((at + 0.5) / len(loop.steps) * 100, 3), scale.y(worst)) for at, worst, _ in measured]
+    points = [Position(round((at + 0.5) / len(loop.steps) * 100, 3), scale.y(worst)) for at, worst, _ in measured]
     limit = scale.limits([(point, worst) for point, (_, worst, _) in zip(points, measured, strict=True)])
     others = (point for point, (*_, same) in zip(points, measured, strict=True) if same is False)
     return StepChart(_line(points), limit, _dots(others), scale.ticks())
@@ -144,7 +144,7 @@ class _Scale:
             ticks[0] = ticks[0][0], f"≥{ticks[0][1]}"
         return [*([(_MISMATCH, self._lane)] if self._lane else []), *ticks, (_ZERO, "0")]
 
-    def limits(self, series: Sequence[tuple[Place, Deviation]]) -> str:
+    def limits(self, series: Sequence[tuple[Position, Deviation]]) -> str:
         """A line that steps wherever the limit changes with the precision."""
         path, last = "", None
         for point, found in series:
@@ -159,7 +159,7 @@ class _Scale:
         return round(_BOTTOM - height * (_BOTTOM - self._top), 2)
 
 
-def _dots(points: Iterable[Place]) -> str:
+def _dots(points: Iterable[Position]) -> str:
     return "".join(f"M{point.x} {point.y}h.001" for point in points)
 
 
@@ -173,5 +173,5 @@ def _stretches(points: Sequence[Point], gap: float) -> list[list[Point]]:
     return stretches
 
 
-def _line(points: Sequence[Place]) -> str:
+def _line(points: Sequence[Position]) -> str:
     return _dots(points[:1]) + "".join(f"L{point.x} {point.y}" for point in points[1:])

@@ -17,12 +17,12 @@ from bisect_ort.repro.input_roles import InputRole, roles_in
 from bisect_ort.tensors.store import Array, Store, Tensor
 
 # How synthetic values came about. Ranks keep nothing of a tensor but its order and signs.
-Origin: TypeAlias = Formula | Literal["ranks"]
-Made: TypeAlias = tuple[Array, Origin | None]
+Synthesis: TypeAlias = Formula | Literal["ranks"]
+Made: TypeAlias = tuple[Array, Synthesis | None]
 
 
 @dataclass(frozen=True)
-class Slot:
+class HeldTensor:
     """A constant, or an input in one `run`."""
 
     name: str
@@ -37,21 +37,22 @@ class TestCase:
 
     problem: Problem
     store: Store
-    origins: Mapping[Tensor, Origin] = field(default_factory=dict)
+    origins: Mapping[Tensor, Synthesis] = field(default_factory=dict)
     anonymous: bool = False
 
     @cached_property
-    def slots(self) -> list[Slot]:
+    def slots(self) -> list[HeldTensor]:
         model = self.problem.graph.proto
         roles = roles_in(model)
         fed = [
-            Slot(name, value, roles.get(name, "data"), run)
+            HeldTensor(name, value, roles.get(name, "data"), run)
             for run, feed in self.problem.runs.items()
             for name, value in feed.items()
             if isinstance(value, Tensor)
         ]
         return fed + [
-            Slot(name, self._stored(proto), roles.get(name, "data")) for name, proto in Contents(model).constants()
+            HeldTensor(name, self._stored(proto), roles.get(name, "data"))
+            for name, proto in Contents(model).constants()
         ]
 
     @property
@@ -69,7 +70,7 @@ class TestCase:
     def with_model(self, model: ModelProto) -> "TestCase":
         return replace(self, problem=self.problem.of(Graph(model)))
 
-    def with_tensors(self, make: Callable[[Slot], Made | None]) -> "TestCase":
+    def with_tensors(self, make: Callable[[HeldTensor], Made | None]) -> "TestCase":
         """Replaces the tensors that `make` has another for. Declared sizes follow, and open ones stay open."""
         origins, new = dict(self.origins), {}
         for slot in self.slots:

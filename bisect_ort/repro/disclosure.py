@@ -10,7 +10,7 @@ from onnx import TensorProto
 from bisect_ort.censor import file_name_only
 from bisect_ort.graph.attributes import LONGEST_SETTING, holds_values
 from bisect_ort.graph.contents import Contents
-from bisect_ort.repro.case import Slot, TestCase
+from bisect_ort.repro.case import HeldTensor, TestCase
 from bisect_ort.targets.target import CUSTOM_OPS, Settings
 from bisect_ort.tensors.inputs.slots import listed
 from bisect_ort.tensors.store import Tensor, describe, tensors_in
@@ -23,7 +23,7 @@ _MOST_LISTED = 6
 _MODEL_BOUND = ("trt_profile_", "trt_engine_cache_", "trt_dump_ep_context_model")
 
 
-def is_theirs(case: TestCase, slot: Slot) -> bool:
+def is_theirs(case: TestCase, slot: HeldTensor) -> bool:
     """Does it hold values of the user's? Synthetic ones, settings, and one common number throughout do not count."""
     tensor, origin = slot.tensor, case.origins.get(slot.tensor)
     if origin:
@@ -34,7 +34,7 @@ def is_theirs(case: TestCase, slot: Slot) -> bool:
     return tensor.type == TensorProto.STRING or not (values[0] in _COMMON_NUMBERS and np.all(values == values[0]))
 
 
-def is_setting(slot: Slot) -> bool:
+def is_setting(slot: HeldTensor) -> bool:
     tensor = slot.tensor
     is_short_list = tensor.type in (TensorProto.INT64, TensorProto.INT32) and tensor.size <= LONGEST_SETTING
     picks_one = slot.run is None and slot.role == "indices" and tensor.size == 1

@@ -15,7 +15,7 @@ from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.disclosure import shareable
 from bisect_ort.repro.text import graph_text, render
 from bisect_ort.repro.wrong_outputs import WrongOutput, wrong_outputs
-from bisect_ort.result import Finding, History, Kind
+from bisect_ort.result import Finding, FindingKind, History
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.providers import CPU
 from bisect_ort.targets.target import Runtime, Target
@@ -49,7 +49,7 @@ _BACKENDS = {"webgpu": "'webgpu' (WebGPU)", "wasm": "'wasm'/'cpu' (WebAssembly C
 _ARCHITECTURES = {"x86_64": "X64", "amd64": "X64", "aarch64": "ARM64", "arm64": "ARM64", "x86": "X86", "i686": "X86"}
 
 
-def title_of(kind: Kind, operators: Sequence[str], suspect: Runtime) -> str:
+def title_of(kind: FindingKind, operators: Sequence[str], suspect: Runtime) -> str:
     operators = [re.sub(r"\W", "_", operator) for operator in operators]
     if len(operators) > _MOST_OPERATORS:
         operators = [f"A chain of {len(operators)} nodes from {operators[0]} to {operators[-1]}"]

@@ -13,7 +13,7 @@ from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import attribute, walk
 from bisect_ort.graph.shapes import declare, infer_types, static_shape
-from bisect_ort.repro.case import Made, Slot, TestCase, open_sizes
+from bisect_ort.repro.case import HeldTensor, Made, TestCase, open_sizes
 from bisect_ort.repro.formula import Formula
 from bisect_ort.repro.input_roles import POINTERS
 from bisect_ort.repro.values import ranked
@@ -53,7 +53,7 @@ class Resizer:
     def resized(self, wanted: Mapping[int, int], values: bool = True) -> TestCase:
         new, shapes = self._closed(wanted), self._new_shapes(wanted)
 
-        def make(slot: Slot) -> Made | None:
+        def make(slot: HeldTensor) -> Made | None:
             if slot.role == "sizes":
                 return self._listed(slot, new)
             return self._cropped(slot, shapes[slot.run, slot.name], new) if values else None
@@ -93,7 +93,7 @@ class Resizer:
             new[size] = math.prod(new.get(factor, factor) for factor in factors)
         return new
 
-    def _free_axes(self, slot: Slot) -> range:
+    def _free_axes(self, slot: HeldTensor) -> range:
         rank = len(slot.tensor.shape)
         readers = [node for node in self._nodes if slot.name in node.input]
         if any(
@@ -115,12 +115,12 @@ class Resizer:
             for slot in self._case.slots
         }
 
-    def _listed(self, slot: Slot, new: Mapping[int, int]) -> Made:
+    def _listed(self, slot: HeldTensor, new: Mapping[int, int]) -> Made:
         values = self._case.store.get(slot.tensor)
         sizes = [new.get(size, size) for size in values.reshape(-1).tolist()]
         return np.array(sizes, values.dtype).reshape(values.shape), None
 
-    def _cropped(self, slot: Slot, shape: tuple[int, ...], new: Mapping[int, int]) -> Made | None:
+    def _cropped(self, slot: HeldTensor, shape: tuple[int, ...], new: Mapping[int, int]) -> Made | None:
         old, origin = slot.tensor, self._case.origins.get(slot.tensor)
         if shape == old.shape and slot.role not in POINTERS:
             return None

@@ -12,7 +12,7 @@ from onnx import helper
 
 from bisect_ort.graph.protos import keep_only, walk
 from bisect_ort.graph.weights import self_contained, with_tiny_inline
-from bisect_ort.repro.case import Slot, TestCase
+from bisect_ort.repro.case import HeldTensor, TestCase
 from bisect_ort.tensors.store import Array
 
 _LONGEST_INLINE = 8
@@ -34,7 +34,7 @@ def code(value: object) -> str:
     return text if '"' in text or "\\" in text else text.replace("'", '"')
 
 
-def weights_of(case: TestCase) -> list[Slot]:
+def weights_of(case: TestCase) -> list[HeldTensor]:
     """The initializers that the text only declares. It spells out short lists of integers."""
     names = {tensor.name for tensor in case.problem.graph.proto.graph.initializer}
     stored = (slot for slot in case.slots if slot.run is None and slot.name in names)

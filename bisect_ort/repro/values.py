@@ -6,14 +6,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bisect_ort.repro.case import Made, Slot, TestCase
+from bisect_ort.repro.case import HeldTensor, Made, TestCase
 from bisect_ort.repro.disclosure import MOST_KEPT_AS_RANKS, is_theirs
 from bisect_ort.repro.formula import Formula
 from bisect_ort.tensors.scales import numbers
 from bisect_ort.tensors.store import Array, is_float
 
 # Given a slot, its values, and a number that only equal tensors share.
-Style: TypeAlias = Callable[[Slot, Array, int], Made | None]
+Style: TypeAlias = Callable[[HeldTensor, Array, int], Made | None]
 
 _SAMPLE = 1 << 16
 
@@ -22,7 +22,7 @@ def restyled(case: TestCase, style: Style, names: Collection[str] | None = None)
     """Tensors that were equal stay equal, since a runtime may share them."""
     numbers = {tensor: number for number, tensor in enumerate(dict.fromkeys(slot.tensor for slot in case.slots))}
 
-    def make(slot: Slot) -> Made | None:
+    def make(slot: HeldTensor) -> Made | None:
         if (names is None or slot.name in names) and slot.role not in ("sizes", "setting") and is_theirs(case, slot):
             return style(slot, case.store.get(slot.tensor), numbers[slot.tensor])
         return None
@@ -30,7 +30,7 @@ def restyled(case: TestCase, style: Style, names: Collection[str] | None = None)
     return case.with_tensors(make)
 
 
-def simple(slot: Slot, values: Array, number: int) -> Made | None:
+def simple(slot: HeldTensor, values: Array, number: int) -> Made | None:
     """Small whole numbers or tenths, with the signs that the tensor had."""
     if values.dtype.kind == "O" or slot.role in ("boxes", "targets"):
         return ranked(slot, values, number)
@@ -46,7 +46,7 @@ def simple(slot: Slot, values: Array, number: int) -> Made | None:
     return _by(Formula(round(first * step, 1), step, count, (3 * number + 1) % count), values)
 
 
-def alike(slot: Slot, values: Array, number: int, share: float = 1) -> Made | None:
+def alike(slot: HeldTensor, values: Array, number: int, share: float = 1) -> Made | None:
     """Round numbers over about the same range, for a fault that takes large values or a small spread."""
     bounds = _bounds(slot, values) if values.dtype.kind not in "Ob" and slot.role in ("data", "points") else None
     if not bounds:
@@ -68,12 +68,12 @@ def alike(slot: Slot, values: Array, number: int, share: float = 1) -> Made | No
     return _by(Formula(first, step, count, (3 * number + 1) % count), values)
 
 
-def closer(slot: Slot, values: Array, number: int) -> Made | None:
+def closer(slot: HeldTensor, values: Array, number: int) -> Made | None:
     """As `alike`, without the outliers' reach, which makes a loss of precision easier to see."""
     return alike(slot, values, number, 0.1)
 
 
-def ranked(slot: Slot, values: Array, number: int = 0) -> Made | None:
+def ranked(slot: HeldTensor, values: Array, number: int = 0) -> Made | None:
     """Whole numbers in the same order, with the same signs and the same ties. Boxes stay boxes, and indices apart."""
     if values.size > MOST_KEPT_AS_RANKS and values.dtype.kind != "O" and slot.role == "data":
         return None
@@ -96,7 +96,7 @@ def _by(formula: Formula, like: Array) -> Made:
     return formula.values(like.shape, like.dtype), formula
 
 
-def _bounds(slot: Slot, values: Array) -> tuple[float, float] | None:
+def _bounds(slot: HeldTensor, values: Array) -> tuple[float, float] | None:
     if values.dtype.kind == "c":
         return None
     sample = values.reshape(-1)[:: values.size // _SAMPLE | 1]

@@ -9,7 +9,7 @@ from onnx.checker import MAXIMUM_PROTOBUF
 
 from bisect_ort.censor import file_name_only
 from bisect_ort.graph.protos import count_nodes
-from bisect_ort.method.parts import Culprit
+from bisect_ort.method.candidates import Culprit
 from bisect_ort.notes import Note
 from bisect_ort.probe import CutResult, Observation, Oracle, Symptom
 from bisect_ort.repro import folder as files

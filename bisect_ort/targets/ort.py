@@ -38,7 +38,7 @@ from bisect_ort.targets.target import (
     coarsest,
 )
 from bisect_ort.targets.tensorrt import TensorrtOptions
-from bisect_ort.targets.trial import NODES, check_on_trial, measured_precision, trial_model
+from bisect_ort.targets.trial import NODES, measured_precision, trial_model
 from bisect_ort.targets.worker.nvidia import missing_driver
 from bisect_ort.tensors.store import Array, Feed, Store, Tensor
 
@@ -116,9 +116,8 @@ class OrtRunner(Runner):
         """With these settings, and any others that don't change the precision."""
         self._precisions[self._provider.tuning.precision(settings)], self.notes = precision, ()
 
-    def check_setup(self, settings: Settings, failure: Failure) -> None:
-        if self._provider is not CPU:
-            check_on_trial(self, settings, self._folder, failure)
+    def cure_of(self, failure: Failure) -> str:
+        return cure_of(failure, self.runtime.details)
 
     def _run_trial(self, x: Array) -> Array | None:
         assert self._worker

@@ -196,8 +196,9 @@ class Runner(ABC):
     def stand_by(self) -> None:  # noqa: B027
         """A restart is likely to come."""
 
-    def check_setup(self, settings: Settings, failure: Failure) -> None:  # noqa: B027
-        """Raises BisectError if a failure of the user's model is one that the runner has with a tiny model too."""
+    def cure_of(self, failure: Failure) -> str:
+        """What to mend in the set-up where a tiny model fails like this, if the message tells."""
+        return ""
 
     def precision(self, settings: Settings) -> Precision:
         """The narrowest format that float32 tensors may be computed in."""

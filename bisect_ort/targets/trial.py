@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from bisect_ort.errors import BisectError
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.protos import keep_only
 from bisect_ort.targets.failure import Failure
-from bisect_ort.targets.ort_errors import cure_of
 from bisect_ort.targets.target import Precision, Runner, Settings
 from bisect_ort.tensors.store import Array, Store, Tensor
 
@@ -36,6 +36,20 @@ def is_right(result: Array) -> bool:
 
 
 def trial_model(folder: Path) -> Path:
+    return folder / Store(folder).put_bytes(_model().SerializeToString(), ".onnx")
+
+
+def in_versions_of(other: Graph) -> Graph:
+    """The tiny model with another's IR version and opsets."""
+    model = _model()
+    model.ir_version = other.proto.ir_version
+    keep_only(model.opset_import, other.proto.opset_import)
+    graph = Graph(model)
+    # Before IR 4, that lists the initializers as inputs.
+    return graph.with_nodes(graph.nodes.values())
+
+
+def _model() -> ModelProto:
     """A GPU computes the Conv and the MatMul with libraries that the other nodes don't need."""
     constants = {"kernel": _KERNEL[..., None, None], "weights": _WEIGHTS, "one": np.ones(1, np.float32)}
     graph = helper.make_graph(
@@ -50,8 +64,7 @@ def trial_model(folder: Path) -> Path:
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, INPUT.shape)],
         [numpy_helper.from_array(values, name) for name, values in constants.items()],
     )
-    model = helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
-    return folder / Store(folder).put_bytes(model.SerializeToString(), ".onnx")
+    return helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
 
 
 def measured_precision(run: Callable[[Array], Array | None]) -> Precision | None:
@@ -83,16 +96,6 @@ def trial_result(
     if isinstance(outputs, Failure):
         return outputs, placement
     return store.get(y) if isinstance(y := outputs.get("y"), Tensor) else None, placement
-
-
-def check_on_trial(runner: Runner, settings: Settings, folder: Path, failure: Failure) -> None:
-    """Raises BisectError if the tiny model fails as the user's did."""
-    own = trial_result(runner, settings, folder)[0]
-    if isinstance(own, Failure) and own.kind != "hang" and own.resembles(failure, ()):
-        raise BisectError(
-            f"{runner.runtime.label} fails alike on a tiny model, so no node of yours is at fault: {own.quoted}\n"
-            + (cure_of(own, runner.runtime.details) or "Check its set-up with `bisect-ort doctor`.")
-        )
 
 
 def measured_on(runner: Runner, settings: Settings, folder: Path) -> Precision | None:

@@ -7,10 +7,16 @@ import pytest
 from rich.console import Console
 
 from bisect_ort.cli.progress import Watcher, show, watch
-from bisect_ort.probe.events import Narrowed, Notice, Probed, Step
+from bisect_ort.probe.events import Narrowed, Notice, Probed, StepBegun
 from tests.report.examples import fault, node, with_finding
 
-EVENTS = [Step("Bisecting", 8), Probed(40, "same", 0.25), Narrowed(40, 80), Narrowed(3, 80), Notice("[red]Note")]
+EVENTS = [
+    StepBegun("Bisecting", 8),
+    Probed(40, "same", 0.25),
+    Narrowed(range(40), 80),
+    Narrowed(range(3), 80),
+    Notice("[red]Note"),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +60,7 @@ def test_a_terminal_sees_the_time_left_and_the_search_narrowing():
     for event in EVENTS[1:4]:
         watcher(event)
     console.print(watcher.view())
-    watcher(Step("Proving"))
+    watcher(StepBegun("Proving"))
     live, narrowing, done = console.file.getvalue().splitlines()
     assert live.endswith("1 probe, 3 s, about 21 s left")
     assert narrowing == f"  █{'░' * 19}  80 → 40 → 3 nodes"

@@ -47,7 +47,8 @@ def test_any_cut_fed_from_the_trace_returns_the_traces_values(generated, memory,
     with tempfile.TemporaryDirectory() as folder, planted():
         job = Job(model=save(Path(folder), generated[0]), inputs=[X], max_memory=memory)
         with set_up(job) as context:
-            oracle, confirmed = context.oracle, confirm(context.oracle, context.attempts, context.partial)
+            oracle = context.oracle
+            confirmed = confirm(oracle, context.kind.original, context.partial.problem, context.attempts)
             traced = TracedModel(oracle, confirmed.problem)
             nodes = data.draw(st.frozensets(st.sampled_from(list(traced.graph.nodes)), min_size=1))
             cut = traced.problem_of(CutSpec(nodes, (0,), padded=traced.edges(nodes, nodes if padded else ())))

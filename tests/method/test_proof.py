@@ -150,7 +150,7 @@ def test_expected_tensors_inside_the_model_name_the_first_that_differs(tmp_path,
 
 
 def test_a_timeout_that_a_trivial_model_exceeds_blames_no_node(tmp_path):
-    with pytest.raises(BisectError, match=r"even for a model of one Add\. Raise --timeout"):
+    with pytest.raises(BisectError, match=r"even for a tiny model\. Raise --timeout"):
         diagnose_with(save(tmp_path, chain(4)), X, Fault((), "hang", "no answer in 2 s"))
 
 

@@ -26,7 +26,10 @@ def traced_at_once(tmp_path, monkeypatch, model, x):
     """The bytes that each session of the reference's trace returned, as multiples of the budget."""
     inputs = {"x": x.astype(np.float32), "size": np.array([SIZE])}
     with planted(), set_up(Job(model=save(tmp_path, model), inputs=[inputs], max_memory=SIZE * 4 * 32)) as context:
-        oracle, problem = context.oracle, confirm(context.oracle, context.attempts, context.partial).problem
+        oracle, problem = (
+            context.oracle,
+            confirm(context.oracle, context.kind.original, context.partial.problem, context.attempts).problem,
+        )
         run, held = Oracle.run, []
 
         def measuring(*arguments, **more):

@@ -189,7 +189,7 @@ def test_a_step_after_the_verdict_does_not_lose_it(tmp_path, monkeypatch):
     def refused(*arguments):
         raise BisectError("The device refuses this precision.")
 
-    monkeypatch.setattr("bisect_ort.api.run_job.with_workarounds", refused)
+    monkeypatch.setattr("bisect_ort.kinds.nodes.kind.with_workarounds", refused)
     found = diagnose_with(save(tmp_path, chain(4)), X, Fault(("n2",)), quick=False)
     assert (blamed(found), found.warnings) == (
         [["n2"]],

@@ -14,7 +14,7 @@ from onnxruntime.quantization import quantize_static
 
 from bisect_ort import BisectError, TargetSpec, diagnose
 from bisect_ort.api.run_job import Interrupted
-from bisect_ort.parts.conversion.keep_search import KeepSearch
+from bisect_ort.kinds.conversion.converting import Converting
 from bisect_ort.report.terminal import summary
 from bisect_ort.targets.converter import Converter
 from tests.models import save
@@ -143,13 +143,13 @@ def test_a_quantized_mask_raises_no_warning(tmp_path):
 
 
 def test_an_interruption_hands_the_best_model_over(tmp_path, monkeypatch):
-    keep = KeepSearch._keep
+    keep = Converting.keep_as_best
 
     def keep_and_stop(self, verified):
         keep(self, verified)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(KeepSearch, "_keep", keep_and_stop)
+    monkeypatch.setattr(Converting, "keep_as_best", keep_and_stop)
     model = save(tmp_path, with_an_outlier())
     with pytest.raises(Interrupted) as stopped:
         diagnose(model, ROWS, convert="int8-dynamic", suspect="cpu", out=tmp_path / "out")

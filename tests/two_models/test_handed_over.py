@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from bisect_ort.api.run_job import Interrupted
-from bisect_ort.parts.regions import region_parts
+from bisect_ort.kinds.rewrite import search
 from tests.models import parse
 from tests.planted import blamed
 from tests.two_models.rewrites import IMAGE, ROWS, compared, edited, network, quantized, with_an_outlier
@@ -94,7 +94,7 @@ def test_a_search_that_is_cut_short_hands_over_what_healed(tmp_path, monkeypatch
         assert heals(regions[1:]) == "same"
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(region_parts, "minimal", stopping)
+    monkeypatch.setattr(search, "minimal", stopping)
     model = with_an_outlier()
     with pytest.raises(Interrupted) as stopped:
         compared(tmp_path, model, quantized(model, tmp_path), ROWS, out=tmp_path / "out")

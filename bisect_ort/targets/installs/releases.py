@@ -27,7 +27,7 @@ _OPENVINO = {
 
 
 @dataclass(frozen=True)
-class Release:
+class Installable:
     """`pythons` are minor versions of Python 3."""
 
     version: Version
@@ -62,14 +62,14 @@ def list_releases(provider: Provider) -> list[str]:
     return [str(version) for version in versions]
 
 
-def published(provider: Provider) -> dict[Version, Release]:
+def published(provider: Provider) -> dict[Version, Installable]:
     """Where the provider once had a build of its own, that build as long as it lasted."""
-    found: dict[Version, Release] = {}
+    found: dict[Version, Installable] = {}
     for packages in filter(None, (provider.former_packages, provider.packages)):
         newest = max(found, default=None)
         for version, pythons in wheels(packages[0]).items():
             if version >= Version(provider.since) and (newest is None or version > newest):
-                found[version] = Release(version, packages, frozenset(minor for minor in pythons if minor >= 7))
+                found[version] = Installable(version, packages, frozenset(minor for minor in pythons if minor >= 7))
     return found
 
 

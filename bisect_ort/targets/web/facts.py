@@ -5,7 +5,7 @@ import re
 from bisect_ort.errors import BisectError
 from bisect_ort.targets.target import Runtime, Settings
 from bisect_ort.targets.web import options
-from bisect_ort.targets.web.npm import PACKAGE, Release
+from bisect_ort.targets.web.npm import PACKAGE, NpmRelease
 from bisect_ort.targets.web.tab import Facts
 
 # Edge claims to be Chrome too, and both claim to be Safari.
@@ -29,7 +29,7 @@ def details_of(facts: Facts, needs_adapter: bool) -> dict[str, str]:
     }
 
 
-def runtime_of(release: Release, settings: Settings, facts: Facts) -> Runtime:
+def runtime_of(release: NpmRelease, settings: Settings, facts: Facts) -> Runtime:
     """The system is the browser's, which may run on a phone."""
     on_webgpu = settings.options["backend"] == "webgpu"
     build = {"build": options.BUILDS[settings.options["build"]]} if on_webgpu else {}

@@ -24,7 +24,7 @@ _NPM_SECONDS = 600
 
 
 @dataclass(frozen=True)
-class Release:
+class NpmRelease:
     """`folder` holds its scripts and its WebAssembly files."""
 
     version: str
@@ -35,7 +35,7 @@ class Release:
         return int(self.version.split(".")[1])
 
 
-def find_release(where: str, notify: Callable[[str], None]) -> Release:
+def find_release(where: str, notify: Callable[[str], None]) -> NpmRelease:
     """`where` is a release, `latest`, or a folder. If it is empty, the project's own package comes first."""
     if not where and _INSTALLED.is_dir():
         return _in_folder(_INSTALLED)
@@ -74,14 +74,14 @@ def _newest(start: str) -> str:
     return found[-1]
 
 
-def _in_folder(folder: Path) -> Release:
+def _in_folder(folder: Path) -> NpmRelease:
     """An application, the package, or its dist folder."""
     for place in (folder / _INSTALLED / "dist", folder / "dist", folder):
         for script in sorted(place.glob("ort*.min.js")):
             with script.open("rb") as file:
                 banner = _BANNER.search(file.read(500))
             if banner:
-                return Release(banner[1].decode(), place.absolute())
+                return NpmRelease(banner[1].decode(), place.absolute())
     raise BisectError(
         f"{folder} holds no {PACKAGE}. Name its folder, as in {WEB}@node_modules/{PACKAGE}, "
         f"or a release, as in {WEB}@latest."

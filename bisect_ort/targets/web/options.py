@@ -8,7 +8,7 @@ from typing import Any
 from bisect_ort.errors import BisectError
 from bisect_ort.targets.pasted import PageSetup
 from bisect_ort.targets.target import DISABLED_KEY, Settings, Variant
-from bisect_ort.targets.web.npm import Release
+from bisect_ort.targets.web.npm import NpmRelease
 
 LABELS = {"webgpu": "WebGPU", "wasm": "wasm", "webgl": "WebGL", "webnn": "WebNN"}
 BUILDS = {"jsep": "JSEP", "native": "native"}
@@ -46,7 +46,7 @@ def captures_graph(settings: Settings) -> bool:
     return bool(_value(settings.session.get(CAPTURE, "false")))
 
 
-def page_setup(settings: Settings, release: Release) -> PageSetup:
+def page_setup(settings: Settings, release: NpmRelease) -> PageSetup:
     backend = settings.options["backend"]
     bundle = backend if backend in ("wasm", "webgl") else "all"
     if backend == "webgpu" and settings.options["build"] == "native":
@@ -74,7 +74,7 @@ def page_setup(settings: Settings, release: Release) -> PageSetup:
     return PageSetup(script, f"onnxruntime-web/{module}", options)
 
 
-def variants(settings: Settings, release: Release) -> Iterator[Variant]:
+def variants(settings: Settings, release: NpmRelease) -> Iterator[Variant]:
     if settings.options["backend"] == "wasm":
         return
     uncaptured = replace(settings, session={key: text for key, text in settings.session.items() if key != CAPTURE})

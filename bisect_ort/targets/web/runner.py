@@ -20,11 +20,10 @@ from bisect_ort.targets.failure import Failure, Phase
 from bisect_ort.targets.pasted import PageSetup
 from bisect_ort.targets.providers import CPU
 from bisect_ort.targets.target import Capabilities, Precision, Runner, Settings, Variant
-from bisect_ort.targets.trial import check_on_trial
 from bisect_ort.targets.web import options
 from bisect_ort.targets.web.browsers import end
 from bisect_ort.targets.web.facts import runtime_of
-from bisect_ort.targets.web.npm import PACKAGE, Release
+from bisect_ort.targets.web.npm import PACKAGE, NpmRelease
 from bisect_ort.targets.web.replies import failure_in, placement_in, plain
 from bisect_ort.targets.web.tab import NoAnswer, Output, Reply, Tab, TabGone
 from bisect_ort.tensors.store import Feed, Tensor, Value, describe, type_name
@@ -40,7 +39,7 @@ _GO_ON = "The same command goes on from here."
 class WebRunner(Runner):
     """A tab that the user has opened can't be replaced. One of our own browser can."""
 
-    def __init__(self, release: Release, tab: Tab, settings: Settings, timeout: float) -> None:
+    def __init__(self, release: NpmRelease, tab: Tab, settings: Settings, timeout: float) -> None:
         self._release, self._timeout, self._place, self._facts = release, timeout, tab.place, tab.facts
         self._browser, self._store = tab.place.browser, tab.place.store
         self._tab: Tab | None = tab
@@ -127,9 +126,6 @@ class WebRunner(Runner):
         tab, self._tab = self._tab, None
         if tab:
             tab.close()
-
-    def check_setup(self, settings: Settings, failure: Failure) -> None:
-        check_on_trial(self, settings, self._store.folder, failure)
 
     def optimizers(self, model: Path, settings: Settings) -> tuple[str, ...]:
         self._lines = []

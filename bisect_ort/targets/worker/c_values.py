@@ -14,7 +14,7 @@ from .ort_backend import UnsupportedValue
 TENSOR, SEQUENCE, MAP = 1, 2, 3
 
 
-class Values:
+class CValues:
     """Owns every OrtValue that it makes or is handed, until `release`."""
 
     def __init__(self, api: Api, files: Files) -> None:

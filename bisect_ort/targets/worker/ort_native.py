@@ -37,11 +37,11 @@ class Backend(OrtBackend):
         self.library = os.path.realpath(library)
         self.api = Api(os.path.abspath(library))
         # Only now numpy, which would bring the system's C++ library in place of the one the runtime needs.
-        from .c_values import Values
+        from .c_values import CValues
         from .files import Files
 
         self.files = Files(folder)
-        self.values = Values(self.api, self.files)
+        self.values = CValues(self.api, self.files)
         self.environment = self.api.get("CreateEnv", _WARNING, b"bisect-ort")
         self.api.call("DisableTelemetryEvents", self.environment)
         self.session: int | None = None

@@ -1,0 +1,1 @@
+"""An export against its PyTorch module."""

@@ -1,0 +1,160 @@
+"""The usual mistakes of an export. One is named only if undoing it makes the two sides agree."""
+
+import math
+import re
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass
+from itertools import islice, product
+
+import numpy as np
+from onnx import AttributeProto, NodeProto, helper
+
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.patch import patched
+from bisect_ort.graph.protos import keep_only, schema_of
+from bisect_ort.graph.weights import array_of, initializer
+from bisect_ort.kinds.export.pairing import Parting
+from bisect_ort.notes import Note, Values
+from bisect_ort.probe import CutResult, Outcome
+from bisect_ort.targets.pytorch import Forward, TorchRunner
+from bisect_ort.tensors.store import Array, Feed, Tensor, tensors_in
+
+_MOST_TRIES, _MOST_CONDITIONS = 40, 8
+_LONGEST_LIST_OF_SIZES = 8
+
+
+@dataclass(frozen=True)
+class Causes:
+    """`feed` is the whole model's, in the run of the `cut`."""
+
+    torch: TorchRunner
+    parting: Parting
+    cut: CutResult
+    feed: Feed
+
+    def first(self) -> Note | None:
+        for patches in (self._weights(), self._sizes(), self._attributes()):
+            for note, graph in islice(patches, _MOST_TRIES):
+                problem = self.cut.problem.with_suspect(graph=graph)
+                if not self.cut.traced.oracle.observe(problem, expected=self.cut.seen.reference).symptoms:
+                    return note
+        return self._mode() or self._branch()
+
+    def _weights(self) -> Iterator[tuple[Note, Graph]]:
+        """An exporter may rename and transpose a weight, so each is held against the nearest of its shape."""
+        store, changed, names = self.cut.traced.store, {}, []
+        own = {
+            name: store.get(t) for name, t in self.torch.weights(self.parting.call[0]).items() if isinstance(t, Tensor)
+        }
+        for name, array in self._constants().items():
+            forms = [
+                (key, form) for key, weight in own.items() for form in (weight, weight.T) if form.shape == array.shape
+            ]
+            if forms and array.dtype.kind == "f":
+                key, form = min(forms, key=lambda each: (each[0] != name, np.abs(each[1] - array).mean()))
+                if not np.array_equal(form, array):
+                    changed[name] = form.astype(array.dtype)
+                    names.append(key)
+        if changed:
+            sentence = "The file holds other weights than the module: with its {names}, these nodes are right."
+            yield Note(sentence, names=", ".join(dict.fromkeys(names[:4]))), self._with_constants(changed)
+
+    def _sizes(self) -> Iterator[tuple[Note, Graph]]:
+        small = {name: array for name, array in self._constants().items() if array.size <= _LONGEST_LIST_OF_SIZES}
+        frozen = {int(size) for array in small.values() for size in array.flat if 1 <= size < 2**31 and size % 1 == 0}
+        shapes = [tensor.shape for tensor in tensors_in(tuple(self.parting.given.values()))]
+        # A view may join neighbouring axes.
+        actual = {math.prod(shape[at : at + axes]) for shape in shapes for at in range(len(shape)) for axes in (1, 2)}
+        for old, new in product(sorted(frozen, reverse=True), sorted(actual)):
+            changed = {name: np.where(array == old, new, array).astype(array.dtype) for name, array in small.items()}
+            sentence = (
+                "A size was frozen by tracing: the file has {old} where this input has {new}, and with that these "
+                "nodes are right. Compute it from the tensor's shape, without int() or len(), and export it as dynamic."
+            )
+            if old != new:
+                yield Note(sentence, old=old, new=new), self._with_constants(changed)
+
+    def _attributes(self) -> Iterator[tuple[Note, Graph]]:
+        graph = self.cut.problem.graph
+        for node in graph.nodes.values():
+            if node.op_type == "Dropout" and len(node.input) > 2:
+                plain = NodeProto(name=node.name, op_type=node.op_type, input=node.input[:1], output=node.output)
+                yield self._in_mode(is_training=True), patched(graph, {node.name: [plain]})
+            for name, value in self._other_attributes(node):
+                other = deepcopy(node)
+                keep_only(other.attribute, [each for each in node.attribute if each.name != name])
+                other.attribute.append(helper.make_attribute(name, value))
+                sentence = "The exporter wrote a wrong attribute: with {name}={value} on {node}, these nodes are right."
+                note = Note(sentence, name=name, value=Values(value), node=node.name)
+                yield note, patched(graph, {node.name: [other]})
+
+    def _other_attributes(self, node: NodeProto) -> Iterator[tuple[str, int | float | str]]:
+        """The module's own numbers, and the values that the operator's text names."""
+        schema = schema_of(node, self.cut.problem.graph.opset)
+        numbers = self.torch.modules[self.parting.call[0]].numbers
+        if node.domain or node.op_type in ("Cast", "Shape") or schema is None:
+            return
+        for name, formal in schema.attributes.items():
+            written = next((each for each in node.attribute if each.name == name), formal.default_value)
+            choices: dict[int, list[int | float | str]] = {
+                AttributeProto.INT: [0, 1, -1, 2] if name == "axis" else [0, 1],
+                AttributeProto.FLOAT: [number for number in numbers if isinstance(number, float)],
+                AttributeProto.STRING: re.findall(r"[\"'`]([a-z_]+)[\"'`]", formal.description),
+            }
+            # Training has a test of its own.
+            for value in dict.fromkeys(choices.get(written.type, []) if name != "training_mode" else []):
+                if helper.get_attribute_value(helper.make_attribute(name, value)) != helper.get_attribute_value(
+                    written
+                ):
+                    yield name, value
+
+    def _mode(self) -> Note | None:
+        module = self.parting.call[0]
+        switched = self.torch.experiment(self.feed, self.parting.results.values(), module)
+        return self._in_mode(not self.torch.modules[module].is_training) if self._is_as_exported(switched) else None
+
+    def _in_mode(self, is_training: bool) -> Note:
+        if is_training:
+            return Note("It was exported in training mode. Call .eval() on the model before you export it.")
+        return Note("Your module is in training mode, and the export is not. Return it with .eval().")
+
+    def _branch(self) -> Note | None:
+        def with_other_way_at(branch: int) -> Forward | None:
+            return self.torch.experiment(self.feed, self.parting.results.values(), self.parting.call[0], branch)
+
+        as_traced = with_other_way_at(-1)
+        if self._is_as_exported(as_traced):
+            return Note("Its forward computes something else while it is traced, as torch.jit.trace shows.")
+        for branch, line in enumerate(as_traced.conditions[:_MOST_CONDITIONS] if as_traced else ()):
+            if self._is_as_exported(with_other_way_at(branch)):
+                sentence = (
+                    "A branch was frozen by tracing: PyTorch gives the export's values if it takes the other way at "
+                    "{line}. Write it with torch.where or torch.cond."
+                )
+                return Note(sentence, line=line)
+        return None
+
+    def _is_as_exported(self, forward: Forward | None) -> bool:
+        (run,), seen = self.cut.spec.runs, self.cut.seen
+        if forward is None or run not in seen.suspect.outputs:
+            return False
+        values = {name: forward.tensors.get(key) for name, key in self.parting.results.items()}
+        return not self.cut.traced.oracle.compare(Outcome(None, {run: values}), seen.suspect, seen.criterion).symptoms
+
+    def _constants(self) -> dict[str, Array]:
+        graph = self.cut.problem.graph
+        stored = {name: graph.constant(name) for name in sorted(graph.constants)}
+        arrays = {
+            name: array_of(tensor, self.cut.traced.store) for name, tensor in stored.items() if tensor is not None
+        }
+        return {name: array for name, array in arrays.items() if array.dtype.kind in "fi"}
+
+    def _with_constants(self, arrays: dict[str, Array]) -> Graph:
+        graph, store = self.cut.problem.graph, self.cut.traced.store
+        constants = [initializer(store, store.put(array), name) for name, array in arrays.items()]
+        # What the file says of its shapes was frozen along with the sizes.
+        outputs = [helper.make_empty_tensor_value_info(name) for name in graph.outputs]
+        changed = graph.rebuilt(list(graph.nodes.values()), graph.declared_inputs, outputs, constants).proto
+        del changed.graph.value_info[:]
+        return Graph(changed)

@@ -1,0 +1,244 @@
+"""Which values of the export are PyTorch's tensors, and where the two first part.
+
+A value that equals a tensor is paired with it. One that is wrong equals none, so its partner is guessed. A guess holds
+only if later values become PyTorch's once the tensor takes that value's place.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby, islice
+
+import numpy as np
+
+from bisect_ort.graph.operators import MEASURING
+from bisect_ort.kinds.export.scopes import is_within, scope_of
+from bisect_ort.probe import TracedModel, Tracer
+from bisect_ort.targets.pytorch import Call, Crossing, Forward
+from bisect_ort.tensors.compare import compare
+from bisect_ort.tensors.likeness import Likeness
+from bisect_ort.tensors.store import Feed, Tensor, Value, describe, is_float
+
+_NEAR = 0.05
+_GUESSES_FOR_A_TENSOR, _MOST_GUESSES, _EXTRA_NODES = 12, 80, 4
+# A guess is followed through this many nodes, which is some layers of a transformer.
+_REACH = 300
+
+
+@dataclass(frozen=True)
+class Parting:
+    """The `nodes` of one `call` compute `results` from `inputs`. Both give the key of PyTorch's tensor for a value.
+
+    `given` is all that the nodes read. The tensors first differ at the `crossing`, and the modules that ran just
+    `before` it have no value in the export.
+    """
+
+    call: Call
+    nodes: frozenset[str]
+    inputs: Mapping[str, str]
+    results: Mapping[str, str]
+    given: Feed
+    crossing: Crossing | None
+    before: tuple[str, ...]
+
+
+class ModulePairing:
+    """For one run. The reference of `traced` runs the export, from PyTorch's tensors wherever those are paired."""
+
+    def __init__(
+        self, traced: TracedModel, run: int, forward: Forward, outputs: Feed, modules: Collection[str]
+    ) -> None:
+        self._traced, self._graph, self._run = traced, traced.graph, run
+        self._crossings, self._outputs = forward.crossings, outputs
+        self._scopes = {name: scope_of(node, modules) for name, node in self._graph.nodes.items()}
+        self._likeness, self._limit = Likeness(traced.store, _NEAR), traced.criterion_of(self._graph.nodes).at("whole")
+        # Where each tensor is first seen: the number of the crossing, and its key.
+        self._first: dict[Value, tuple[int, str]] = {}
+        for number, crossing in enumerate(forward.crossings):
+            for key, tensor in crossing.tensors.items():
+                self._first.setdefault(tensor, (number, key))
+        self._values = dict(traced.trace.values[run])
+        self._pairs = {name: self._values[name] for name in self._graph.inputs}
+
+    def next_parting(self) -> Parting | None:
+        """None if every output is PyTorch's, given PyTorch's tensors where it parted before."""
+        while found := self._matches(self._values):
+            self._pairs |= found
+            self._follow_pairs()
+        wrong = {name: value for name, value in self._outputs.items() if name not in self._pairs}
+        if not wrong:
+            return None
+        number, guess = self._best_guess() or (len(self._crossings) - 1, wrong)
+        parting = self._parting(number, guess)
+        self._pairs |= guess
+        self._follow_pairs()
+        return parting
+
+    def _follow_pairs(self) -> None:
+        self._values = dict(self._trace(self._open_nodes(), self._pairs))
+
+    def _trace(self, nodes: Collection[str], given: Feed) -> Feed:
+        traced, stale = self._traced, {value for node in nodes for value in self._graph.writes[node]}
+        values = {name: value for name, value in self._values.items() if name not in stale - traced.known.folded}
+        tracer = Tracer(traced.oracle, traced.problem.reference, traced.known, bool)
+        trace = tracer.trace(self._graph.ordered(nodes), {self._run: {**values, **given}}, traced.sizes)
+        return {**trace.values[self._run], **given}
+
+    def _matches(self, values: Feed) -> dict[str, Value]:
+        """For each tensor that has no partner yet, the nearest value that equals it."""
+        taken = set(self._pairs.values())
+        free = {key: tensor for tensor, (_, key) in self._first.items() if tensor not in taken}
+        inner = self._graph.producer.keys() - self._pairs.keys() - set(self._graph.outputs)
+        near = self._likeness.near_pairs(free, {name: value for name, value in values.items() if name in inner})
+        found = {name: want for name, want in self._outputs.items() if name not in self._pairs and name in values}
+        found = {name: want for name, want in found.items() if self._agree(want, values[name], name)}
+        for key, name, _ in sorted(near, key=lambda pair: (pair[2], pair[1])):
+            if name not in found and free[key] not in found.values() and self._agree(free[key], values[name]):
+                found[name] = free[key]
+        return found
+
+    def _agree(self, want: Value, got: Value, output: str | None = None) -> bool:
+        limit = self._traced.problem.criterion.at("slices").limit(output) if output else self._limit.limit("")
+        return compare(self._traced.store, want, got, limit).agrees
+
+    def _is_telling(self, tensor: Value) -> bool:
+        """Masks, sizes and indices can be right by chance."""
+        if not (isinstance(tensor, Tensor) and is_float(tensor.type)):
+            return False
+        values = self._traced.store.get(tensor)
+        return bool((np.abs(values - np.round(values)) > 0).any())
+
+    def _open_nodes(self) -> set[str]:
+        """Those that an unpaired output depends on. A pair clears nothing before it, as a norm can undo an error."""
+        return self._back_to_pairs(self._outputs.keys() - self._pairs.keys())
+
+    def _back_to_pairs(self, results: Collection[str], stops: Collection[str] = ()) -> set[str]:
+        """The nodes that compute `results` from paired values, or from what the operators `stops` read."""
+        graph, nodes = self._graph, set[str]()
+        pending = [graph.producer[name] for name in results if name in graph.producer]
+        while pending:
+            if (node := pending.pop()) not in nodes:
+                nodes.add(node)
+                reads = () if graph.nodes[node].op_type in stops else graph.reads[node]
+                pending += [
+                    graph.producer[name] for name in reads if name in graph.producer and name not in self._pairs
+                ]
+        return nodes
+
+    def _best_guess(self) -> tuple[int, Feed] | None:
+        for number, guesses in groupby(islice(self._guesses(), _MOST_GUESSES), key=lambda each: each[0]):
+            gain, guess = max(((self._gain(guess), guess) for _, guess in guesses), key=lambda each: each[0])
+            if gain:
+                return number, guess
+        return None
+
+    def _guesses(self) -> Iterator[tuple[int, Feed]]:
+        """In the order in which PyTorch computes, so that the innermost module comes first."""
+        graph = self._graph
+        nodes, taken = graph.ordered(self._open_nodes()), set(self._pairs.values())
+        # A value can't be a tensor that PyTorch had before those which the value is computed from.
+        earliest = {
+            name: self._first[t][0] for name, t in self._pairs.items() if t in self._first and self._is_telling(t)
+        }
+        for node in nodes:
+            latest = max((earliest.get(name, 0) for name in graph.reads[node]), default=0)
+            earliest |= {name: latest for name in graph.writes[node] if name not in self._pairs}
+        values = [name for node in nodes for name in graph.writes[node] if self._is_at_an_edge(name)]
+        for number, crossing in enumerate(self._crossings):
+            new = {tensor for tensor in crossing.tensors.values() if self._first[tensor][0] == number} - taken
+            possible = [name for name in values if earliest[name] < number]
+            ranked = {
+                tensor: self._partners(tensor, crossing, possible)
+                for tensor in sorted(new, key=self._first.__getitem__)
+            }
+            singles = [{name: tensor} for tensor, names in ranked.items() for name in names]
+            together: dict[str, Value] = {}
+            for tensor, names in ranked.items():
+                together |= dict.fromkeys([name for name in names if name not in together][:1], tensor)
+            singles += self._passed_on(crossing, taken, possible)
+            yield from ((number, guess) for guess in [together] * (len(together) > 1) + singles)
+
+    def _passed_on(self, crossing: Crossing, taken: set[Value], values: list[str]) -> Iterator[dict[str, Tensor]]:
+        """The export may have nodes where PyTorch hands a paired tensor on as it is."""
+        for tensor in filter(taken.__contains__, dict.fromkeys(crossing.tensors.values())) if crossing.makers else ():
+            # Without a scope, such nodes are put down to the caller, which holds all that may have made them.
+            scopes = [crossing.makers[-1][0], *[None] * (crossing.side == "input")]
+            own = (name for name in values if self._scopes[self._graph.producer[name]] in scopes)
+            alike = (name for name in own if describe(self._values.get(name)) == describe(tensor))
+            yield from ({name: tensor} for name in islice(alike, _EXTRA_NODES))
+
+    def _is_at_an_edge(self, value: str) -> bool:
+        scope = self._scopes[self._graph.producer[value]]
+        readers = [self._scopes[reader] for reader in self._graph.readers.get(value, ())]
+        is_edge = value in self._outputs or any(other is None or other != scope for other in readers)
+        return is_edge and value not in self._pairs
+
+    def _partners(self, tensor: Tensor, crossing: Crossing, values: list[str]) -> list[str]:
+        """Those of the maker's scope first. They may have another shape, or none because a node failed."""
+        # A fused node has the scope of one of its modules, which are siblings.
+        ranks, parent = {}, crossing.makers[-2][0] if len(crossing.makers) > 1 else ""
+        for name in values:
+            scope, value = self._scopes[self._graph.producer[name]], self._values.get(name)
+            is_own = bool(crossing.makers) and scope == crossing.makers[-1][0]
+            is_alike = describe(value) == describe(tensor)
+            is_elsewhere = scope is not None and not is_within(scope, parent)
+            if (is_alike or is_own or name not in self._values) and not is_elsewhere:
+                distance = self._likeness.distance(tensor, value) if is_alike else 1
+                ranks[name] = (not is_own, not is_alike, distance > 4 * _NEAR or distance)
+        return sorted(ranks, key=ranks.__getitem__)[:_GUESSES_FOR_A_TENSOR]
+
+    def _gain(self, guess: Feed) -> int:
+        """How many later values become PyTorch's with it."""
+        if any(name in self._outputs for name in guess):
+            return all(self._outputs.get(name) == tensor for name, tensor in guess.items())
+        graph = self._graph
+        after = graph.descendants(graph.producer[name] for name in guess) & self._open_nodes()
+        nodes = graph.ordered(after)[:_REACH]
+        followed = self._trace(nodes, {**self._pairs, **guess})
+        found = self._matches(
+            {name: followed[name] for node in nodes for name in graph.writes[node] if name in followed}
+        )
+        new = {name: tensor for name, tensor in found.items() if tensor not in guess.values()}
+        # The activation of any layer turns a tensor into the next one. Only weights tell the layers apart.
+        weighted = [node for node in nodes if any(map(self._is_weight, graph.reads[node]))]
+        telling = {*weighted, *graph.descendants(weighted)}
+        return sum(
+            name in self._outputs or (graph.producer[name] in telling and self._is_telling(tensor))
+            for name, tensor in new.items()
+        )
+
+    def _is_weight(self, value: str) -> bool:
+        typed = self._traced.typed(value)
+        is_fixed = value in self._graph.constants or value in self._traced.known.folded
+        return is_fixed and typed is not None and is_float(typed[0]) and math.prod(typed[1]) > 1
+
+    def _parting(self, number: int, guess: Feed) -> Parting:
+        """The innermost call that had all the tensors which the nodes start from."""
+        graph, crossing = self._graph, self._crossings[number]
+        # An exporter takes a size from whatever tensor has it, also from one of another module.
+        nodes = frozenset(self._back_to_pairs(guess, MEASURING))
+        given = {name: self._values[name] for name in graph.needs(nodes) if name in self._values}
+        inputs = {name: self._pairs[name] for name in given if self._pairs.get(name) in self._first}
+        data = [tensor for name, tensor in inputs.items() if self._is_telling(tensor) and self._is_data(name, nodes)]
+
+        def had_all(call: Call) -> bool:
+            had = {t for each in self._crossings[:number] if call in each.stack for t in each.tensors.values()}
+            return all(tensor in had or any(self._agree(tensor, other) for other in had) for tensor in data)
+
+        call = next(filter(had_all, reversed(crossing.makers)), crossing.stack[0])
+        start = max((self._first[tensor][0] for tensor in data), default=number)
+        unpaired = (
+            each.stack[-1][0]
+            for at, each in enumerate(self._crossings[:number])
+            if at > start and each.side == "output" and any(self._first[t][0] == at for t in each.tensors.values())
+            if set(self._pairs.values()).isdisjoint(each.tensors.values())
+        )
+        # A tensor that is only handed on has a key here too, and only that one changes with the module.
+        here: dict[Value, str] = {tensor: key for key, tensor in crossing.tensors.items()}
+        input_keys = {name: self._first[tensor][1] for name, tensor in inputs.items()}
+        result_keys = {name: here.get(tensor, self._first[tensor][1]) for name, tensor in guess.items()}
+        return Parting(call, nodes, input_keys, result_keys, given, crossing, tuple(dict.fromkeys(unpaired)))
+
+    def _is_data(self, value: str, nodes: Collection[str]) -> bool:
+        readers = (self._graph.nodes[node] for node in self._graph.readers[value] if node in nodes)
+        return any(node.op_type not in MEASURING for node in readers)

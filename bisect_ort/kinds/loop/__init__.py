@@ -1,0 +1,1 @@
+"""One model whose outputs feed its next run."""

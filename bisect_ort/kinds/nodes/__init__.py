@@ -1,0 +1,1 @@
+"""One model on two targets. The loops and the exports call this search too."""

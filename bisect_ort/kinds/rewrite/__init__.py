@@ -1,0 +1,1 @@
+"""A model against a rewritten one, by the regions that pair them."""

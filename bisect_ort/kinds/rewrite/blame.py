@@ -1,0 +1,162 @@
+"""Why a region had to be restored: it was changed, it was narrowed, or the runtime ran it wrongly."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+from onnx import TensorProto, ValueInfoProto
+
+from bisect_ort.graph.cut import cut_out
+from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.protos import attribute
+from bisect_ort.graph.shapes import Knowledge
+from bisect_ort.graph.weights import array_in
+from bisect_ort.kinds.rewrite.alignment import Alignment
+from bisect_ort.kinds.rewrite.broken import is_broken
+from bisect_ort.kinds.rewrite.changes import RegionChange
+from bisect_ort.kinds.rewrite.conversions import INTEGERS, element_types, formats_of
+from bisect_ort.kinds.rewrite.pairing import Region, data_values
+from bisect_ort.method.flakiness import random_nodes
+from bisect_ort.probe import CutSpec, Session, converted
+from bisect_ort.probe.allowance import group_allowance
+from bisect_ort.probe.limits import BEYOND_ANOTHER_KERNEL, BEYOND_ROUNDED_WEIGHTS, NARROW
+from bisect_ort.tensors.compare import compare
+from bisect_ort.tensors.float16 import misfit_in_float16
+from bisect_ort.tensors.pair import Limit
+from bisect_ort.tensors.store import Feed, Tensor, Value, is_float
+
+Blame: TypeAlias = Literal["changed", "broken", "narrowed", "reshaped", "misrun", "random", "unmeasured", "rounded"]
+
+
+def blame(alignment: Alignment, region: Region, change: RegionChange) -> Blame:
+    pairing, own = alignment.pairing, alignment.own(region)
+    if alignment.miswiring(region):
+        return "changed"
+    # A simplifier writes the shapes that follow from an edit into the nodes after it.
+    if any(map(alignment.other_shape, region.reads)) and not (change.edits and pairing.is_alike(region)):
+        return "reshaped"
+    # Nodes that fail only on the original's values may do so because of the surgery.
+    if alignment.failure(region) and not all(root in alignment.plain for root in region.made):
+        return "changed"
+    if not change.edits and random_nodes(alignment.traced, region.original):
+        return "random"
+    if pairing.formats(region):
+        in_integers = formats_of((pairing.rewritten.nodes[node] for node in change.rewritten), {})
+        edited = change.edits and own and not own.agrees and not in_integers
+        if not (edited or ((change.edits or change.others) and _differs_in_float32(alignment, region))):
+            return "broken" if is_broken(alignment, region) else "narrowed"
+    elif not own:
+        return "unmeasured"
+    elif own.agrees and not (own.error and _is_another_formula(alignment, region, change)):
+        return "rounded"
+    return "misrun" if _is_misrun(alignment, region) else "changed"
+
+
+def _is_another_formula(alignment: Alignment, region: Region, change: RegionChange) -> bool:
+    """For a region that is only a little off. A fusion may round otherwise, but only as far as its type explains."""
+    if change.edits or (change.others and alignment.pairing.is_alike(region)):
+        return True
+    pairing = alignment.pairing
+    theirs = _casts(pairing.original, region.original, alignment.expected, element_types(pairing.original))
+    if theirs != _casts(pairing.rewritten, region.rewritten, alignment.forced, pairing.conversions.types):
+        return True
+    return bool(change.others) and not _is_rounding(alignment, region)
+
+
+def _casts(graph: Graph, nodes: Sequence[str], trace: Feed, types: Mapping[str, int]) -> Counter[tuple[str, int]]:
+    """Each that rounds data to another type, with the operator that it follows among these nodes."""
+    data, found = data_values(graph), Counter[tuple[str, int]]()
+    for node in map(graph.nodes.__getitem__, nodes):
+        if node.op_type == "Cast" and (value := node.input[0]) in data:
+            source, tensor, to = graph.producer.get(value, ""), trace.get(value), attribute(node, "to", 0)
+            if to != (tensor.type if isinstance(tensor, Tensor) else types.get(value)):
+                found[graph.nodes[source].op_type if source in nodes else "", to] += 1
+    return found
+
+
+def _is_rounding(alignment: Alignment, region: Region) -> bool:
+    """Can rounding in the original's nodes give each value of the rewritten ones?"""
+    traced, pairs = alignment.traced, alignment.pairing.pairs
+    actual = {
+        pairs[root]: alignment.value(root, alignment.forced) for root in alignment.differences(region, alignment.forced)
+    }
+    problem = traced.problem_of(CutSpec(frozenset(region.original), traced.runs[-1:], exposed=frozenset(actual)))
+    rounding = problem.criterion.rounding("")
+    allowance = group_allowance([traced.graph.nodes[node] for node in region.original], rounding)
+    # In a fusion, a value that is small by cancellation has the error of the terms around it.
+    allowance = replace(allowance, plane=allowance.inputs)
+    exactly = replace(problem, criterion=problem.criterion.of_nodes(Limit(0), rounding))
+    return traced.oracle.gauge.explains(exactly, traced.runs[-1], alignment.expected, actual, allowance)
+
+
+def _differs_in_float32(alignment: Alignment, region: Region) -> bool:
+    """Is it still wrong in float32, on the original's exact inputs? False where that would prove nothing."""
+    pairing, store, graph = alignment.pairing, alignment.store, alignment.pairing.rewritten
+    weights = (array_in(pairing.original, {}, store, value) for value in pairing.original.needs(region.original))
+    # The largest values of a tensor decide here: a weight that is lost beside them does no harm.
+    sizes = (
+        np.abs(found).max(initial=0, keepdims=True)
+        for found in weights
+        if found is not None and found.dtype.kind == "f"
+    )
+    quantized = INTEGERS in formats_of((graph.nodes[node] for node in region.rewritten), {})
+    if quantized or not region.rewritten or any(map(misfit_in_float16, sizes)):
+        return False
+    feed: dict[str, Value] = {}
+    for value in graph.needs(region.rewritten):
+        if (name := pairing.pairs.get(pairing.conversions.root(value), "")) in alignment.expected:
+            feed[value] = alignment.expected[name]
+        elif (weight := array_in(graph, {}, store, value)) is not None:
+            feed[value] = store.put(weight)
+        else:
+            return False
+        if isinstance(found := feed[value], Tensor) and found.type in NARROW:
+            feed[value] = converted(store, found, TensorProto.FLOAT)
+    model = _without_narrow_casts(_alone(alignment, region, feed))
+    results = alignment.traced.oracle.run(alignment.traced.problem.reference.of(model), Session({0: feed})).outputs.get(
+        0, {}
+    )
+    return any(_differs(alignment, region, root, got) for root, got in results.items())
+
+
+def _differs(alignment: Alignment, region: Region, root: str, got: Value) -> bool:
+    store, want, kept = alignment.store, alignment.expected.get(alignment.pairing.pairs[root]), None
+    if INTEGERS in alignment.pairing.formats(region):
+        kept = alignment.value(root, alignment.forced)
+    if isinstance(want, Tensor) and isinstance(got, Tensor) and isinstance(kept, Tensor) and is_float(kept.type):
+        # A quantizer leaves the work of a Relu or a Clip to the range of the integers.
+        low, high = store.get(kept).min(initial=np.inf), store.get(kept).max(initial=-np.inf)
+        want, got = (store.put(np.asarray(store.get(side).clip(low, high))) for side in (want, got))
+    return want is not None and not compare(store, want, got, BEYOND_ROUNDED_WEIGHTS).agrees
+
+
+def _is_misrun(alignment: Alignment, region: Region) -> bool:
+    """Does a third opinion get the original's results out of the rewritten nodes?"""
+    pairing, store, graph = alignment.pairing, alignment.store, alignment.pairing.rewritten
+    given = {value: alignment.given(value) for value in graph.needs(region.rewritten) if value not in graph.constants}
+    if not region.rewritten or None in given.values() or not alignment.is_wrong(region):
+        return False
+    oracle = alignment.traced.oracle
+    opinion = oracle.referee.evaluate(oracle.file_of(_alone(alignment, region, given)), given)
+    limit = alignment.traced.problem.criterion.tolerance.loosen(BEYOND_ANOTHER_KERNEL)
+    return bool(opinion) and all(
+        compare(store, alignment.expected[pairing.pairs[root]], value, limit).agrees
+        for root, value in (opinion or {}).items()
+    )
+
+
+def _alone(alignment: Alignment, region: Region, feed: Feed) -> Graph:
+    outputs = [ValueInfoProto(name=root) for root in region.made]
+    return cut_out(alignment.pairing.rewritten, region.rewritten, outputs, Knowledge({}), [feed], alignment.store)
+
+
+def _without_narrow_casts(graph: Graph) -> Graph:
+    model = deepcopy(graph.proto)
+    del model.graph.value_info[:]
+    for found in (found for node in model.graph.node for found in node.attribute):
+        if found.name == "to" and found.i in NARROW:
+            found.i = TensorProto.FLOAT
+    return Graph(model)

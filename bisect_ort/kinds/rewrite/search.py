@@ -1,0 +1,216 @@
+"""The search between two models: pair them, restore the fewest regions that heal, and ask why each was needed."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from bisect_ort.graph.labels import Labels
+from bisect_ort.kinds.rewrite.align import Aligner
+from bisect_ort.kinds.rewrite.alignment import Alignment
+from bisect_ort.kinds.rewrite.blame import Blame, blame
+from bisect_ort.kinds.rewrite.changes import ChangeReader, RegionChange
+from bisect_ort.kinds.rewrite.fewest import Trials
+from bisect_ort.kinds.rewrite.forced_trace import ForcedTrace
+from bisect_ort.kinds.rewrite.healer import RegionHealer
+from bisect_ort.kinds.rewrite.pairing import Region, adjoining
+from bisect_ort.kinds.rewrite.ranking import Ranking
+from bisect_ort.kinds.rewrite.reasons import HIDDEN, MISRUN, STALE, UNMEASURED, by_chance, unhealed
+from bisect_ort.method.candidates import Blamed, Candidate, Charge, Cleared, Culprit, blamed_among, nodes_of
+from bisect_ort.method.events import Confirmed
+from bisect_ort.method.flakiness import random_nodes
+from bisect_ort.method.loops import unrolled
+from bisect_ort.method.proof import Proof, Unexplained
+from bisect_ort.method.prove import prove
+from bisect_ort.method.run_history import runs_needed
+from bisect_ort.notes import Note
+from bisect_ort.probe import CutResult, CutSpec, Oracle, Problem, TracedModel
+from bisect_ort.probe.events import Narrowed, Suspected
+from bisect_ort.probe.metric import held_back
+from bisect_ort.search.minimal import minimal
+from bisect_ort.targets.target import Target
+
+# Past this many regions, the set that heals is no longer thinned one region at a time.
+MOST_THINNED = 64
+_MOST_FIRSTS, _MOST_COMBINED, _MOST_RUNS = 3, 8, 4
+_BROKEN = Note("Its error is far beyond what the steps of its integers explain, so this is no loss of precision.")
+
+
+def original_traced(oracle: Oracle, problem: Problem, run: int) -> TracedModel:
+    return TracedModel(oracle, unrolled(oracle, problem.of(problem.graph), [run]))
+
+
+def run_to_trace(confirmed: Confirmed) -> int:
+    """The first with a symptom, unless it is held back."""
+    hidden = held_back(len(confirmed.inputs.samples))
+    for symptom in confirmed.seen.symptoms:
+        if symptom.run is not None and symptom.run not in hidden:
+            return symptom.run
+    return min(confirmed.seen.reference.outputs)
+
+
+def aligned(oracle: Oracle, problem: Problem, run: int) -> Alignment:
+    assert problem.suspect.ports
+    oracle.step("Pairing")
+    return Aligner(original_traced(oracle, problem, run), problem.suspect.ports).align()
+
+
+class RegionSearch:
+    """It pairs and ranks when it is made. `own_labels` are those of the rewritten model."""
+
+    def __init__(self, oracle: Oracle, confirmed: Confirmed, own_labels: Labels, on_cpu: Callable[[], Target]) -> None:
+        self.oracle, self.problem = oracle, confirmed.problem
+        self.labels, self.own_labels = confirmed.loaded.labels, own_labels
+        self.alignment = aligned(oracle, self.problem, run_to_trace(confirmed))
+        self.ranking = Ranking.of(self.alignment, on_cpu)
+        self.healer = RegionHealer(self.problem, self.alignment.traced, self.alignment)
+        self.trials = Trials[Region](oracle, confirmed, self.healer.with_restored, lambda regions: (len(regions),))
+        # Why each region had to be restored, and the run in which that was seen.
+        self.blames: dict[Region, Blame] = {}
+        self.alignments: dict[Region, Alignment] = {}
+
+    def run(self) -> Proof | Unexplained:
+        self.oracle.step("Restoring")
+        regions = self.ranking.least_suspect_first()
+        if self.trials.heals([]) == "same":
+            return Unexplained(STALE)
+        if self.trials.heals(regions) != "same":
+            return Unexplained(self._why_nothing_heals(regions))
+        self._blame(self._fewest_that_heal(regions))
+        doubt = self._doubt()
+        if doubt:
+            return Unexplained(doubt)
+        return self._proven(self._candidates())
+
+    def blamed_as(self, *kinds: Blame) -> list[Region]:
+        return [region for region, kind in self.blames.items() if kind in kinds]
+
+    def change_in(self, regions: Sequence[Region]) -> RegionChange:
+        return ChangeReader(self.alignments[regions[0]], self.labels, self.own_labels).read(regions)
+
+    def regions_behind(self, culprit: Culprit) -> list[list[Region]]:
+        """Its own, and then those of each repeat."""
+        regions = self.healer.regions
+        (first,) = (each for each in regions if isinstance(each, Blamed) and each.cut is culprit.cut)
+        repeats = [each for each in regions if each.group_key == first.group_key and each is not first]
+        return [regions[each] for each in (first, *repeats)]
+
+    def _why_nothing_heals(self, regions: list[Region]) -> Note:
+        original_on_suspect = self.oracle.observe(self.problem.of(self.problem.graph))
+        restored = self.healer.with_restored(regions)
+        return unhealed(self.alignment, self.healer.ports, restored, original_on_suspect, self.labels)
+
+    def _fewest_that_heal(self, regions: list[Region]) -> list[Region]:
+        """In the order of the original."""
+        in_order = self.alignment.pairing.regions
+        wrong = list(filter(self._is_plainly_wrong, in_order))
+        guesses = [wrong[:count] for count in range(1, min(len(wrong), _MOST_FIRSTS) + 1)]
+        needed = minimal(regions, self.trials.heals, guesses, MOST_THINNED)
+        # Changes that undo each other, as a scale moved to another layer does, heal together or both left alone.
+        for two in combinations([region for region in wrong if region in needed][:_MOST_COMBINED], 2):
+            rest = [region for region in needed if region not in two]
+            if len(rest) == len(needed) - 2 and self.trials.heals(rest) == "same":
+                needed = rest
+        return [region for region in in_order if region in needed]
+
+    def _is_plainly_wrong(self, region: Region) -> bool:
+        if self.alignment.miswiring(region):
+            return True
+        return self.alignment.is_wrong(region) and not self.alignment.pairing.formats(region)
+
+    def _blame(self, needed: list[Region]) -> None:
+        """A region that is right in the traced run is traced again in a run that needs it."""
+        alignment, open_regions, runs_traced = self.alignment, needed, set(self.alignment.traced.runs)
+        while True:
+            reader = ChangeReader(alignment, self.labels, self.own_labels)
+            for region in open_regions:
+                self.blames[region] = blame(alignment, region, reader.read([region]))
+                self.alignments[region] = alignment
+            open_regions = self.blamed_as("rounded")
+            if not open_regions:
+                return
+            seen = self.healer.with_restored([region for region in needed if region not in open_regions])
+            runs = [each.run for each in seen.symptoms if each.run is not None and each.run not in runs_traced]
+            if not runs or len(runs_traced) == _MOST_RUNS:
+                return
+            runs_traced.add(runs[0])
+            traced, pairing = original_traced(self.oracle, self.problem, runs[0]), alignment.pairing
+            alignment = ForcedTrace(traced, self.healer.ports, pairing.conversions).alignment(pairing)
+
+    def _doubt(self) -> Note | None:
+        """Why the regions that heal the model can't be blamed, if they can't."""
+        is_explained = bool(self.blamed_as("changed", "broken", "narrowed"))
+        if self.blamed_as("misrun"):
+            regions, doubt = self.blamed_as("misrun"), MISRUN
+        elif self.blamed_as("random"):
+            regions = self.blamed_as("random")
+            doubt = by_chance(random_nodes(self.alignment.traced, _original_nodes(regions)), self.labels)
+        elif self.blamed_as("unmeasured"):
+            regions, doubt = self.blamed_as("unmeasured"), UNMEASURED
+        elif self.blamed_as("reshaped") and not is_explained:
+            regions, doubt = self.blamed_as("reshaped"), UNMEASURED
+        elif not (is_explained or self.alignment.shows_wrong_outputs):
+            regions, doubt = list(self.blames), HIDDEN
+        else:
+            return None
+        self.oracle.progress(Narrowed(_original_nodes(regions)))
+        return doubt
+
+    def _candidates(self) -> list[Candidate]:
+        for regions in adjoining(self.blamed_as("changed")):
+            self._add(regions, self.change_in(regions).original, "fault")
+        for regions in adjoining(self.blamed_as("broken")):
+            self._add(regions, self.alignment.arithmetic(regions), "fault", (_BROKEN,))
+        narrowed, others = self.blamed_as("narrowed"), self.blamed_as("reshaped", "rounded")
+        if narrowed:
+            self._add(narrowed, self.alignment.arithmetic(narrowed), "precision")
+        if others:
+            self._add_innocent(others)
+        return list(self.healer.regions)
+
+    def _add(self, regions: list[Region], nodes: Iterable[str], charge: Charge, notes: tuple[Note, ...] = ()) -> None:
+        blamed = self._blamed(regions, frozenset(nodes), charge)
+        candidate = replace(blamed, notes=notes) if blamed else Cleared(frozenset(nodes), "follower")
+        self.healer.regions[candidate] = regions
+
+    def _add_innocent(self, regions: list[Region]) -> None:
+        """They follow the others, or are the source of noise if there are none."""
+        nodes = frozenset(_original_nodes(regions))
+        shown = None if self.healer.regions else self._blamed(regions, nodes, "precision")
+        candidate = Cleared(nodes, "source", shown.values, was=shown) if shown else Cleared(nodes, "follower")
+        self.healer.regions[candidate] = regions
+
+    def _blamed(self, regions: list[Region], nodes: frozenset[str], charge: Charge) -> Blamed | None:
+        """The cut of some regions is the whole model with all others restored. None if that shows no symptom."""
+        healer, alignment = self.healer, self.alignments[regions[0]]
+        others = [region for region in self.blames if region not in regions]
+        # A mixed model lacks the declarations, and so may fail in other words.
+        is_only_miswired = not others and any(map(alignment.miswiring, regions))
+        problem = self.problem if is_only_miswired else healer.mixed(others)
+        symptoms = healer.observe(problem, others).symptoms
+        if not symptoms:
+            return None
+        symptom = next((each for each in symptoms if each.run in alignment.traced.runs), symptoms[0])
+        spec = CutSpec(nodes, runs_needed(self.oracle, problem, symptom))
+        problem = problem.only(spec.runs)
+        cut = CutResult(alignment.traced, spec, problem, self.oracle.observe(problem, symptom), symptom)
+        values = {} if symptom.failure else healer.results_of(regions, others)
+        # Nodes that fail alike for one reason, such as a missing kernel, are told as one.
+        failure = alignment.failure(regions[0]) if charge == "fault" else None
+        key = failure.signature(self.oracle.names) if failure and failure.missing_operator else tuple(regions)
+        return Blamed(nodes, charge, cut, key, values, symptom.signature)
+
+    def _proven(self, candidates: list[Candidate]) -> Proof:
+        """Those that fail their proof are put back, and the others proven again."""
+        self.oracle.progress(Suspected(nodes_of(blamed_among(candidates))))
+        self.oracle.step("Healing", 1)
+        self.healer.heal(candidates)
+        proof = prove(self.healer, candidates, "slices")
+        while proof.refuted:
+            self.oracle.progress(Narrowed(nodes_of(proof.refuted)))
+            again = prove(self.healer, proof.without(proof.refuted), "slices")
+            proof = replace(again, harmless=proof.harmless + again.harmless)
+        return proof
+
+
+def _original_nodes(regions: Iterable[Region]) -> list[str]:
+    return [node for region in regions for node in region.original]

@@ -1,1 +1,0 @@
-"""The modules of a PyTorch model, as the parts of its export."""

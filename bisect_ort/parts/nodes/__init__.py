@@ -1,1 +1,0 @@
-"""One model on two targets: its nodes are the parts."""
