@@ -7,9 +7,8 @@ from itertools import chain, groupby
 import msgspec
 
 from bisect_ort.describe import table
-from bisect_ort.describe.comparisons import comparisons
+from bisect_ort.describe.comparisons import comparisons, top_of
 from bisect_ort.describe.leeway import leeway_of
-from bisect_ort.describe.top_class import top_of
 from bisect_ort.graph.labels import Labels, Node, labelled
 from bisect_ort.method.candidates import nodes_cleared_as
 from bisect_ort.method.partial import PartialResult

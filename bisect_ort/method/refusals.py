@@ -67,10 +67,12 @@ def _checkers_opinion(oracle: Oracle, graph: Graph) -> str:
 
 def _check_domains(problem: Problem, failure: Failure, side: str) -> None:
     """Each node of a domain that a runtime lacks fails by itself, and none is at fault."""
+    if failure.phase != "load":
+        return
     graph = (problem.suspect if side == "suspect" else problem.reference).graph
     own = {"", "ai.onnx", "ai.onnx.ml", "com.microsoft", *(function.domain for function in graph.proto.functions)}
     domains = sorted({node.domain for node in Contents(graph.proto).nodes()} - own)
-    for domain in domains if failure.phase == "load" else ():
+    for domain in domains:
         if domain in _OF_ONE_PROCESSOR:
             raise _refusal(
                 f"This file was optimized for one processor: it has operators of the domain {domain}, and does not "

@@ -36,7 +36,8 @@ class Tolerance:
 
     def of_output(self, name: str, measured: float) -> Limit | None:
         """None if the user said nothing of it."""
-        rtol, atol = (given.get(name, given.get("")) for given in (self.rtol, self.atol))
+        rtol = self.rtol.get(name, self.rtol.get(""))
+        atol = self.atol.get(name, self.atol.get(""))
         if rtol is None and atol is None and not self.judge:
             return None
         return Limit(measured if rtol is None else rtol, atol)
@@ -81,7 +82,8 @@ class Criterion:
         """For the outputs of a model, and the values on the way. `precision` is the least that any node may have."""
 
         def limits_of(value: str, rounding: Rounding) -> Limits:
-            if given := tolerance.of_output(value, rounding.outputs):
+            given = tolerance.of_output(value, rounding.outputs)
+            if given:
                 return Limits(given, given, given, rounding)
             leeway = _LOST_SLICE / rounding.outputs if rewritten and rounding is HALF else 1
             # Below its smallest normal value, a type has ever fewer digits.

@@ -1,4 +1,7 @@
-"""Inputs that are moved by rounding, at random: stochastic arithmetic, as in CESTAC and Verificarlo."""
+"""Inputs that are moved by rounding at random, and how far the results then reach: stochastic arithmetic.
+
+CESTAC and Verificarlo work in this way.
+"""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +14,7 @@ from bisect_ort.graph.protos import walk
 from bisect_ort.graph.shapes import declare
 from bisect_ort.graph.weights import array_of
 from bisect_ort.probe.allowance import Allowance
-from bisect_ort.tensors.scales import finite_magnitudes, numbers
+from bisect_ort.tensors.scales import finite_magnitudes, numbers, scale_of
 from bisect_ort.tensors.store import Array, Feed, Store, Tensor, is_float
 
 # Larger weights are those of a product, which its other factor moves as far.
@@ -84,3 +87,46 @@ def _with_inputs(graph: Graph, feed: Feed, more: Feed) -> Graph:
     inputs = [graph.declared[name] for name in feed]
     inputs += [declare(name, None, [value], "static") for name, value in more.items()]
     return graph.rebuilt(list(graph.nodes.values()), inputs, list(graph.proto.graph.output))
+
+
+class Reach:
+    """It grows with each result that the reference gives for inputs that were moved by half their allowance."""
+
+    def __init__(self, want: Array, floats: bool, allowance: Allowance) -> None:
+        self.floats = floats
+        self._want = self._low = self._high = _exactly(want)
+        sizes = finite_magnitudes(want)
+        self._unmoved = allowance.result * sizes + allowance.least
+        if allowance.plane:
+            largest = sizes.max(tuple(range(sizes.ndim))[-2:], keepdims=True)
+            self._unmoved += allowance.plane * np.minimum(largest, min(scale_of(want), float(largest.max())))
+
+    def add(self, result: Array) -> None:
+        """An input that was moved out of the operator's domain shows nothing."""
+        moved = _exactly(result)
+        moved = np.where(np.isfinite(moved), moved, self._want)
+        self._low, self._high = np.minimum(self._low, moved), np.maximum(self._high, moved)
+
+    def gaps(self) -> Array:
+        """The largest that rounding explains, for floats."""
+        if self._low is self._want:
+            return np.asarray(self._unmoved)
+        moved = np.maximum(self._high - self._want, self._want - self._low)
+        return np.asarray(self._unmoved + 2 * finite_magnitudes(moved))
+
+    def misses(self, got: Array) -> Array:
+        """Where `got` is out of reach. An integer must lie between those that the reference gave."""
+        got = _exactly(got)
+        if not self.floats:
+            return np.asarray((got < self._low) | (got > self._high))
+        is_same = (got == self._want) | (np.isnan(got) & np.isnan(self._want))
+        return np.asarray(~(is_same | (np.abs(got - self._want) <= self.gaps())))
+
+    def overshoot(self, got: Array) -> float:
+        """The largest gap, over the largest that rounding explains at any value."""
+        return float(finite_magnitudes(numbers(got) - self._want).max() / self.gaps().max())
+
+
+def _exactly(array: Array) -> Array:
+    """No float holds every int64."""
+    return array if array.dtype.kind in "iu" else numbers(array)

@@ -77,9 +77,11 @@ class Journal(dict[str, Outcome]):
 
     def add(self, key: str, outcome: Outcome) -> None:
         self[key] = outcome
-        results = {run: (r, {}) if isinstance(r, Failure) else (None, dict(r)) for run, r in outcome.results.items()}
+        results: dict[int, tuple[Failure | None, dict[str, Any]]] = {}
+        for run, result in outcome.results.items():
+            results[run] = (result, {}) if isinstance(result, Failure) else (None, dict(result))
         placement = None if outcome.placement is None else dict(outcome.placement)
-        line = _Line(key, outcome.load_failure, dict(results), placement, outcome.seconds)
+        line = _Line(key, outcome.load_failure, results, placement, outcome.seconds)
         with self._lock, self._path.open("ab") as file:
             file.write(b"\n" + msgspec.json.encode(line))
 

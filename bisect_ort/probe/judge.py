@@ -35,13 +35,15 @@ class Judge:
         if not self._accepts(store, want, got):
             if not self._accepts(store, want, want):
                 raise BisectError(f"The judge {self.name} refuses the reference's own outputs. It must accept those.")
-            wrong = [name for name in found if not found[name].agrees] or [n for n in found if want[n] != got[n]]
+            beyond_limit = [name for name in found if not found[name].agrees]
+            wrong = beyond_limit or [name for name in found if want[name] != got[name]]
         return {name: replace(difference, agrees=name not in wrong) for name, difference in found.items()}
 
     def _accepts(self, store: Store, want: Feed, got: Feed) -> bool:
-        sides = [{name: as_numpy(store, side[name]) for name in got} for side in (want, got)]
+        reference = {name: as_numpy(store, want[name]) for name in got}
+        suspect = {name: as_numpy(store, got[name]) for name in got}
         with users_code(f"The judge {self.name}"):
-            answer = self.function(*sides)
+            answer = self.function(reference, suspect)
         if not isinstance(answer, bool | np.bool_):
             raise BisectError(f"The judge {self.name} returned {type(answer).__name__}. It must return True or False.")
         return bool(answer)

@@ -85,12 +85,7 @@ class Loaded:
     def _through_stages(self, feed: Feed) -> Feed | Failure:
         values = dict(feed)
         for stage, run in zip(self._deployment.stages, self._stages, strict=True):
-            condition = values[stage.only_if[0]] if stage.only_if else None
-            if (
-                stage.only_if
-                and isinstance(condition, Tensor)
-                and self._store.get(condition).item() != stage.only_if[1]
-            ):
+            if not self._is_taken(stage, values):
                 continue
             result = run(stage.graph.feed_from(values))
             if isinstance(result, Failure):
@@ -98,3 +93,11 @@ class Loaded:
             values |= result
             self.made += result.values()
         return {name: values.get(name) for name in self._deployment.graph.outputs}
+
+    def _is_taken(self, stage: Stage, values: Feed) -> bool:
+        """A stage may be one branch of an If."""
+        if stage.only_if is None:
+            return True
+        name, wanted = stage.only_if
+        condition = values[name]
+        return not isinstance(condition, Tensor) or self._store.get(condition).item() == wanted

@@ -54,14 +54,18 @@ class Carrier:
 
     def kept(self, step: int, outputs: Feed) -> Feed:
         """The outputs that stay."""
-        kept = dict(outputs)
-        if step not in self._loop.in_full:
-            if sum(bytes_in(outputs.get(name)) for name in self._state) > _SMALL_STATE:
-                kept = {name: value for name, value in kept.items() if name not in self._state}
-            name = self._loop.scores or ""
-            if isinstance(scores := kept.get(name), Tensor) and len(scores.shape) == 3 and scores.shape[1] > 1:
-                kept[name] = self._store.put(self._store.get(scores)[:, -1:])
+        kept = dict(outputs) if step in self._loop.in_full else self._in_brief(outputs)
         self._permanent |= _files(kept.values())
+        return kept
+
+    def _in_brief(self, outputs: Feed) -> dict[str, Value]:
+        kept = dict(outputs)
+        if bytes_in(tuple(map(outputs.get, self._state))) > _SMALL_STATE:
+            for name in self._state:
+                kept.pop(name, None)
+        scores = kept.get(self._loop.scores or "")
+        if self._loop.scores and isinstance(scores, Tensor) and len(scores.shape) == 3 and scores.shape[1] > 1:
+            kept[self._loop.scores] = self._store.put(self._store.get(scores)[:, -1:])
         return kept
 
     def sweep(self, made: Iterable[Value]) -> None:
@@ -69,8 +73,9 @@ class Carrier:
         self._passing = (self._passing | _files(made)) - self._permanent
         done = self._passing - _files(self._held.values())
         self._passing -= done
-        for file in done if self._removes else ():
-            self._store.remove(file)
+        if self._removes:
+            for file in done:
+                self._store.remove(file)
 
 
 def _files(values: Iterable[Value]) -> set[str]:

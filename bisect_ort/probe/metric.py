@@ -43,7 +43,9 @@ class Metric:
         given = {self.samples[run]: feed for run, feed in outputs.items() if run < len(self.samples)}
         key = tuple((sample, *sorted(feed.items())) for sample, feed in given.items())
         if key not in self._scores:
-            arrays = {sample: {name: as_numpy(store, feed[name]) for name in feed} for sample, feed in given.items()}
+            arrays = {}
+            for sample, feed in given.items():
+                arrays[sample] = {name: as_numpy(store, value) for name, value in feed.items()}
             with users_code(f"The metric {self.name}"):
                 score = self.function(arrays)
             if not isinstance(score, Real):
@@ -62,9 +64,10 @@ class Metric:
         reference = self.score(store, {run: {name: want[run][name] for name in got[run]} for run in got})
         if not math.isfinite(reference):
             raise BisectError(f"The metric {self.name} gives {reference} for the reference. It must give a number.")
-        wrong: list[tuple[int, str]] = []
         # A drop of just the allowed size must not fail through the rounding of the subtraction.
-        if not round(reference - self.score(store, got) - self.max_drop, 12) <= 0:
-            wrong = [key for key in found if not found[key].agrees] or [key for key in found if found[key].error]
-        blamed = set(wrong)
-        return {key: replace(difference, agrees=key not in blamed) for key, difference in found.items()}
+        is_allowed = round(reference - self.score(store, got) - self.max_drop, 12) <= 0
+        wrong: set[tuple[int, str]] = set()
+        if not is_allowed:
+            beyond_limit = {key for key in found if not found[key].agrees}
+            wrong = beyond_limit or {key for key in found if found[key].error}
+        return {key: replace(difference, agrees=key not in wrong) for key, difference in found.items()}

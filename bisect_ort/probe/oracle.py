@@ -131,7 +131,10 @@ class Oracle:
             suspect = self._outcome(problem.suspect, problem.session, (attempt, repeat), largest)
             reference = wait()
             seen = self.compare(reference, suspect, by or self.gauge.criterion_for(problem, reference, suspect))
-            self._report(probes, seen.answer(symptom) if symptom else "same" if seen.symptoms else "gone")
+            if symptom:
+                self._report(probes, seen.answer(symptom))
+            else:
+                self._report(probes, "same" if seen.symptoms else "gone")
             if seen.symptoms:
                 break
         return seen
@@ -141,10 +144,13 @@ class Oracle:
         if self.alone:
             return Outcome(None, {run: {} for run in problem.runs})
         feeds = list(problem.runs.values())
-        if len(feeds) != 2 or feeds[0] != feeds[1] or problem.session.loop:
+        is_one_input_twice = len(feeds) == 2 and feeds[0] == feeds[1]
+        if problem.session.loop or not is_one_input_twice:
             return self.run(problem.reference, problem.session)
         outcome = self.run(problem.reference, problem.session.only([min(problem.runs)]))
-        return replace(outcome, results={run: result for result in outcome.results.values() for run in problem.runs})
+        if outcome.load_failure:
+            return outcome
+        return replace(outcome, results=dict.fromkeys(problem.runs, outcome.results[min(problem.runs)]))
 
     def run(self, deployment: Deployment, session: Session, attempt: str = "", largest: int | None = None) -> Outcome:
         """One side alone. Its `largest` result should have so many bytes, if that is known."""
@@ -192,12 +198,14 @@ class Oracle:
 
         The suspect's model may be a cut, which takes outputs of the reference as inputs.
         """
-        started, sides = time.monotonic(), (problem.reference, problem.suspect)
+        started = time.monotonic()
         with self._in_time():
-            reference, suspect = (Loaded(side, self.store, self.file_of) for side in sides)
-        carrier = self._carrier(problem.session, *sides)
+            reference = Loaded(problem.reference, self.store, self.file_of)
+            suspect = Loaded(problem.suspect, self.store, self.file_of)
+        carrier = self._carrier(problem.session, problem.reference, problem.suspect)
         assert carrier
-        for step, given in () if reference.failure or suspect.failure else problem.runs.items():
+        steps = {} if reference.failure or suspect.failure else problem.runs
+        for step, given in steps.items():
             feed = carrier.feed(step, given)
             with self._in_time():
                 want = reference.run(feed)
@@ -218,13 +226,12 @@ class Oracle:
         return graph.file or self.store.folder / self.store.put_bytes(as_the_user_stored_it(graph, self.store), ".onnx")
 
     def compare(self, reference: Outcome, suspect: Outcome, by: Criterion) -> Observation:
-        differences: dict[tuple[int, str], Difference] = {}
-        symptoms = []
         if self.alone:
             reference = Outcome(None, {run: {} for run in sorted({*reference.results, *suspect.results})})
+        expected, symptoms = reference.outputs, []
+        differences: dict[tuple[int, str], Difference] = {}
         if suspect.load_failure and not reference.load_failure:
             symptoms.append(Symptom(None, suspect.load_failure, suspect.load_failure.signature(self.names)))
-        expected = reference.outputs
         for run, result in suspect.results.items():
             if isinstance(result, Failure):
                 # Where the reference refuses the run too, an error is right, but a crash never is.
@@ -232,16 +239,25 @@ class Oracle:
                     symptoms.append(Symptom(run, result, result.signature(self.names)))
             elif run in expected and not self.alone:
                 # Whether a step of a loop keeps its state depends on its size.
-                found = by.compare(self.store, expected[run], {k: v for k, v in result.items() if k in expected[run]})
+                on_both = {name: value for name, value in result.items() if name in expected[run]}
+                found = by.compare(self.store, expected[run], on_both)
                 differences |= {(run, name): difference for name, difference in found.items()}
                 if not all(difference.agrees for difference in found.values()):
                     symptoms.append(Symptom(run))
-        metric, got = by.tolerance.metric, suspect.outputs
-        is_whole = bool(by.judged) and all(run in expected and by.judged <= got[run].keys() for run in got)
-        if metric and is_whole and not suspect.failure and metric.rules_on(got):
-            differences = metric.overrule(self.store, expected, got, differences)
-            symptoms = list(dict.fromkeys(Symptom(run) for (run, _), each in differences.items() if not each.agrees))
-        return Observation(reference, suspect, differences, tuple(symptoms), by)
+        return self._by_the_metric(Observation(reference, suspect, differences, tuple(symptoms), by))
+
+    def _by_the_metric(self, seen: Observation) -> Observation:
+        """It decides in place of the limits, where it has all outputs of enough samples."""
+        metric, judged = seen.criterion.tolerance.metric, seen.criterion.judged
+        if metric is None or not judged or seen.suspect.failure:
+            return seen
+        want, got = seen.reference.outputs, seen.suspect.outputs
+        has_all_outputs = all(run in want and judged <= got[run].keys() for run in got)
+        if not (has_all_outputs and metric.rules_on(got)):
+            return seen
+        differences = metric.overrule(self.store, want, got, seen.differences)
+        wrong_runs = dict.fromkeys(run for (run, _), difference in differences.items() if not difference.agrees)
+        return replace(seen, differences=differences, symptoms=tuple(map(Symptom, wrong_runs)))
 
     def compare_at(self, seen: Observation, strictness: Strictness) -> Observation:
         """The same outcomes at another strictness."""
@@ -263,8 +279,8 @@ class Oracle:
         # The first run of a session is what that run alone would have given.
         if len(session.feeds) > 1 and not session.loop:
             first = next(iter(session.feeds))
-            alone = replace(outcome, results={run: got for run, got in outcome.results.items() if run == first})
-            self.journal.setdefault(key_of(deployment, session.only([first]), attempt, is_probe, is_fresh), alone)
+            key = key_of(deployment, session.only([first]), attempt, is_probe, is_fresh)
+            self.journal.setdefault(key, outcome.only([first]))
         if is_probe:
             self.log.append(LogEntry(self._steps[-1], tuple(deployment.graph.nodes), time.monotonic() - started))
         if is_fresh:

@@ -23,7 +23,8 @@ class Ports:
     @classmethod
     def of(cls, graph: Graph, original: Graph) -> "Ports":
         inputs, outputs = _named(graph.inputs, original.inputs), _named(graph.outputs, original.outputs)
-        if lacking := [name for name in graph.inputs if name not in inputs]:
+        lacking = [name for name in graph.inputs if name not in inputs]
+        if lacking:
             raise BisectError(
                 f"The rewritten model takes {', '.join(lacking)}, and the original takes "
                 f"{', '.join(original.inputs)}. Give both the same inputs, or cut the original to match."
@@ -43,13 +44,19 @@ class Ports:
     @property
     def outline(self) -> object:
         """All that decides what `feed` and `results` give, beside the rewritten model."""
-        return dict(self.inputs), {own: (name, _type(self.original, name)) for own, name in self.outputs.items()}
+        return dict(self.inputs), {own: (name, self.original.declared_type(name)) for own, name in self.outputs.items()}
 
     def feed(self, store: Store, feed: Feed) -> Feed:
-        return {own: converted(store, feed[name], _type(self.rewritten, own)) for own, name in self.inputs.items()}
+        fed = {}
+        for own, name in self.inputs.items():
+            fed[own] = converted(store, feed[name], self.rewritten.declared_type(own))
+        return fed
 
     def results(self, store: Store, values: Feed) -> Feed:
-        return {name: converted(store, values[own], _type(self.original, name)) for own, name in self.outputs.items()}
+        results = {}
+        for own, name in self.outputs.items():
+            results[name] = converted(store, values[own], self.original.declared_type(name))
+        return results
 
 
 def converted(store: Store, value: Value, element_type: int) -> Value:
@@ -57,14 +64,12 @@ def converted(store: Store, value: Value, element_type: int) -> Value:
     if not isinstance(value, Tensor) or element_type in (0, value.type):
         return value
     dtype = helper.tensor_dtype_to_np_dtype(element_type)
-    if not (is_float(value.type) and is_float(element_type)) and {value.dtype.kind, dtype.kind} - {"i", "u"}:
+    are_floats = is_float(value.type) and is_float(element_type)
+    are_integers = value.dtype.kind in "iu" and dtype.kind in "iu"
+    if not (are_floats or are_integers):
         return value
     with np.errstate(all="ignore"):
         return store.put(store.get(value).astype(dtype))
-
-
-def _type(graph: Graph, value: str) -> int:
-    return graph.declared[value].type.tensor_type.elem_type
 
 
 def _named(own: Sequence[str], originals: Sequence[str]) -> dict[str, str]:

@@ -46,10 +46,11 @@ class Tracer:
 
     def trace(self, nodes: Sequence[str], given: RunValues, sizes: Mapping[str, int]) -> Trace:
         trace = Trace({run: dict(values) for run, values in given.items()})
-        known = sum(
-            sizes.get(value, 0) for node in nodes for value in self.deployment.graph.writes[node] if self.exposed(value)
-        )
-        self._check_disk(known * len({tuple(feed.items()) for feed in given.values()}))
+        made = (value for node in nodes for value in self.deployment.graph.writes[node])
+        bytes_of_one_run = sum(sizes.get(value, 0) for value in filter(self.exposed, made))
+        # Equal tensors are stored once.
+        distinct_runs = {tuple(feed.items()) for feed in given.values()}
+        self._check_disk(bytes_of_one_run * len(distinct_runs))
         pending = deque(nodes)
         while pending:
             window = next(windows(self._costs(pending, trace, sizes), self.oracle.trace_bytes))
@@ -69,30 +70,41 @@ class Tracer:
             yield node, sum(expected[value] for value in self.deployment.graph.writes[node] if self.exposed(value))
 
     def _run(self, nodes: Sequence[str], trace: Trace, runs: list[int]) -> None:
-        graph = self.deployment.graph
-        groups: dict[tuple[str, ...], list[int]] = {}
+        """A node before these may have failed in some runs, so the runs differ in what can be computed."""
+        runs_by_nodes: dict[tuple[str, ...], list[int]] = {}
         for run in runs:
-            groups.setdefault(self._computable(nodes, trace.values[run]), []).append(run)
-        for able, able_runs in groups.items():
-            results = set(graph.results(able))
-            made = (value for node in able for value in graph.writes[node] if value not in self.known.folded)
-            outputs = [v for v in made if v in results or (v in graph.readers and self.exposed(v))]
-            if not outputs:
-                continue
-            declared = [graph.declared[v] if v in graph.outputs else ValueInfoProto(name=v) for v in outputs]
-            traces = [trace.values[run] for run in able_runs]
-            model = cut_out(graph, able, declared, self.known, traces, self.oracle.store)
-            feeds = {run: model.feed_from(trace.values[run]) for run in able_runs}
-            outcome = self.oracle.run(self.deployment.of(model), Session(feeds), largest=self._largest(outputs))
+            runs_by_nodes.setdefault(self._computable(nodes, trace.values[run]), []).append(run)
+        for able, their_runs in runs_by_nodes.items():
+            outcome = self._window(able, trace, their_runs)
             for run, values in outcome.outputs.items():
                 trace.values[run].update(values)
-            if failure := outcome.failure:
-                failed = [run for run in able_runs if run not in outcome.outputs]
-                if len(able) == 1:
-                    trace.failures[able[0]] = failure
-                else:
-                    self._run(able[: len(able) // 2], trace, failed)
-                    self._run(able[len(able) // 2 :], trace, failed)
+            if outcome.failure and len(able) == 1:
+                trace.failures[able[0]] = outcome.failure
+            elif outcome.failure:
+                failed, half = [run for run in their_runs if run not in outcome.outputs], len(able) // 2
+                self._run(able[:half], trace, failed)
+                self._run(able[half:], trace, failed)
+
+    def _window(self, nodes: Sequence[str], trace: Trace, runs: list[int]) -> Outcome:
+        graph, outputs = self.deployment.graph, self._outputs(nodes)
+        if not outputs:
+            return Outcome(None, {})
+        declared = [graph.declared[name] if name in graph.outputs else ValueInfoProto(name=name) for name in outputs]
+        traces = [trace.values[run] for run in runs]
+        model = cut_out(graph, nodes, declared, self.known, traces, self.oracle.store)
+        feeds = {run: model.feed_from(trace.values[run]) for run in runs}
+        return self.oracle.run(self.deployment.of(model), Session(feeds), largest=self._largest(outputs))
+
+    def _outputs(self, nodes: Sequence[str]) -> list[str]:
+        """What later nodes need, and the exposed values. One that nothing reads stays unused."""
+        graph, outputs = self.deployment.graph, []
+        needed_later = set(graph.results(nodes))
+        for node in nodes:
+            for value in graph.writes[node]:
+                is_wanted = value in needed_later or (value in graph.readers and self.exposed(value))
+                if is_wanted and value not in self.known.folded:
+                    outputs.append(value)
+        return outputs
 
     def _largest(self, outputs: Sequence[str]) -> int | None:
         traces = self.like.values.values() if self.like else ()
@@ -100,19 +112,18 @@ class Tracer:
         return largest_in(chain(*expected)) if all(expected) else None
 
     def _computable(self, nodes: Sequence[str], values: Feed) -> tuple[str, ...]:
-        able, made = [], set[str]()
+        graph, able = self.deployment.graph, []
+        available = graph.constants | values.keys()
         for node in nodes:
-            if all(
-                value in values or value in made or value in self.deployment.graph.constants
-                for value in self.deployment.graph.reads[node]
-            ):
+            if available.issuperset(graph.reads[node]):
                 able.append(node)
-                made.update(self.deployment.graph.writes[node])
+                available.update(graph.writes[node])
         return tuple(able)
 
     def _check_disk(self, needed: int) -> None:
         folder = self.oracle.store.folder
-        if needed > (free := shutil.disk_usage(folder).free):
+        free = shutil.disk_usage(folder).free
+        if needed > free:
             raise BisectError(
                 f"A trace needs about {needed / 1e9:.1f} GB, and {folder.parent} has {free / 1e9:.1f} GB free. "
                 "Name a roomier folder with --scratch, or use a smaller input."
@@ -139,8 +150,9 @@ def estimate_sizes(graph: Graph, feed: Feed) -> dict[str, int]:
     sized = graph.rebuilt(list(graph.nodes.values()), inputs, [ValueInfoProto(name=name) for name in graph.outputs])
     sizes = {}
     for name, known in infer_types(sized).items():
-        if name in graph.producer and known.tensor_type.elem_type and (shape := static_shape(known)) is not None:
-            sizes[name] = math.prod(shape) * helper.tensor_dtype_to_np_dtype(known.tensor_type.elem_type).itemsize
+        shape, element_type = static_shape(known), known.tensor_type.elem_type
+        if name in graph.producer and element_type and shape is not None:
+            sizes[name] = math.prod(shape) * helper.tensor_dtype_to_np_dtype(element_type).itemsize
     return sizes
 
 
@@ -163,7 +175,8 @@ def _overflowing(graph: Graph, store: Store, values: Feed) -> Iterator[str]:
     """The float16 values that hold NaN or Inf, and are made from none."""
 
     def is_nonfinite(name: str) -> bool:
-        return isinstance(tensor := values.get(name), Tensor) and has_nonfinite(store, tensor)
+        tensor = values.get(name)
+        return isinstance(tensor, Tensor) and has_nonfinite(store, tensor)
 
     for name, value in values.items():
         is_half = isinstance(value, Tensor) and value.type == TensorProto.FLOAT16 and name in graph.producer
@@ -172,7 +185,7 @@ def _overflowing(graph: Graph, store: Store, values: Feed) -> Iterator[str]:
 
 
 def _gives_the_untouched_outputs(tracer: Tracer, problem: Problem, trace: Trace) -> bool:
-    outputs = problem.graph.outputs
-    traced = {run: {name: values[name] for name in outputs if name in values} for run, values in trace.values.items()}
-    oracle = tracer.oracle
+    oracle, traced = tracer.oracle, {}
+    for run, values in trace.values.items():
+        traced[run] = {name: values[name] for name in problem.graph.outputs if name in values}
     return not oracle.compare(oracle.expected(problem), Outcome(None, traced), problem.criterion.at("whole")).symptoms

@@ -107,8 +107,7 @@ class TracedModel:
         known = replace(self.known, folded=self.known.folded | spec.constant)
         model = cut_out(self.graph, spec.nodes, outputs, known, traces.values(), self.store, spec.shapes)
         model = pad(model, spec.padded)
-        able = {run: values for run, values in traces.items() if all(name in values for name in model.inputs)}
-        runs = {run: model.feed_from(values) for run, values in able.items()}
+        runs = {run: model.feed_from(values) for run, values in traces.items() if values.keys() >= set(model.inputs)}
         return replace(self.problem.of(model, runs), criterion=self.criterion_of(spec.nodes))
 
     def problem_of_node(self, name: str, values: Feed) -> Problem:
@@ -171,10 +170,12 @@ class TracedModel:
     def attempt(self, spec: CutSpec, symptom: Symptom) -> CutResult:
         """A cut that agrees only because the provider left it to the CPU is tried again, padded."""
         cut = self._run(spec, symptom)
-        if cut.answer == "gone" and (fallen := self._fallen(cut)):
-            cut = self._run(replace(spec, padded=spec.padded | self.edges(spec.nodes, fallen)), symptom)
-            if cut.answer == "gone":
-                self._never_taken.update(node for node in self._fallen(cut) if self.placement is None)
+        left = self._left_to_the_cpu(cut)
+        if not left:
+            return cut
+        cut = self._run(replace(spec, padded=spec.padded | self.edges(spec.nodes, left)), symptom)
+        if self.placement is None:
+            self._never_taken.update(self._left_to_the_cpu(cut))
         return cut
 
     def replay(self, nodes: Sequence[str], values: Feed) -> Feed:
@@ -183,25 +184,30 @@ class TracedModel:
         outcome = self.oracle.run(self.problem.reference.of(model), Session({0: model.feed_from(values)}))
         if not outcome.failure:
             return {value: outcome.outputs[0][name] for value, name in results.items()}
+        if len(nodes) <= 1:
+            return {}
         half = len(nodes) // 2
-        return {**self.replay(nodes[:half], values), **self.replay(nodes[half:], values)} if half else {}
+        return {**self.replay(nodes[:half], values), **self.replay(nodes[half:], values)}
 
     def edges(self, nodes: Collection[str], of: Iterable[str]) -> frozenset[str]:
         """The values at the edge of a cut of `nodes` that the nodes `of` touch, and that can be padded."""
-        touched = {value for node in of for value in (*self.graph.reads[node], *self.graph.writes[node])}
+        touched = {value for node in of for value in self.graph.reads[node] + self.graph.writes[node]}
         edge = touched.intersection([*self.graph.needs(nodes), *self.graph.results(nodes)]) - self.known.folded
-        seen = {value: values_of(value, self.trace.values.values()) for value in edge}
-        return frozenset(
-            value
-            for value, tensors in seen.items()
-            if tensors and all(isinstance(tensor, Tensor) and tensor.shape and tensor.size for tensor in tensors)
-        )
+        return frozenset(filter(self._can_be_padded, edge))
+
+    def _can_be_padded(self, name: str) -> bool:
+        """A Concat takes no scalar, and an empty tensor is a corner with bugs of its own."""
+        seen = values_of(name, self.trace.values.values())
+        return bool(seen) and all(isinstance(value, Tensor) and value.shape and value.size for value in seen)
 
     def _run(self, spec: CutSpec, symptom: Symptom) -> CutResult:
         problem = self.problem_of(spec)
         return CutResult(self, spec, problem, self.oracle.observe(problem, symptom), symptom)
 
-    def _fallen(self, cut: CutResult) -> list[str]:
+    def _left_to_the_cpu(self, cut: CutResult) -> list[str]:
+        """In a cut that agrees, the nodes that the provider did not run, although it may in the model."""
+        if cut.answer != "gone":
+            return []
         provider, nodes = self.problem.suspect.runtime.provider, cut.spec.nodes
         placement = cut.seen.suspect.placement or {}
         left = [node for node in nodes - self._never_taken if placement.get(node, provider) != provider]
@@ -216,7 +222,8 @@ class TracedModel:
         live = [value for value in results if value not in self.known.folded or value in graph.outputs]
         # Nodes that fold, or that nothing reads, must still show something when they are all there is.
         outputs = list(live or results or graph.writes[graph.ordered(spec.nodes)[-1]])
-        return outputs + sorted(v for v in spec.exposed.difference(outputs) if graph.producer.get(v) in spec.nodes)
+        exposed = [value for value in spec.exposed.difference(outputs) if graph.producer.get(value) in spec.nodes]
+        return outputs + sorted(exposed)
 
     def _declare_output(self, value: str, traces: RunValues, shapes: Shapes) -> ValueInfoProto:
         if value in self.graph.outputs:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,10 @@ import numpy as np
 from bisect_ort.graph.graph import Graph
 from bisect_ort.probe.allowance import Allowance
 from bisect_ort.probe.criterion import Criterion
-from bisect_ort.probe.jitter import Jitter
+from bisect_ort.probe.jitter import Jitter, Reach
 from bisect_ort.probe.journal import key_of
 from bisect_ort.probe.loaded import Loaded
 from bisect_ort.probe.problem import Deployment, Outcome, Problem, Session
-from bisect_ort.probe.reach import Reach
 from bisect_ort.targets.failure import Failure
 from bisect_ort.tensors.compare import compare, pair_of
 from bisect_ort.tensors.pair import Limit, Measured, is_numeric
@@ -85,7 +85,7 @@ class Gauge:
         places: Mapping[str, Array],
     ) -> dict[str, Reach]:
         """Of the `actual` values, with no more runs than it takes to reach them. Empty if it can't be measured."""
-        wanted = {name: want for name in actual if isinstance(want := expected[name], Tensor)}
+        wanted = {name: want for name, want in expected.items() if name in actual and isinstance(want, Tensor)}
         key = key_of(problem.reference, Session({0: problem.runs[run]}), wanted), allowance
         if key in self._in_full:
             return self._in_full[key]
@@ -97,12 +97,13 @@ class Gauge:
             if not jitter.moving:
                 return reaches
             with self._session(problem.reference.of(jitter.graph)) as results_of:
-                feeds, has_moved, is_within = jitter.feeds(), False, False
-                for runs in range(1, _MOST_RUNS + 1):
-                    results = results_of(feed := next(feeds))
+                has_moved = is_within = False
+                for runs, feed in enumerate(islice(jitter.feeds(), _MOST_RUNS), 1):
+                    results = results_of(feed)
                     has_moved |= self._widen(reaches, wanted, results)
                     discard({*feed.values(), *results.values()}.difference(jitter.feed.values()))
-                    if is_within := self._are_within(reaches, actual, places):
+                    is_within = self._are_within(reaches, actual, places)
+                    if is_within:
                         break
                     if runs == 2 and has_moved and self._is_large_and_far_off(reaches, actual):
                         return {}
@@ -125,8 +126,11 @@ class Gauge:
         self, reaches: Mapping[str, Reach], actual: Mapping[str, Tensor], places: Mapping[str, Array]
     ) -> bool:
         """At the `places` of a value, or else at all."""
-        misses = {name: reach.misses(self.store.get(actual[name])).reshape(-1) for name, reach in reaches.items()}
-        return not any(missed[places.get(name, ...)].any() for name, missed in misses.items())
+        for name, reach in reaches.items():
+            missed = reach.misses(self.store.get(actual[name])).reshape(-1)
+            if (missed[places[name]] if name in places else missed).any():
+                return False
+        return True
 
     def _is_large_and_far_off(self, reaches: Mapping[str, Reach], actual: Mapping[str, Tensor]) -> bool:
         """More runs would cost minutes and change nothing: a relative limit tells such a fault as well."""

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import islice, pairwise, product
 
 import numpy as np
 from onnx import AttributeProto, NodeProto, helper
@@ -13,7 +13,7 @@ from onnx import AttributeProto, NodeProto, helper
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import patched
 from bisect_ort.graph.protos import keep_only, schema_of
-from bisect_ort.graph.weights import array_of, initializer
+from bisect_ort.graph.weights import array_in, initializer
 from bisect_ort.kinds.export.pairing import Parting
 from bisect_ort.notes import Note, Values
 from bisect_ort.probe import CutResult, Outcome
@@ -44,35 +44,39 @@ class Causes:
     def _weights(self) -> Iterator[tuple[Note, Graph]]:
         """An exporter may rename and transpose a weight, so each is held against the nearest of its shape."""
         store, changed, names = self.cut.traced.store, {}, []
-        own = {
-            name: store.get(t) for name, t in self.torch.weights(self.parting.call[0]).items() if isinstance(t, Tensor)
-        }
+        forms = []
+        for key, tensor in self.torch.weights(self.parting.call[0]).items():
+            if isinstance(tensor, Tensor):
+                forms += [(key, store.get(tensor)), (key, store.get(tensor).T)]
         for name, array in self._constants().items():
-            forms = [
-                (key, form) for key, weight in own.items() for form in (weight, weight.T) if form.shape == array.shape
-            ]
-            if forms and array.dtype.kind == "f":
-                key, form = min(forms, key=lambda each: (each[0] != name, np.abs(each[1] - array).mean()))
-                if not np.array_equal(form, array):
-                    changed[name] = form.astype(array.dtype)
-                    names.append(key)
+            alike = [(key, form) for key, form in forms if form.shape == array.shape]
+            if not alike or array.dtype.kind != "f":
+                continue
+            key, form = min(alike, key=lambda each: (each[0] != name, np.abs(each[1] - array).mean()))
+            if not np.array_equal(form, array):
+                changed[name] = form.astype(array.dtype)
+                names.append(key)
         if changed:
             sentence = "The file holds other weights than the module: with its {names}, these nodes are right."
             yield Note(sentence, names=", ".join(dict.fromkeys(names[:4]))), self._with_constants(changed)
 
     def _sizes(self) -> Iterator[tuple[Note, Graph]]:
+        """Each whole number in the constants gives way to each size of the input."""
         small = {name: array for name, array in self._constants().items() if array.size <= _LONGEST_LIST_OF_SIZES}
-        frozen = {int(size) for array in small.values() for size in array.flat if 1 <= size < 2**31 and size % 1 == 0}
-        shapes = [tensor.shape for tensor in tensors_in(tuple(self.parting.given.values()))]
-        # A view may join neighbouring axes.
-        actual = {math.prod(shape[at : at + axes]) for shape in shapes for at in range(len(shape)) for axes in (1, 2)}
+        frozen, actual = set[int](), set[int]()
+        for array in small.values():
+            frozen.update(int(size) for size in array.flat if 1 <= size < 2**31 and size % 1 == 0)
+        for tensor in tensors_in(tuple(self.parting.given.values())):
+            actual.update(tensor.shape)
+            # A view may join neighbouring axes.
+            actual.update(map(math.prod, pairwise(tensor.shape)))
+        sentence = (
+            "A size was frozen by tracing: the file has {old} where this input has {new}, and with that these "
+            "nodes are right. Compute it from the tensor's shape, without int() or len(), and export it as dynamic."
+        )
         for old, new in product(sorted(frozen, reverse=True), sorted(actual)):
-            changed = {name: np.where(array == old, new, array).astype(array.dtype) for name, array in small.items()}
-            sentence = (
-                "A size was frozen by tracing: the file has {old} where this input has {new}, and with that these "
-                "nodes are right. Compute it from the tensor's shape, without int() or len(), and export it as dynamic."
-            )
             if old != new:
+                changed = {name: np.where(each == old, new, each).astype(each.dtype) for name, each in small.items()}
                 yield Note(sentence, old=old, new=new), self._with_constants(changed)
 
     def _attributes(self) -> Iterator[tuple[Note, Graph]]:
@@ -96,17 +100,18 @@ class Causes:
         if node.domain or node.op_type in ("Cast", "Shape") or schema is None:
             return
         for name, formal in schema.attributes.items():
+            # Training has a test of its own.
+            if name == "training_mode":
+                continue
             written = next((each for each in node.attribute if each.name == name), formal.default_value)
             choices: dict[int, list[int | float | str]] = {
                 AttributeProto.INT: [0, 1, -1, 2] if name == "axis" else [0, 1],
                 AttributeProto.FLOAT: [number for number in numbers if isinstance(number, float)],
                 AttributeProto.STRING: re.findall(r"[\"'`]([a-z_]+)[\"'`]", formal.description),
             }
-            # Training has a test of its own.
-            for value in dict.fromkeys(choices.get(written.type, []) if name != "training_mode" else []):
-                if helper.get_attribute_value(helper.make_attribute(name, value)) != helper.get_attribute_value(
-                    written
-                ):
+            for value in dict.fromkeys(choices.get(written.type, [])):
+                as_stored = helper.get_attribute_value(helper.make_attribute(name, value))
+                if as_stored != helper.get_attribute_value(written):
                     yield name, value
 
     def _mode(self) -> Note | None:
@@ -143,12 +148,13 @@ class Causes:
         return not self.cut.traced.oracle.compare(Outcome(None, {run: values}), seen.suspect, seen.criterion).symptoms
 
     def _constants(self) -> dict[str, Array]:
-        graph = self.cut.problem.graph
-        stored = {name: graph.constant(name) for name in sorted(graph.constants)}
-        arrays = {
-            name: array_of(tensor, self.cut.traced.store) for name, tensor in stored.items() if tensor is not None
-        }
-        return {name: array for name, array in arrays.items() if array.dtype.kind in "fi"}
+        """Those that hold floats or signed integers."""
+        graph, arrays = self.cut.problem.graph, {}
+        for name in sorted(graph.constants):
+            array = array_in(graph, {}, self.cut.traced.store, name)
+            if array is not None and array.dtype.kind in "fi":
+                arrays[name] = array
+        return arrays
 
     def _with_constants(self, arrays: dict[str, Array]) -> Graph:
         graph, store = self.cut.problem.graph, self.cut.traced.store

@@ -8,6 +8,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby, islice
+from operator import itemgetter
 
 import numpy as np
 
@@ -62,36 +63,44 @@ class ModulePairing:
 
     def next_parting(self) -> Parting | None:
         """None if every output is PyTorch's, given PyTorch's tensors where it parted before."""
-        while found := self._matches(self._values):
-            self._pairs |= found
-            self._follow_pairs()
+        self._pair_all_that_match()
         wrong = {name: value for name, value in self._outputs.items() if name not in self._pairs}
         if not wrong:
             return None
         number, guess = self._best_guess() or (len(self._crossings) - 1, wrong)
         parting = self._parting(number, guess)
-        self._pairs |= guess
-        self._follow_pairs()
+        self._pair(guess)
         return parting
 
-    def _follow_pairs(self) -> None:
+    def _pair_all_that_match(self) -> None:
+        """Each new pair puts the values after it right, so that more may match."""
+        found = self._matches(self._values)
+        while found:
+            self._pair(found)
+            found = self._matches(self._values)
+
+    def _pair(self, pairs: Feed) -> None:
+        self._pairs |= pairs
         self._values = dict(self._trace(self._open_nodes(), self._pairs))
 
     def _trace(self, nodes: Collection[str], given: Feed) -> Feed:
-        traced, stale = self._traced, {value for node in nodes for value in self._graph.writes[node]}
-        values = {name: value for name, value in self._values.items() if name not in stale - traced.known.folded}
+        traced = self._traced
+        stale = {value for node in nodes for value in self._graph.writes[node]} - traced.known.folded
+        values = {name: value for name, value in self._values.items() if name not in stale}
         tracer = Tracer(traced.oracle, traced.problem.reference, traced.known, bool)
         trace = tracer.trace(self._graph.ordered(nodes), {self._run: {**values, **given}}, traced.sizes)
         return {**trace.values[self._run], **given}
 
     def _matches(self, values: Feed) -> dict[str, Value]:
-        """For each tensor that has no partner yet, the nearest value that equals it."""
+        """Each output that is right, and for each tensor that has no partner yet, the nearest value that equals it."""
+        found = {}
+        for name, want in self._outputs.items():
+            if name not in self._pairs and name in values and self._agree(want, values[name], name):
+                found[name] = want
         taken = set(self._pairs.values())
         free = {key: tensor for tensor, (_, key) in self._first.items() if tensor not in taken}
         inner = self._graph.producer.keys() - self._pairs.keys() - set(self._graph.outputs)
         near = self._likeness.near_pairs(free, {name: value for name, value in values.items() if name in inner})
-        found = {name: want for name, want in self._outputs.items() if name not in self._pairs and name in values}
-        found = {name: want for name, want in found.items() if self._agree(want, values[name], name)}
         for key, name, _ in sorted(near, key=lambda pair: (pair[2], pair[1])):
             if name not in found and free[key] not in found.values() and self._agree(free[key], values[name]):
                 found[name] = free[key]
@@ -117,66 +126,88 @@ class ModulePairing:
         graph, nodes = self._graph, set[str]()
         pending = [graph.producer[name] for name in results if name in graph.producer]
         while pending:
-            if (node := pending.pop()) not in nodes:
-                nodes.add(node)
-                reads = () if graph.nodes[node].op_type in stops else graph.reads[node]
-                pending += [
-                    graph.producer[name] for name in reads if name in graph.producer and name not in self._pairs
-                ]
+            node = pending.pop()
+            if node in nodes:
+                continue
+            nodes.add(node)
+            if graph.nodes[node].op_type not in stops:
+                unpaired = [name for name in graph.reads[node] if name in graph.producer and name not in self._pairs]
+                pending += map(graph.producer.__getitem__, unpaired)
         return nodes
 
     def _best_guess(self) -> tuple[int, Feed] | None:
-        for number, guesses in groupby(islice(self._guesses(), _MOST_GUESSES), key=lambda each: each[0]):
-            gain, guess = max(((self._gain(guess), guess) for _, guess in guesses), key=lambda each: each[0])
+        """Of those for the first crossing at which any gains something."""
+        for number, guesses in groupby(islice(self._guesses(), _MOST_GUESSES), key=itemgetter(0)):
+            gains = [(self._gain(guess), guess) for _, guess in guesses]
+            gain, guess = max(gains, key=itemgetter(0))
             if gain:
                 return number, guess
         return None
 
     def _guesses(self) -> Iterator[tuple[int, Feed]]:
         """In the order in which PyTorch computes, so that the innermost module comes first."""
-        graph = self._graph
-        nodes, taken = graph.ordered(self._open_nodes()), set(self._pairs.values())
-        # A value can't be a tensor that PyTorch had before those which the value is computed from.
-        earliest = {
-            name: self._first[t][0] for name, t in self._pairs.items() if t in self._first and self._is_telling(t)
-        }
-        for node in nodes:
-            latest = max((earliest.get(name, 0) for name in graph.reads[node]), default=0)
-            earliest |= {name: latest for name in graph.writes[node] if name not in self._pairs}
-        values = [name for node in nodes for name in graph.writes[node] if self._is_at_an_edge(name)]
+        nodes, taken = self._graph.ordered(self._open_nodes()), set(self._pairs.values())
+        earliest = self._earliest_crossings(nodes)
+        values = [name for node in nodes for name in self._graph.writes[node] if self._is_at_an_edge(name)]
         for number, crossing in enumerate(self._crossings):
-            new = {tensor for tensor in crossing.tensors.values() if self._first[tensor][0] == number} - taken
             possible = [name for name in values if earliest[name] < number]
-            ranked = {
-                tensor: self._partners(tensor, crossing, possible)
-                for tensor in sorted(new, key=self._first.__getitem__)
-            }
-            singles = [{name: tensor} for tensor, names in ranked.items() for name in names]
-            together: dict[str, Value] = {}
-            for tensor, names in ranked.items():
-                together |= dict.fromkeys([name for name in names if name not in together][:1], tensor)
-            singles += self._passed_on(crossing, taken, possible)
-            yield from ((number, guess) for guess in [together] * (len(together) > 1) + singles)
+            new = {tensor for tensor in crossing.tensors.values() if self._first[tensor][0] == number} - taken
+            for guess in self._for_new_tensors(sorted(new, key=self._first.__getitem__), crossing, possible):
+                yield number, guess
+            for guess in self._passed_on(crossing, taken, possible):
+                yield number, guess
 
-    def _passed_on(self, crossing: Crossing, taken: set[Value], values: list[str]) -> Iterator[dict[str, Tensor]]:
+    def _earliest_crossings(self, nodes: list[str]) -> dict[str, int]:
+        """A value can't be a tensor that PyTorch had before those which the value is computed from."""
+        earliest = {}
+        for name, tensor in self._pairs.items():
+            if tensor in self._first and self._is_telling(tensor):
+                earliest[name] = self._first[tensor][0]
+        for node in nodes:
+            latest = max((earliest.get(name, 0) for name in self._graph.reads[node]), default=0)
+            earliest |= {name: latest for name in self._graph.writes[node] if name not in self._pairs}
+        return earliest
+
+    def _for_new_tensors(self, tensors: list[Tensor], crossing: Crossing, values: list[str]) -> Iterator[Feed]:
+        """First all tensors together, each with its likeliest partner. Then each partner of each."""
+        partners = {tensor: self._partners(tensor, crossing, values) for tensor in tensors}
+        together: dict[str, Value] = {}
+        for tensor, names in partners.items():
+            free = [name for name in names if name not in together]
+            if free:
+                together[free[0]] = tensor
+        if len(together) > 1:
+            yield together
+        for tensor, names in partners.items():
+            for name in names:
+                yield {name: tensor}
+
+    def _passed_on(self, crossing: Crossing, taken: set[Value], values: list[str]) -> Iterator[Feed]:
         """The export may have nodes where PyTorch hands a paired tensor on as it is."""
-        for tensor in filter(taken.__contains__, dict.fromkeys(crossing.tensors.values())) if crossing.makers else ():
+        if not crossing.makers:
+            return
+        scopes: list[str | None] = [crossing.makers[-1][0]]
+        if crossing.side == "input":
             # Without a scope, such nodes are put down to the caller, which holds all that may have made them.
-            scopes = [crossing.makers[-1][0], *[None] * (crossing.side == "input")]
-            own = (name for name in values if self._scopes[self._graph.producer[name]] in scopes)
-            alike = (name for name in own if describe(self._values.get(name)) == describe(tensor))
-            yield from ({name: tensor} for name in islice(alike, _EXTRA_NODES))
+            scopes.append(None)
+        own = [name for name in values if self._scopes[self._graph.producer[name]] in scopes]
+        for tensor in filter(taken.__contains__, dict.fromkeys(crossing.tensors.values())):
+            alike = [name for name in own if describe(self._values.get(name)) == describe(tensor)]
+            for name in alike[:_EXTRA_NODES]:
+                yield {name: tensor}
 
     def _is_at_an_edge(self, value: str) -> bool:
+        if value in self._pairs:
+            return False
         scope = self._scopes[self._graph.producer[value]]
-        readers = [self._scopes[reader] for reader in self._graph.readers.get(value, ())]
-        is_edge = value in self._outputs or any(other is None or other != scope for other in readers)
-        return is_edge and value not in self._pairs
+        of_readers = map(self._scopes.__getitem__, self._graph.readers.get(value, ()))
+        return value in self._outputs or any(other is None or other != scope for other in of_readers)
 
     def _partners(self, tensor: Tensor, crossing: Crossing, values: list[str]) -> list[str]:
         """Those of the maker's scope first. They may have another shape, or none because a node failed."""
         # A fused node has the scope of one of its modules, which are siblings.
-        ranks, parent = {}, crossing.makers[-2][0] if len(crossing.makers) > 1 else ""
+        parent = crossing.makers[-2][0] if len(crossing.makers) > 1 else ""
+        ranks = {}
         for name in values:
             scope, value = self._scopes[self._graph.producer[name]], self._values.get(name)
             is_own = bool(crossing.makers) and scope == crossing.makers[-1][0]
@@ -184,28 +215,27 @@ class ModulePairing:
             is_elsewhere = scope is not None and not is_within(scope, parent)
             if (is_alike or is_own or name not in self._values) and not is_elsewhere:
                 distance = self._likeness.distance(tensor, value) if is_alike else 1
-                ranks[name] = (not is_own, not is_alike, distance > 4 * _NEAR or distance)
+                # Among values that are far off, the distance says nothing.
+                ranks[name] = (not is_own, not is_alike, 1 if distance > 4 * _NEAR else distance)
         return sorted(ranks, key=ranks.__getitem__)[:_GUESSES_FOR_A_TENSOR]
 
     def _gain(self, guess: Feed) -> int:
         """How many later values become PyTorch's with it."""
-        if any(name in self._outputs for name in guess):
+        if not self._outputs.keys().isdisjoint(guess):
             return all(self._outputs.get(name) == tensor for name, tensor in guess.items())
         graph = self._graph
         after = graph.descendants(graph.producer[name] for name in guess) & self._open_nodes()
         nodes = graph.ordered(after)[:_REACH]
         followed = self._trace(nodes, {**self._pairs, **guess})
-        found = self._matches(
-            {name: followed[name] for node in nodes for name in graph.writes[node] if name in followed}
-        )
-        new = {name: tensor for name, tensor in found.items() if tensor not in guess.values()}
+        made = {name: followed[name] for node in nodes for name in graph.writes[node] if name in followed}
         # The activation of any layer turns a tensor into the next one. Only weights tell the layers apart.
         weighted = [node for node in nodes if any(map(self._is_weight, graph.reads[node]))]
         telling = {*weighted, *graph.descendants(weighted)}
-        return sum(
-            name in self._outputs or (graph.producer[name] in telling and self._is_telling(tensor))
-            for name, tensor in new.items()
-        )
+        gain = 0
+        for name, tensor in self._matches(made).items():
+            if tensor not in guess.values():
+                gain += name in self._outputs or (graph.producer[name] in telling and self._is_telling(tensor))
+        return gain
 
     def _is_weight(self, value: str) -> bool:
         typed = self._traced.typed(value)
@@ -220,24 +250,32 @@ class ModulePairing:
         given = {name: self._values[name] for name in graph.needs(nodes) if name in self._values}
         inputs = {name: self._pairs[name] for name in given if self._pairs.get(name) in self._first}
         data = [tensor for name, tensor in inputs.items() if self._is_telling(tensor) and self._is_data(name, nodes)]
-
-        def had_all(call: Call) -> bool:
-            had = {t for each in self._crossings[:number] if call in each.stack for t in each.tensors.values()}
-            return all(tensor in had or any(self._agree(tensor, other) for other in had) for tensor in data)
-
-        call = next(filter(had_all, reversed(crossing.makers)), crossing.stack[0])
+        call = next((each for each in reversed(crossing.makers) if self._had(each, data, number)), crossing.stack[0])
         start = max((self._first[tensor][0] for tensor in data), default=number)
-        unpaired = (
-            each.stack[-1][0]
-            for at, each in enumerate(self._crossings[:number])
-            if at > start and each.side == "output" and any(self._first[t][0] == at for t in each.tensors.values())
-            if set(self._pairs.values()).isdisjoint(each.tensors.values())
-        )
         # A tensor that is only handed on has a key here too, and only that one changes with the module.
         here: dict[Value, str] = {tensor: key for key, tensor in crossing.tensors.items()}
         input_keys = {name: self._first[tensor][1] for name, tensor in inputs.items()}
         result_keys = {name: here.get(tensor, self._first[tensor][1]) for name, tensor in guess.items()}
-        return Parting(call, nodes, input_keys, result_keys, given, crossing, tuple(dict.fromkeys(unpaired)))
+        return Parting(call, nodes, input_keys, result_keys, given, crossing, self._unpaired_between(start, number))
+
+    def _had(self, call: Call, tensors: list[Value], before: int) -> bool:
+        """Did all these tensors pass through the call before that crossing?"""
+        had: set[Value] = set()
+        for crossing in self._crossings[:before]:
+            if call in crossing.stack:
+                had.update(crossing.tensors.values())
+        return all(tensor in had or any(self._agree(tensor, other) for other in had) for tensor in tensors)
+
+    def _unpaired_between(self, start: int, end: int) -> tuple[str, ...]:
+        """The modules that made a new tensor between these crossings, which no value of the export is."""
+        paired, modules = set(self._pairs.values()), []
+        for number in range(start + 1, end):
+            crossing = self._crossings[number]
+            tensors = crossing.tensors.values()
+            is_new = any(self._first[tensor][0] == number for tensor in tensors)
+            if crossing.side == "output" and is_new and paired.isdisjoint(tensors):
+                modules.append(crossing.stack[-1][0])
+        return tuple(dict.fromkeys(modules))
 
     def _is_data(self, value: str, nodes: Collection[str]) -> bool:
         readers = (self._graph.nodes[node] for node in self._graph.readers[value] if node in nodes)

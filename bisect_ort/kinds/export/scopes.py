@@ -1,7 +1,7 @@
 """Which module an exporter says a node came from. Fusions make that untrue, so it only orders the guesses."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from onnx import NodeProto
 
@@ -16,17 +16,17 @@ def scope_of(node: NodeProto, modules: Collection[str]) -> str | None:
     scope = ""
     # TorchScript writes /layer1/layer1.0/relu_1/Relu for the second call of layer1.0.relu.
     for part in node.name.split("/")[1:-1]:
-        first_call, parents = re.sub(r"_\d+$", "", part), scope.split(".")
-        names = (
-            ".".join(filter(None, [*parents[:kept], name])) for name in (part, first_call) for kept in _up(parents)
-        )
-        scope = next((name for name in names if name in modules), scope)
+        scope = next(filter(modules.__contains__, _readings(scope, part)), scope)
     return scope
+
+
+def _readings(scope: str, part: str) -> Iterator[str]:
+    """The names that a part may stand for: with or without the number of its call, below the scope or a parent."""
+    parents = scope.split(".")
+    for name in (part, re.sub(r"_\d+$", "", part)):
+        for kept in range(len(parents), -1, -1):
+            yield ".".join(filter(None, [*parents[:kept], name]))
 
 
 def is_within(scope: str | None, module: str) -> bool:
     return scope is not None and (not module or f"{scope}.".startswith(f"{module}."))
-
-
-def _up(parents: list[str]) -> range:
-    return range(len(parents), -1, -1)

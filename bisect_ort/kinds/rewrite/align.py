@@ -1,6 +1,6 @@
 """Pair the tensors of two graphs: by name, by value, and past a change by trying which partner mends what follows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 
 from bisect_ort.graph.graph import Graph
@@ -46,8 +46,14 @@ class Aligner:
         self._unpair_passing(plain)
         for _ in range(_MOST_ROUNDS):
             alignment = self._forced_trace.alignment(self._pairing())
-            steps = self._slide, self._unpair_rearranged, self._unpair_unconfirmed, self._pair_by_guess
-            if not (self._pair_by_value(alignment.forced) or any(step(alignment) for step in steps)):
+            has_changed = (
+                self._pair_by_value(alignment.forced)
+                or self._slide(alignment)
+                or self._unpair_rearranged(alignment)
+                or self._unpair_unconfirmed(alignment)
+                or self._pair_by_guess(alignment)
+            )
+            if not has_changed:
                 break
         return alignment
 
@@ -64,35 +70,55 @@ class Aligner:
             self._pairs |= {root: name for root, name in named.items() if self._can_stand_for(root, name)}
 
     def _pair_by_value(self, trace: Feed) -> bool:
-        """A pair that differs gives way to one that doesn't. In a narrow format, any pair may differ."""
-        pairs, conversions, before = self._pairs, self._conversions, dict(self._pairs)
-        firm = {r for r in pairs if r in self._edges or conversions.formats or self._is_near(r, pairs[r], trace)}
-        taken = {pairs[root] for root in firm}
-        ones = {
-            root: trace.get(conversions.family(root)[-1]) for root in self._roots(self._graph.nodes) if root not in firm
-        }
-        free = self._original_data - taken
-        others = {value: self._expected.get(value) for value in self._original.producer if value in free}
-        near: dict[str, dict[str, float]] = {}
+        """A pair that differs gives way to one that doesn't."""
+        before = dict(self._pairs)
+        firm = {root for root in before if self._is_firm(root, trace)}
+        taken = {before[root] for root in firm}
+        near = self._near_values(trace, firm, taken)
         nearest: dict[str, float] = {}
-        for root, value, distance in self._likeness.near_pairs(ones, others):
-            near.setdefault(root, {})[value] = distance
-            nearest[value] = min(distance, nearest.get(value, distance))
-        for root, distances in near.items():
-            ranked: list[tuple[float, bool, bool, int, str]] = []
+        for distances in near.values():
             for value, distance in distances.items():
-                is_available = distance == nearest[value] and value not in taken and (root, value) not in self._refused
-                is_available = is_available and not self._holds_by_name(root, value)
-                # A tensor of zeros is like any other, so it pairs only in the same place of the graph.
-                if is_available and (self._likeness.is_telling(others[value]) or self._same_place(root, value)):
-                    ranked.append((distance, value != root, not self._same_operator(root, value), len(ranked), value))
-            if ranked:
-                partner = min(ranked)[-1]
+                nearest[value] = min(distance, nearest.get(value, distance))
+        for root, distances in near.items():
+            # A value goes only to the root that is nearest to it.
+            free = [value for value in distances if distances[value] == nearest[value] and value not in taken]
+            partners = [value for value in free if self._may_pair(root, value)]
+            if partners:
+                partner = self._best_partner(root, partners, distances)
                 taken.add(partner)
-                former_root = next((other for other, paired in pairs.items() if paired == partner), root)
-                pairs.pop(former_root, None)
-                pairs[root] = partner
-        return pairs != before
+                self._pair(root, partner)
+        return self._pairs != before
+
+    def _is_firm(self, root: str, trace: Feed) -> bool:
+        """In a narrow format, any pair may differ."""
+        return root in self._edges or bool(self._conversions.formats) or self._is_near(root, self._pairs[root], trace)
+
+    def _near_values(self, trace: Feed, firm: set[str], taken: set[str]) -> dict[str, dict[str, float]]:
+        """For each root that is not `firm`, its distance from the original's values that are like it."""
+        roots = [root for root in self._roots(self._graph.nodes) if root not in firm]
+        own = {root: trace.get(self._conversions.family(root)[-1]) for root in roots}
+        free = self._original_data - taken
+        theirs = {value: self._expected.get(value) for value in self._original.producer if value in free}
+        near: dict[str, dict[str, float]] = {}
+        for root, value, distance in self._likeness.near_pairs(own, theirs):
+            near.setdefault(root, {})[value] = distance
+        return near
+
+    def _may_pair(self, root: str, value: str) -> bool:
+        if (root, value) in self._refused or self._holds_by_name(root, value):
+            return False
+        # A tensor of zeros is like any other, so it pairs only in the same place of the graph.
+        return self._likeness.is_telling(self._expected.get(value)) or self._same_place(root, value)
+
+    def _best_partner(self, root: str, values: list[str], distances: Mapping[str, float]) -> str:
+        """The nearest. Of several, the one with its name, or else with its operator."""
+        return min(values, key=lambda value: (distances[value], value != root, not self._same_operator(root, value)))
+
+    def _pair(self, root: str, value: str) -> None:
+        """In place of any pair that either is in."""
+        former = next((other for other, paired in self._pairs.items() if paired == value), root)
+        self._pairs.pop(former, None)
+        self._pairs[root] = value
 
     def _holds_by_name(self, root: str, other: str) -> bool:
         """A wrong node may compute what a sibling should. Its readers still show which of the two it is."""
@@ -106,15 +132,19 @@ class Aligner:
 
     def _slide(self, alignment: Alignment) -> bool:
         """A narrow format hides that a pair is a little off, as where a Conv took in a norm and kept its own name."""
-        pairing, before = alignment.pairing, dict(self._pairs)
-        for root, after in pairing.following.items() if self._conversions.formats else ():
-            later = _values_after(self._original, [node for region in after for node in region.original], before[root])
-            free = [
-                value for value in later if value not in self._pairs.values() and (root, value) not in self._refused
-            ]
-            distances = {value: self._distance(root, value, alignment.forced) for value in (before[root], *free)}
+        if not self._conversions.formats:
+            return False
+        before = dict(self._pairs)
+        for root, regions in alignment.pairing.following.items():
+            if root in self._edges:
+                continue
+            distances = {before[root]: self._distance(root, before[root], alignment.forced)}
+            nodes = [node for region in regions for node in region.original]
+            for value in _values_after(self._original, nodes, before[root]):
+                if value not in self._pairs.values() and (root, value) not in self._refused:
+                    distances[value] = self._distance(root, value, alignment.forced)
             nearest = min(distances, key=distances.__getitem__)
-            if root not in self._edges and distances[nearest] <= _FAR:
+            if distances[nearest] <= _FAR:
                 self._pairs[root] = nearest
         return self._pairs != before
 
@@ -122,11 +152,12 @@ class Aligner:
         """Splits a wrong region of several nodes at the first pair that mends what follows."""
         for region in alignment.pairing.regions:
             can_be_split = len(region.original) > 1 and len(region.rewritten) > 1
-            if can_be_split and alignment.is_wrong(region):
-                for root, value in self._guesses(region, alignment.forced)[:_MOST_GUESSES]:
-                    if (root, value) not in self._guessed and self._mends(alignment, region, root, value):
-                        self._pairs[root] = value
-                        return True
+            if not (can_be_split and alignment.is_wrong(region)):
+                continue
+            for root, value in self._guesses(region, alignment.forced)[:_MOST_GUESSES]:
+                if (root, value) not in self._guessed and self._mends(alignment, region, root, value):
+                    self._pairs[root] = value
+                    return True
         return False
 
     def _guesses(self, region: Region, trace: Feed) -> list[tuple[str, str]]:
@@ -146,33 +177,42 @@ class Aligner:
     def _mends(self, alignment: Alignment, region: Region, root: str, value: str) -> bool:
         """With the original's `value` in place of `root`, does a value after it become one of the original's?"""
         self._guessed.add((root, value))
-        graph, likeness = self._graph, self._likeness
-        given = self._forced_trace.given({**self._pairs, root: value})
-        following = _after(graph, region.rewritten, self._conversions.family(root))
-        # What is given is not computed again, except for the region's own results.
-        skipped = {graph.producer[name] for name in given} - {graph.producer.get(name) for name in region.made}
-        nodes = [node for node in following if node not in skipped][:_NODES_AHEAD]
-        made = {name for node in nodes for name in graph.writes[node]}
-        known = {name: found for name, found in {**alignment.forced, **given}.items() if name not in made}
-        got = self._forced_trace.trace(nodes, known)
+        likeness = self._likeness
+        got = self._computed_after(alignment, region, root, value)
         wanted = {name: self._expected.get(name) for name in _values_after(self._original, region.original, value)}
-        for own, original, _ in likeness.near_pairs({name: got.get(name) for name in made}, wanted):
+        for own, original, _ in likeness.near_pairs(got, wanted):
             is_no_accident = likeness.is_telling(wanted[original]) or self._pairs.get(own) == original
             differed_before = likeness.distance(alignment.forced.get(own), wanted[original]) > likeness.near
             if is_no_accident and differed_before:
                 return True
         return False
 
+    def _computed_after(self, alignment: Alignment, region: Region, root: str, value: str) -> Feed:
+        """The results of the next nodes of the region, with the original's `value` in place of `root`."""
+        graph, given = self._graph, self._forced_trace.given({**self._pairs, root: value})
+        following = _after(graph, region.rewritten, self._conversions.family(root))
+        # What is given is not computed again, except for the region's own results.
+        skipped = set(map(graph.producer.get, given)) - set(map(graph.producer.get, region.made))
+        nodes = [node for node in following if node not in skipped][:_NODES_AHEAD]
+        made = {name for node in nodes for name in graph.writes[node]}
+        known = {name: found for name, found in {**alignment.forced, **given}.items() if name not in made}
+        trace = self._forced_trace.trace(nodes, known)
+        return {name: trace.get(name) for name in made}
+
     def _unpair_passing(self, plain: Feed) -> None:
         """A value that is far from its namesake while all that follows is right was only arranged in another way."""
         pairing = self._pairing()
-        for root in (root for region in reversed(pairing.regions) for root in region.made):
-            if root in self._edges or root not in pairing.following:
-                continue
-            after = [later for region in pairing.following[root] for later in region.made if later in self._pairs]
-            is_far = self._distance(root, self._pairs[root], plain) > _FAR
-            if is_far and all(self._is_near(later, self._pairs[later], plain) for later in after):
-                self._unpair(root)
+        for region in reversed(pairing.regions):
+            for root in region.made:
+                if root in self._edges or root not in pairing.following:
+                    continue
+                is_far = self._distance(root, self._pairs[root], plain) > _FAR
+                if is_far and all(self._is_right(later, plain) for later in pairing.following[root]):
+                    self._unpair(root)
+
+    def _is_right(self, region: Region, trace: Feed) -> bool:
+        """In those of its results that are still paired."""
+        return all(self._is_near(root, self._pairs[root], trace) for root in region.made if root in self._pairs)
 
     def _unpair_rearranged(self, alignment: Alignment) -> bool:
         """A region that is made for a flattened value, or puts a shape right, can't be tried on the original's."""
@@ -180,28 +220,40 @@ class Aligner:
             puts_right = all(root in alignment.plain and not alignment.other_shape(root) for root in region.made)
             for root in region.reads:
                 shapes = None if root in self._edges else alignment.other_shape(root)
-                is_flattened = shapes and len(shapes[1]) < len(shapes[0]) and prod(shapes[1]) == prod(shapes[0])
-                if shapes and (puts_right or is_flattened):
+                if shapes is None:
+                    continue
+                theirs, own = shapes
+                is_flattened = len(own) < len(theirs) and prod(own) == prod(theirs)
+                if puts_right or is_flattened:
                     return self._unpair(root)
         return False
 
     def _unpair_unconfirmed(self, alignment: Alignment) -> bool:
         """Where the region before a pair is wrong and those after it are too, nodes may have moved across it."""
         pairing = alignment.pairing
-
-        def is_wrong(region: Region) -> bool:
-            gaps = (self._distance(root, pairing.pairs[root], alignment.forced) for root in region.made)
-            return alignment.is_wrong(region) and (not pairing.formats(region) or max(gaps) > _FAR)
-
-        for region in filter(is_wrong, pairing.regions):
+        for region in pairing.regions:
+            if not self._is_far_off(alignment, region):
+                continue
             for root in set(region.made).difference(self._edges):
-                readers = {n for value in self._conversions.family(root) for n in self._graph.readers.get(value, ())}
-                after = [each for each in pairing.following.get(root, ()) if readers.intersection(each.rewritten)]
-                after = [each for each in after if not self._data.isdisjoint(each.made)]
+                after = self._computing_from(pairing, root)
                 has_other_operators = not all(map(pairing.is_alike, (region, *after)))
-                if after and has_other_operators and all(map(is_wrong, after)):
+                if after and has_other_operators and all(self._is_far_off(alignment, each) for each in after):
                     return self._unpair(root)
         return False
+
+    def _is_far_off(self, alignment: Alignment, region: Region) -> bool:
+        """It is wrong, and by more than its format explains."""
+        if not alignment.is_wrong(region):
+            return False
+        if not alignment.pairing.formats(region):
+            return True
+        return any(self._distance(root, alignment.pairing.pairs[root], alignment.forced) > _FAR for root in region.made)
+
+    def _computing_from(self, pairing: Pairing, root: str) -> list[Region]:
+        """The regions whose rewritten nodes read it, and make data of it."""
+        readers = {node for value in self._conversions.family(root) for node in self._graph.readers.get(value, ())}
+        reading = [region for region in pairing.following.get(root, ()) if readers.intersection(region.rewritten)]
+        return [region for region in reading if not self._data.isdisjoint(region.made)]
 
     def _unpair(self, root: str) -> bool:
         """For good. True, since that is a change."""
@@ -244,13 +296,16 @@ class Aligner:
     def _same_place(self, root: str, value: str) -> bool:
         own = self._data.intersection(self._graph.reads[self._graph.producer[root]])
         theirs = self._original_data.intersection(self._original.reads[self._original.producer[value]])
-        return self._same_operator(root, value) and {self._pairs.get(self._conversions.root(v)) for v in own} == theirs
+        partners = {self._pairs.get(self._conversions.root(name)) for name in own}
+        return self._same_operator(root, value) and partners == theirs
 
 
 def _uses(graph: Graph, value: str) -> set[tuple[int, tuple[str, ...]]]:
     """Each place where it is read: the position among a node's inputs, and that node's results."""
-    readers = (graph.nodes[name] for name in graph.readers.get(value, ()))
-    return {(at, tuple(node.output)) for node in readers for at, name in enumerate(node.input) if name == value}
+    uses = set()
+    for node in map(graph.nodes.__getitem__, graph.readers.get(value, ())):
+        uses |= {(position, tuple(node.output)) for position, name in enumerate(node.input) if name == value}
+    return uses
 
 
 def _after(graph: Graph, nodes: Sequence[str], values: Sequence[str]) -> list[str]:

@@ -44,15 +44,23 @@ def blame(alignment: Alignment, region: Region, change: RegionChange) -> Blame:
     if not change.edits and random_nodes(alignment.traced, region.original):
         return "random"
     if pairing.formats(region):
-        in_integers = formats_of((pairing.rewritten.nodes[node] for node in change.rewritten), {})
-        edited = change.edits and own and not own.agrees and not in_integers
-        if not (edited or ((change.edits or change.others) and _differs_in_float32(alignment, region))):
+        if not _was_edited_too(alignment, region, change):
             return "broken" if is_broken(alignment, region) else "narrowed"
-    elif not own:
+    elif own is None:
         return "unmeasured"
     elif own.agrees and not (own.error and _is_another_formula(alignment, region, change)):
         return "rounded"
     return "misrun" if _is_misrun(alignment, region) else "changed"
+
+
+def _was_edited_too(alignment: Alignment, region: Region, change: RegionChange) -> bool:
+    """For a region in a narrow format: does something else differ that makes it wrong?"""
+    own = alignment.own(region)
+    is_quantized = formats_of(map(alignment.pairing.rewritten.nodes.__getitem__, change.rewritten), {})
+    # A quantizer changes attributes and wiring as a matter of course.
+    if change.edits and own and not own.agrees and not is_quantized:
+        return True
+    return bool(change.edits or change.others) and _differs_in_float32(alignment, region)
 
 
 def _is_another_formula(alignment: Alignment, region: Region, change: RegionChange) -> bool:
@@ -70,19 +78,22 @@ def _casts(graph: Graph, nodes: Sequence[str], trace: Feed, types: Mapping[str, 
     """Each that rounds data to another type, with the operator that it follows among these nodes."""
     data, found = data_values(graph), Counter[tuple[str, int]]()
     for node in map(graph.nodes.__getitem__, nodes):
-        if node.op_type == "Cast" and (value := node.input[0]) in data:
-            source, tensor, to = graph.producer.get(value, ""), trace.get(value), attribute(node, "to", 0)
-            if to != (tensor.type if isinstance(tensor, Tensor) else types.get(value)):
-                found[graph.nodes[source].op_type if source in nodes else "", to] += 1
+        if node.op_type != "Cast" or node.input[0] not in data:
+            continue
+        value, new_type = node.input[0], attribute(node, "to", 0)
+        tensor, source = trace.get(value), graph.producer.get(value, "")
+        old_type = tensor.type if isinstance(tensor, Tensor) else types.get(value)
+        if new_type != old_type:
+            follows = graph.nodes[source].op_type if source in nodes else ""
+            found[follows, new_type] += 1
     return found
 
 
 def _is_rounding(alignment: Alignment, region: Region) -> bool:
     """Can rounding in the original's nodes give each value of the rewritten ones?"""
-    traced, pairs = alignment.traced, alignment.pairing.pairs
-    actual = {
-        pairs[root]: alignment.value(root, alignment.forced) for root in alignment.differences(region, alignment.forced)
-    }
+    traced, actual = alignment.traced, {}
+    for root in alignment.differences(region, alignment.forced):
+        actual[alignment.pairing.pairs[root]] = alignment.value(root, alignment.forced)
     problem = traced.problem_of(CutSpec(frozenset(region.original), traced.runs[-1:], exposed=frozenset(actual)))
     rounding = problem.criterion.rounding("")
     allowance = group_allowance([traced.graph.nodes[node] for node in region.original], rounding)
@@ -94,32 +105,39 @@ def _is_rounding(alignment: Alignment, region: Region) -> bool:
 
 def _differs_in_float32(alignment: Alignment, region: Region) -> bool:
     """Is it still wrong in float32, on the original's exact inputs? False where that would prove nothing."""
-    pairing, store, graph = alignment.pairing, alignment.store, alignment.pairing.rewritten
-    weights = (array_in(pairing.original, {}, store, value) for value in pairing.original.needs(region.original))
-    # The largest values of a tensor decide here: a weight that is lost beside them does no harm.
-    sizes = (
-        np.abs(found).max(initial=0, keepdims=True)
-        for found in weights
-        if found is not None and found.dtype.kind == "f"
-    )
-    quantized = INTEGERS in formats_of((graph.nodes[node] for node in region.rewritten), {})
-    if quantized or not region.rewritten or any(map(misfit_in_float16, sizes)):
+    traced, graph = alignment.traced, alignment.pairing.rewritten
+    is_quantized = INTEGERS in formats_of(map(graph.nodes.__getitem__, region.rewritten), {})
+    if is_quantized or not region.rewritten or _has_lost_a_weight(alignment, region):
         return False
-    feed: dict[str, Value] = {}
-    for value in graph.needs(region.rewritten):
-        if (name := pairing.pairs.get(pairing.conversions.root(value), "")) in alignment.expected:
-            feed[value] = alignment.expected[name]
-        elif (weight := array_in(graph, {}, store, value)) is not None:
-            feed[value] = store.put(weight)
-        else:
-            return False
-        if isinstance(found := feed[value], Tensor) and found.type in NARROW:
-            feed[value] = converted(store, found, TensorProto.FLOAT)
+    feed = {value: _in_float32(alignment, value) for value in graph.needs(region.rewritten)}
+    if None in feed.values():
+        return False
     model = _without_narrow_casts(_alone(alignment, region, feed))
-    results = alignment.traced.oracle.run(alignment.traced.problem.reference.of(model), Session({0: feed})).outputs.get(
-        0, {}
-    )
+    results = traced.oracle.run(traced.problem.reference.of(model), Session({0: feed})).outputs.get(0, {})
     return any(_differs(alignment, region, root, got) for root, got in results.items())
+
+
+def _has_lost_a_weight(alignment: Alignment, region: Region) -> bool:
+    """The largest value of a tensor decides here: one that is lost beside it does no harm."""
+    original = alignment.pairing.original
+    for value in original.needs(region.original):
+        weight = array_in(original, {}, alignment.store, value)
+        if weight is None or weight.dtype.kind != "f":
+            continue
+        if misfit_in_float16(np.abs(weight).max(initial=0, keepdims=True)):
+            return True
+    return False
+
+
+def _in_float32(alignment: Alignment, value: str) -> Value:
+    """For what a rewritten node reads: the original's value, or its own weight. None if it has neither."""
+    pairing, store = alignment.pairing, alignment.store
+    found = alignment.expected.get(pairing.pairs.get(pairing.conversions.root(value), ""))
+    if found is None:
+        weight = array_in(pairing.rewritten, {}, store, value)
+        found = None if weight is None else store.put(weight)
+    is_narrow = isinstance(found, Tensor) and found.type in NARROW
+    return converted(store, found, TensorProto.FLOAT) if is_narrow else found
 
 
 def _differs(alignment: Alignment, region: Region, root: str, got: Value) -> bool:
@@ -141,11 +159,10 @@ def _is_misrun(alignment: Alignment, region: Region) -> bool:
         return False
     oracle = alignment.traced.oracle
     opinion = oracle.referee.evaluate(oracle.file_of(_alone(alignment, region, given)), given)
+    if not opinion:
+        return False
     limit = alignment.traced.problem.criterion.tolerance.loosen(BEYOND_ANOTHER_KERNEL)
-    return bool(opinion) and all(
-        compare(store, alignment.expected[pairing.pairs[root]], value, limit).agrees
-        for root, value in (opinion or {}).items()
-    )
+    return all(compare(store, alignment.expected[pairing.pairs[root]], opinion[root], limit).agrees for root in opinion)
 
 
 def _alone(alignment: Alignment, region: Region, feed: Feed) -> Graph:
@@ -156,7 +173,8 @@ def _alone(alignment: Alignment, region: Region, feed: Feed) -> Graph:
 def _without_narrow_casts(graph: Graph) -> Graph:
     model = deepcopy(graph.proto)
     del model.graph.value_info[:]
-    for found in (found for node in model.graph.node for found in node.attribute):
-        if found.name == "to" and found.i in NARROW:
-            found.i = TensorProto.FLOAT
+    for node in model.graph.node:
+        for found in node.attribute:
+            if found.name == "to" and found.i in NARROW:
+                found.i = TensorProto.FLOAT
     return Graph(model)

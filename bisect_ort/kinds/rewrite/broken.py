@@ -1,12 +1,13 @@
 """Whether a quantized region only loses what its steps explain, or is broken."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from onnx import ValueInfoProto
 
+from bisect_ort.graph.cut import cut_out
 from bisect_ort.graph.protos import attribute
-from bisect_ort.graph.shapes import declare
+from bisect_ort.graph.shapes import Knowledge
 from bisect_ort.graph.weights import array_in
 from bisect_ort.kinds.rewrite.alignment import Alignment
 from bisect_ort.kinds.rewrite.conversions import INTEGERS
@@ -27,20 +28,26 @@ def is_broken(alignment: Alignment, region: Region) -> bool:
     """Values that miss the range of the integers are lost, and that is no breakage."""
     if alignment.pairing.formats(region) != {INTEGERS} or causes(alignment, region):
         return False
-    for root in region.made:
-        name = alignment.pairing.pairs[root]
-        want, got = alignment.expected.get(name), alignment.value(root, alignment.forced)
-        if not (isinstance(want, Tensor) and isinstance(got, Tensor) and is_float(want.type) and want.size):
-            continue
-        if describe(want) != describe(got) or not np.isfinite(right := numbers(alignment.store.get(want))).all():
-            continue
-        size, error = _rms(right), _rms(numbers(alignment.store.get(got)) - right)
-        if error <= _PLAINLY_OFF * size:
-            continue
-        explained = _explained(alignment, region, name)
-        if not error <= (_ABSURD * size if explained is None else _FAR_BEYOND * explained):
-            return True
-    return False
+    return any(_is_far_off(alignment, region, root) for root in region.made)
+
+
+def _is_far_off(alignment: Alignment, region: Region, root: str) -> bool:
+    name = alignment.pairing.pairs[root]
+    want, got = alignment.expected.get(name), alignment.value(root, alignment.forced)
+    if not (isinstance(want, Tensor) and isinstance(got, Tensor) and describe(want) == describe(got)):
+        return False
+    if not (is_float(want.type) and want.size):
+        return False
+    right = numbers(alignment.store.get(want))
+    if not np.isfinite(right).all():
+        return False
+    size, error = _rms(right), _rms(numbers(alignment.store.get(got)) - right)
+    if error <= _PLAINLY_OFF * size:
+        return False
+    explained = _explained(alignment, region, name)
+    allowed = _ABSURD * size if explained is None else _FAR_BEYOND * explained
+    # A NaN is far off too.
+    return not error <= allowed
 
 
 def _explained(alignment: Alignment, region: Region, result: str) -> float | None:
@@ -55,29 +62,29 @@ def _explained(alignment: Alignment, region: Region, result: str) -> float | Non
     for value, array in floats.items():
         levels = 2 ** (bits if value in graph.constants else _USUAL_BITS)
         steps[value] = max(steps.get(value, 0), 2 * largest_magnitude(array) / (levels - 1)) or 1e-30
-    random = np.random.default_rng(0)
     # Small values all round the same way, and others as if by chance.
-    roundings: list[Callable[[Array, float], Array]] = [
-        lambda array, step: np.rint(array / step) * step,
-        lambda array, step: array + step * random.uniform(-0.5, 0.5, array.shape),
-    ]
-    fixed = {value: alignment.expected[value] for value in arrays if value in alignment.expected}
-    feeds = [
-        fixed | {v: store.put(np.asarray(rounded(a, steps[v]), a.dtype)) for v, a in floats.items()}
-        for rounded in roundings
-    ]
-    errors = _errors_of(alignment, region, result, feeds)
+    random = np.random.default_rng(0)
+    to_nearest, by_chance = dict(alignment.expected), dict(alignment.expected)
+    for value, array in floats.items():
+        step = steps[value]
+        to_nearest[value] = store.put(np.asarray(np.rint(array / step) * step, array.dtype))
+        by_chance[value] = store.put(np.asarray(array + step * random.uniform(-0.5, 0.5, array.shape), array.dtype))
+    errors = _errors_of(alignment, region, result, [to_nearest, by_chance])
     return max(errors) + steps.get(result, 0) if errors else None
 
 
-def _errors_of(alignment: Alignment, region: Region, result: str, feeds: Sequence[Feed]) -> list[float]:
-    graph, traced, want = alignment.pairing.original, alignment.traced, alignment.expected[result]
-    inputs = [declare(value, None, [tensor], "static") for value, tensor in feeds[0].items()]
-    model = graph.rebuilt([graph.nodes[node] for node in region.original], inputs, [ValueInfoProto(name=result)])
-    runs = traced.oracle.run(traced.problem.reference.of(model), Session(dict(enumerate(feeds)))).outputs.values()
-    found = [got for outputs in runs if isinstance(got := outputs[result], Tensor) and describe(got) == describe(want)]
+def _errors_of(alignment: Alignment, region: Region, result: str, traces: Sequence[Feed]) -> list[float]:
+    """Of the original's nodes on the values of each trace, which may stand for their weights too."""
+    traced, store, want = alignment.traced, alignment.store, alignment.expected[result]
     assert isinstance(want, Tensor)
-    errors = [_rms(numbers(traced.store.get(got)) - numbers(traced.store.get(want))) for got in found]
+    outputs = [ValueInfoProto(name=result)]
+    model = cut_out(alignment.pairing.original, region.original, outputs, Knowledge({}), traces, store, "static")
+    session = Session(dict(enumerate(map(model.feed_from, traces))))
+    errors = []
+    for results in traced.oracle.run(traced.problem.reference.of(model), session).outputs.values():
+        got = results[result]
+        if isinstance(got, Tensor) and describe(got) == describe(want):
+            errors.append(_rms(numbers(store.get(got)) - numbers(store.get(want))))
     return errors if np.isfinite(errors).all() else []
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import product, zip_longest
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, ValueInfoProto, helper
+from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto, helper
 
 from bisect_ort.graph.attributes import attribute_text
 from bisect_ort.graph.cut import cut_out
@@ -40,6 +40,13 @@ class RegionChange:
     others: tuple[Note, ...]
 
 
+@dataclass(frozen=True)
+class _Stretch:
+    theirs: Sequence[str]
+    own: Sequence[str]
+    are_one_node: bool
+
+
 class ChangeReader:
     def __init__(self, alignment: Alignment, labels: Labels, own_labels: Labels) -> None:
         self._alignment, self._labels, self._own_labels = alignment, labels, own_labels
@@ -52,37 +59,53 @@ class ChangeReader:
         while len(theirs) > 1 and own and self._only_passes_on(theirs, own):
             theirs, own = theirs[:-1], own[:-1]
         own = self._in_order_of(theirs, own)
+        all_theirs = {node for region in regions for node in region.original}
         edits = [note for region in regions for note in self._alignment.miswiring(region)]
-        others, blamed = list[Note](), set(theirs)
-        nodes = [self._original.nodes[n] for n in theirs], [self._rewritten.nodes[n] for n in own]
-        operators = [[node.op_type for node in side] for side in nodes]
-        start = own_start = 0
-        unchanged: set[str] = set()
-        folded_into = ""
-        for end, own_end in (*_in_common(*nodes), (len(theirs), len(own))):
-            if (start, own_start) != (end, own_end):
-                others.append(
-                    Note("{nodes}", nodes=self._exchange(theirs[start:end], own[own_start:own_end], folded_into))
-                )
-            start, own_start, folded_into = end + 1, own_end + 1, ""
-            for name, own_name in zip(theirs[end:start], own[own_end:own_start], strict=True):
-                # Among several of its operator, a node's place in a rearranged region doesn't tell which one it is.
-                only = all(side.count(operators[0][end]) == 1 for side in operators)
-                if not (only or name == own_name or operators[0] == operators[1]):
-                    continue
-                title, told = self._labels[name].title, len(edits) + len(others)
-                edits += (Note("{node}: {edit}.", node=title, edit=edit) for edit in self._attributes(name, own_name))
-                for value, phrase in self._inputs(name, own_name):
-                    (edits if value in self._data else others).append(Note("{node}: {edit}.", node=title, edit=phrase))
-                    if value not in self._data:
-                        blamed |= self._original.ancestors([value], {n for r in regions for n in r.original})
-                        folded_into = title
-                if told == len(edits) + len(others):
-                    unchanged.add(name)
+        others: list[Note] = []
+        blamed, unchanged, folded_into = set(theirs), set[str](), ""
+        for stretch in self._stretches(theirs, own):
+            if not stretch.are_one_node:
+                others.append(Note("{nodes}", nodes=self._exchange(stretch.theirs, stretch.own, folded_into)))
+                continue
+            (name,), (own_name,), folded_into = stretch.theirs, stretch.own, ""
+            if not self._is_the_same_node(name, own_name, theirs, own):
+                continue
+            title, inputs = self._labels[name].title, list(self._inputs(name, own_name))
+            of_data = [*self._attributes(name, own_name), *(note for value, note in inputs if value in self._data)]
+            of_weights = [(value, note) for value, note in inputs if value not in self._data]
+            edits += [_about(title, note) for note in of_data]
+            for value, note in of_weights:
+                others.append(_about(title, note))
+                blamed |= self._original.ancestors([value], all_theirs)
+                folded_into = title
+            if not (of_data or of_weights):
+                unchanged.add(name)
         # A node that is the same in both is named only where nothing else of the original can stand for the change.
-        return RegionChange(
-            tuple(self._original.ordered(blamed - unchanged or blamed)), tuple(own), tuple(edits), tuple(others)
-        )
+        named = self._original.ordered(blamed - unchanged or blamed)
+        return RegionChange(tuple(named), tuple(own), tuple(edits), tuple(others))
+
+    def _stretches(self, theirs: Sequence[str], own: Sequence[str]) -> Iterator[_Stretch]:
+        """Both lists in turn: two nodes of one operator, or the nodes between those that the other side lacks."""
+        ones = [self._original.nodes[name] for name in theirs]
+        others = [self._rewritten.nodes[name] for name in own]
+        start = own_start = 0
+        for at, own_at in _in_common(ones, others):
+            if (start, own_start) != (at, own_at):
+                yield _Stretch(theirs[start:at], own[own_start:own_at], are_one_node=False)
+            yield _Stretch([theirs[at]], [own[own_at]], are_one_node=True)
+            start, own_start = at + 1, own_at + 1
+        if theirs[start:] or own[own_start:]:
+            yield _Stretch(theirs[start:], own[own_start:], are_one_node=False)
+
+    def _is_the_same_node(self, name: str, own_name: str, theirs: Sequence[str], own: Sequence[str]) -> bool:
+        """Among several of its operator, a node's place in a rearranged region doesn't tell which one it is."""
+        if name == own_name:
+            return True
+        operator = self._original.nodes[name].op_type
+        their_operators = [self._original.nodes[node].op_type for node in theirs]
+        own_operators = [self._rewritten.nodes[node].op_type for node in own]
+        is_the_only_one = their_operators.count(operator) == own_operators.count(operator) == 1
+        return is_the_only_one or their_operators == own_operators
 
     def _working(self, regions: Sequence[Region]) -> tuple[list[str], list[str]]:
         """Without what simplifiers rightly remove: arithmetic on shapes and constants, and nodes that add nothing."""
@@ -90,15 +113,15 @@ class ChangeReader:
         theirs = original.ordered({node for region in regions for node in region.original})
         own = rewritten.ordered({node for region in regions for node in region.rewritten})
         own = [node for node in own if not self._own_data.isdisjoint(rewritten.writes[node])] or own
-        kept = {rewritten.nodes[node].op_type for node in own}
+        kept_operators = {rewritten.nodes[node].op_type for node in own}
         given = {expected.get(self._pairing.pairs[root]) for region in regions for root in region.reads}
 
         def works(node: str) -> bool:
-            known = given | {expected.get(value) for value in original.reads[node]}
-            copies = all(expected.get(value) in known for value in original.writes[node])
-            return not self._data.isdisjoint(original.writes[node]) and (
-                original.nodes[node].op_type in kept or not copies
-            )
+            if self._data.isdisjoint(original.writes[node]):
+                return False
+            known = given.union(map(expected.get, original.reads[node]))
+            only_copies = known.issuperset(map(expected.get, original.writes[node]))
+            return original.nodes[node].op_type in kept_operators or not only_copies
 
         return list(filter(works, theirs)) or theirs, own
 
@@ -106,7 +129,8 @@ class ChangeReader:
         """A simplifier sorts parallel branches anew. Names show the old order, if most kept their operator."""
         operators = {node: self._rewritten.nodes[node].op_type for node in own if self._own_labels[node].name}
         shared = [node for node in theirs if node in operators]
-        if 2 * sum(self._original.nodes[node].op_type == operators[node] for node in shared) <= len(shared):
+        kept_their_operator = sum(self._original.nodes[node].op_type == operators[node] for node in shared)
+        if 2 * kept_their_operator <= len(shared):
             return list(own)
         ordered = iter(shared)
         return [next(ordered) if node in shared else node for node in own]
@@ -114,88 +138,96 @@ class ChangeReader:
     def _only_passes_on(self, theirs: Sequence[str], own: Sequence[str]) -> bool:
         """The last nodes are alike in all but one input, which the original computes in the node before."""
         node, own_node = self._original.nodes[theirs[-1]], self._rewritten.nodes[own[-1]]
-        if node.op_type != own_node.op_type or [*self._attributes(theirs[-1], own[-1])]:
+        if node.op_type != own_node.op_type or self._attributes(theirs[-1], own[-1]):
             return False
         inner = [value for value in node.input if self._original.producer.get(value) in theirs]
         return inner == [*self._original.writes[theirs[-2]]] and not [*self._inputs(theirs[-1], own[-1])]
 
     def _exchange(self, theirs: Sequence[str], own: Sequence[str], folded_into: str) -> str:
         old, new = _listed(theirs, self._labels), _listed(own, self._own_labels)
-        if old and not new and folded_into:
+        if old and new:
+            return f"{old} became {new}."
+        if new:
+            return f"It adds {new}."
+        if folded_into:
             return f"It lacks {old}, which may have been folded into the weights of {folded_into}."
-        return f"{old} became {new}." if old and new else f"It lacks {old}." if old else f"It adds {new}."
+        return f"It lacks {old}."
 
-    def _attributes(self, name: str, own_name: str) -> Iterator[Note]:
+    def _attributes(self, name: str, own_name: str) -> list[Note]:
+        """The one that matters first."""
         node, own = self._original.nodes[name], self._rewritten.nodes[own_name]
         edits = list(self._node_attributes(node, own))
         if len(edits) > 1:
-            edits.sort(key=lambda edit: self._error_without(edit, node, own))
-        return iter(edits)
+            edits.sort(key=lambda edit: self._error_without(edit.facts.get("name"), node, own))
+        return edits
 
-    def _error_without(self, edit: Note, node: NodeProto, own: NodeProto) -> float:
-        """Of the original's node, if it gets every new attribute but this one. The one that matters leaves least."""
+    def _error_without(self, attribute: object, node: NodeProto, own: NodeProto) -> float:
+        """Of the original's node, if it gets every new attribute but this one."""
         traced, expected = self._alignment.traced, self._alignment.expected
         undone = deepcopy(node)
-        keep_only(undone.attribute, [each for each in own.attribute if each.name != edit.facts.get("name")])
-        undone.attribute.extend(each for each in node.attribute if each.name == edit.facts.get("name"))
-        results = [value for value in node.output if value in expected]
-        outputs = [ValueInfoProto(name=value) for value in results]
+        keep_only(undone.attribute, [each for each in own.attribute if each.name != attribute])
+        undone.attribute.extend(each for each in node.attribute if each.name == attribute)
+        outputs = [ValueInfoProto(name=value) for value in node.output if value in expected]
         cut = cut_out(self._original, [node.name], outputs, Knowledge({}), [expected], traced.store)
-        session = Session({0: cut.feed_from(expected)})
-        got = traced.oracle.run(traced.problem.reference.of(patched(cut, {node.name: [undone]})), session).outputs.get(
-            0
-        )
+        deployment = traced.problem.reference.of(patched(cut, {node.name: [undone]}))
+        got = traced.oracle.run(deployment, Session({0: cut.feed_from(expected)})).outputs.get(0)
         return output_error(traced.store, expected, got) if got else math.inf
 
     def _node_attributes(self, node: NodeProto, own: NodeProto) -> Iterator[Note]:
         old, new = _with_defaults(self._original, node), _with_defaults(self._rewritten, own)
         for key in dict.fromkeys([*old, *new]):
-            before, after = (attribute_text(node, side[key]) if key in side else "not set" for side in (old, new))
             if key in old and key in new and old[key].type == AttributeProto.GRAPH:
-                bodies = [[n for n in side[key].g.node if n.op_type not in _PLUMBING] for side in (old, new)]
-                if [inner.op_type for inner in bodies[0]] != [inner.op_type for inner in bodies[1]]:
-                    yield Note("its {key} has other nodes", key=key)
-                    continue
-                for inner, own_inner in zip(*bodies, strict=True):
-                    for edit in self._node_attributes(inner, own_inner):
-                        yield Note("at {operator} in its {key}, {edit}", operator=inner.op_type, key=key, edit=edit)
-            elif before != after:
+                yield from self._body_attributes(key, old[key].g, new[key].g)
+                continue
+            before = attribute_text(node, old[key]) if key in old else "not set"
+            after = attribute_text(node, new[key]) if key in new else "not set"
+            if before != after:
                 yield Note(_WAS_AND_IS, name=key, old=before, new=after)
 
+    def _body_attributes(self, key: str, body: GraphProto, own_body: GraphProto) -> Iterator[Note]:
+        nodes = [node for node in body.node if node.op_type not in _PLUMBING]
+        own_nodes = [node for node in own_body.node if node.op_type not in _PLUMBING]
+        if [node.op_type for node in nodes] != [node.op_type for node in own_nodes]:
+            yield Note("its {key} has other nodes", key=key)
+            return
+        for node, own in zip(nodes, own_nodes, strict=True):
+            for edit in self._node_attributes(node, own):
+                yield Note("at {operator} in its {key}, {edit}", operator=node.op_type, key=key, edit=edit)
+
     def _inputs(self, name: str, own_name: str) -> Iterator[tuple[str, Note]]:
-        """The original's value, and how it differs. Of the data, only what is paired on both sides can be compared."""
-        alignment, pairing = self._alignment, self._pairing
-        listed = self._original.nodes[name].input, self._rewritten.nodes[own_name].input
-        captured = self._original.constants.intersection(self._original.reads[name], self._rewritten.reads[own_name])
-        inputs = [*zip_longest(*listed, fillvalue=""), *((v, v) for v in sorted(captured.difference(*listed)))]
+        """Each of the original's values that differs, and how."""
+        listed, own_listed = self._original.nodes[name].input, self._rewritten.nodes[own_name].input
+        inputs = list(zip_longest(listed, own_listed, fillvalue=""))
+        # The bodies of both may capture a constant.
+        shared = self._original.constants.intersection(self._original.reads[name], self._rewritten.reads[own_name])
+        inputs += [(value, value) for value in sorted(shared.difference(listed, own_listed))]
         for position, (value, own) in enumerate(inputs):
+            note = self._input(position, value, own)
+            if note:
+                yield value, note
+
+    def _input(self, position: int, value: str, own: str) -> Note | None:
+        alignment, pairing = self._alignment, self._pairing
+        if not value:
+            return Note("input {at} is new", at=position) if own else None
+        if not own:
+            return Note("input {at} is missing ({value})", at=position, value=value)
+        is_data = value in self._data
+        if is_data != (own in self._own_data):
+            return Note(_WAS_AND_IS, name=f"input {position}", old="computed" if is_data else "fixed", new="not")
+        if is_data:
+            # Only what is paired on both sides can be compared.
             read = pairing.pairs.get(pairing.conversions.root(own))
-            if not (value and own):
-                if value or own:
-                    yield (
-                        value,
-                        Note("input {at} is {state}", at=position, state=f"missing ({value})" if value else "new"),
-                    )
-            elif value in self._data or own in self._own_data:
-                if value not in self._data or own not in self._own_data:
-                    yield (
-                        value,
-                        Note(
-                            _WAS_AND_IS,
-                            name=f"input {position}",
-                            old="computed" if value in self._data else "fixed",
-                            new="not",
-                        ),
-                    )
-                elif (
-                    read and value in pairing.partner and alignment.expected.get(read) != alignment.expected.get(value)
-                ):
-                    yield value, Note(_WAS_AND_IS, name=f"input {position}", old=value, new=read)
-            else:
-                old = array_in(self._original, alignment.expected, alignment.store, value)
-                new = array_in(self._rewritten, alignment.forced, alignment.store, own)
-                if old is not None and new is not None and not _is_rounded(old, new):
-                    yield value, _gap(value, old, new)
+            if read and value in pairing.partner and alignment.expected.get(read) != alignment.expected.get(value):
+                return Note(_WAS_AND_IS, name=f"input {position}", old=value, new=read)
+            return None
+        old = array_in(self._original, alignment.expected, alignment.store, value)
+        new = array_in(self._rewritten, alignment.forced, alignment.store, own)
+        return None if old is None or new is None or _is_rounded(old, new) else _gap(value, old, new)
+
+
+def _about(node: str, edit: Note) -> Note:
+    return Note("{node}: {edit}.", node=node, edit=edit)
 
 
 def _gap(name: str, old: Array, new: Array) -> Note:
@@ -216,10 +248,10 @@ def _in_common(ones: Sequence[NodeProto], others: Sequence[NodeProto]) -> Iterat
     best = [[(0, 0)] * (len(others) + 1) for _ in range(len(ones) + 1)]
 
     def if_matched(i: int, j: int) -> tuple[int, int]:
+        if ones[i].op_type != others[j].op_type:
+            return 0, 0
         length, named = best[i + 1][j + 1]
-        return (
-            (length + 1, named + (ones[i].name == others[j].name)) if ones[i].op_type == others[j].op_type else (0, 0)
-        )
+        return length + 1, named + (ones[i].name == others[j].name)
 
     for i, j in product(reversed(range(len(ones))), reversed(range(len(others)))):
         best[i][j] = max(if_matched(i, j), best[i + 1][j], best[i][j + 1])
@@ -238,8 +270,10 @@ def _with_defaults(graph: Graph, node: NodeProto) -> dict[str, AttributeProto]:
     declared = schema.attributes if schema and not node.domain else {}
     defaults = {key: found.default_value for key, found in declared.items() if found.default_value.type}
     found = defaults | {attribute.name: attribute for attribute in node.attribute}
-    neutral = {"dilations": {1}, "strides": {1}, "pads": {0}}
-    return {k: v for k, v in found.items() if k not in neutral or set(helper.get_attribute_value(v)) != neutral[k]}
+    for key, neutral in (("dilations", 1), ("strides", 1), ("pads", 0)):
+        if key in found and set(helper.get_attribute_value(found[key])) == {neutral}:
+            del found[key]
+    return found
 
 
 def _is_rounded(old: Array, new: Array) -> bool:
@@ -251,7 +285,10 @@ def _is_rounded(old: Array, new: Array) -> bool:
 
 
 def _listed(nodes: Sequence[str], labels: Labels) -> str:
-    return ", ".join(f"{n.name} ({n.op_type})" if n.name else n.title for n in map(labels.__getitem__, nodes))
+    told = []
+    for node in map(labels.__getitem__, nodes):
+        told.append(f"{node.name} ({node.op_type})" if node.name else node.title)
+    return ", ".join(told)
 
 
 def _brief(values: Array) -> str:

@@ -38,7 +38,8 @@ class Conversions:
         self.nodes: set[str] = set()
         self._roots: dict[str, str] = {}
         for name, node in graph.nodes.items():
-            if chain := self._chain(name):
+            chain = self._chain(name)
+            if chain:
                 source = graph.nodes[chain[0]].input[0]
                 self._roots[node.output[0]] = self.root(source)
                 self.nodes.update(chain)

@@ -23,6 +23,9 @@ class Region:
     made: tuple[str, ...]
     reads: tuple[str, ...]
 
+    def overlaps(self, other: "Region") -> bool:
+        return bool(set(self.original) & set(other.original) or set(self.rewritten) & set(other.rewritten))
+
 
 @dataclass(frozen=True)
 class Pairing:
@@ -84,12 +87,13 @@ class Pairing:
         return {value for root in self.pairs for value in self.conversions.family(root)}
 
     def _region(self, made: list[str]) -> Region:
-        original, theirs = _back_to(self.original, [self.pairs[root] for root in made], self.partner)
-        rewritten, own = _back_to(self.rewritten, made, self._paired_in_rewritten)
-        if astray := [root for root in own if self._is_astray(root, original)]:
-            rewritten, own = _back_to(self.rewritten, made, self._paired_in_rewritten.difference(astray))
-        reads = [*map(self.conversions.root, own), *map(self.partner.__getitem__, theirs)]
-        return Region(original, rewritten, tuple(made), tuple(dict.fromkeys(r for r in reads if r not in made)))
+        original, their_reads = _back_to(self.original, [self.pairs[root] for root in made], self.partner)
+        rewritten, own_reads = _back_to(self.rewritten, made, self._paired_in_rewritten)
+        astray = [root for root in own_reads if self._is_astray(root, original)]
+        if astray:
+            rewritten, own_reads = _back_to(self.rewritten, made, self._paired_in_rewritten.difference(astray))
+        reads = dict.fromkeys([*map(self.conversions.root, own_reads), *map(self.partner.__getitem__, their_reads)])
+        return Region(original, rewritten, tuple(made), tuple(root for root in reads if root not in made))
 
     def _is_astray(self, root: str, original: Collection[str]) -> bool:
         """Is it one of these nodes' results by name and operator, and equal to another value of the original?
@@ -117,10 +121,15 @@ def _back_to(graph: Graph, values: Iterable[str], stops: Collection[str]) -> tup
     reached: list[str] = []
     pending = [graph.producer[value] for value in values if value in graph.producer]
     while pending:
-        if (node := pending.pop()) not in nodes:
-            nodes.add(node)
-            reached += [value for value in graph.reads[node] if value in stops]
-            pending += [graph.producer[v] for v in graph.reads[node] if v in graph.producer and v not in stops]
+        node = pending.pop()
+        if node in nodes:
+            continue
+        nodes.add(node)
+        for value in graph.reads[node]:
+            if value in stops:
+                reached.append(value)
+            elif value in graph.producer:
+                pending.append(graph.producer[value])
     return tuple(graph.ordered(nodes)), reached
 
 
@@ -128,12 +137,11 @@ def adjoining(regions: Sequence[Region]) -> list[list[Region]]:
     """Regions that share nodes are one change."""
     groups: list[list[Region]] = []
     for region in regions:
-        nodes = set(region.original), set(region.rewritten)
-        touching = [
-            group
-            for group in groups
-            if any(nodes[0].intersection(each.original) or nodes[1].intersection(each.rewritten) for each in group)
-        ]
-        groups = [group for group in groups if group not in touching]
-        groups.append([*(each for group in touching for each in group), region])
+        joined, apart = list[Region](), []
+        for group in groups:
+            if any(map(region.overlaps, group)):
+                joined += group
+            else:
+                apart.append(group)
+        groups = [*apart, [*joined, region]]
     return groups

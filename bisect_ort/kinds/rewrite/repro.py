@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from bisect_ort.graph.cut import cut_out
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.shapes import Knowledge, declare
 from bisect_ort.graph.weights import save
-from bisect_ort.kinds.rewrite.pairing import Pairing
+from bisect_ort.kinds.rewrite.alignment import Alignment
+from bisect_ort.kinds.rewrite.pairing import Pairing, Region
 from bisect_ort.kinds.rewrite.search import RegionSearch
 from bisect_ort.method.candidates import Culprit
 from bisect_ort.notes import Note
@@ -40,39 +42,52 @@ def with_rewrite_repro(
         return replace(finding, notes=(*finding.notes, _PRIVATE))
     regions = search.regions_behind(culprit)[0]
     alignment, oracle = search.alignments[regions[0]], search.oracle
-    pairing, store, roots = alignment.pairing, oracle.store, [root for region in regions for root in region.made]
-    theirs, own = ({node for region in regions for node in getattr(region, side)} for side in ("original", "rewritten"))
-    theirs |= _computing(pairing, theirs, own)
-    # What the rewritten model reads and never defines stays undefined, since that is the fault.
-    computed = {*pairing.rewritten.inputs, *pairing.rewritten.producer} - pairing.rewritten.constants
-    given = {value: alignment.given(value) for value in pairing.rewritten.needs(own) if value in computed}
-    if not own or None in given.values():
-        return replace(finding, notes=(*finding.notes, _NO_INPUTS if own else _NO_NODES))
-    results = [declare(pairing.pairs[root], None, [alignment.expected[pairing.pairs[root]]]) for root in roots]
-    before = cut_out(pairing.original, theirs, results, Knowledge({}), [alignment.expected], store, "static")
-    outputs = [pairing.rewritten.declared.get(root, ValueInfoProto(name=root)) for root in roots]
-    after = cut_out(pairing.rewritten, own, outputs, Knowledge({}), [given], store, "static")
-    after = after.rebuilt(list(after.nodes.values()), [after.declared[value] for value in given], outputs)
-    feeds = before.feed_from(alignment.expected), after.feed_from(given)
+    sides = _sides(alignment, regions)
+    if isinstance(sides, Note):
+        return replace(finding, notes=(*finding.notes, sides))
     folder = out / files.folder_name(number, finding.nodes[0].op_type)
     folder.mkdir()
-    for name, graph, feed in zip(files.SIDES, (before, after), feeds, strict=True):
-        _write_side(folder / name, graph, feed, store)
-    limit = alignment.limit(regions[0], pairing.pairs[roots[0]]).rtol
+    for name, (graph, feed) in zip(files.SIDES, sides, strict=True):
+        _write_side(folder / name, graph, feed, oracle.store)
+    limit = alignment.limit(regions[0], alignment.pairing.pairs[regions[0].made[0]]).rtol
     (folder / files.SCRIPT).write_bytes(render("rewrite.py.jinja", limit=limit, sides=files.SIDES).encode())
     if run_script(Path(sys.executable), folder / files.SCRIPT, PATIENCE) != 1:
         shutil.rmtree(folder)
         return replace(finding, notes=(*finding.notes, _NOT_SHOWN))
-    failure = oracle.run(search.problem.suspect.of(after), Session({0: feeds[1]})).failure
-    texts = [graph_text(TestCase(search.problem.of(graph, {}), store)) for graph in (before, after)]
-    change = search.change_in(regions)
-    text = rewrite_issue(
-        finding, pairing.rewritten.proto.producer_name, texts, [*change.edits, *change.others], failure
-    )
+
+    (before, _), (after, feed) = sides
+    failure = oracle.run(search.problem.suspect.of(after), Session({0: feed})).failure
+    graphs = [graph_text(TestCase(search.problem.of(graph, {}), oracle.store)) for graph in (before, after)]
+    change, producer = search.change_in(regions), alignment.pairing.rewritten.proto.producer_name
+    text = rewrite_issue(finding, producer, graphs, [*change.edits, *change.others], failure)
     (folder / files.ISSUE).write_bytes(text.encode(errors="replace"))
     archive, size = files.write_archive(folder), sum((folder / name).stat().st_size for name in files.OF_A_REWRITE)
-    facts = ReproFacts(len(theirs), size, (_HOLDS,), (), archive.name if archive else None, text)
+    facts = ReproFacts(len(before.nodes), size, (_HOLDS,), (), archive.name if archive else None, text)
     return replace(finding, repro=folder.name, repro_facts=facts)
+
+
+def _sides(alignment: Alignment, regions: Sequence[Region]) -> list[tuple[Graph, Feed]] | Note:
+    """The regions before and after, each with its inputs. Or why they can't be cut out."""
+    pairing, store, expected = alignment.pairing, alignment.store, alignment.expected
+    own = {node for region in regions for node in region.rewritten}
+    if not own:
+        return _NO_NODES
+    # What the rewritten model reads and never defines stays undefined, since that is the fault.
+    computed = {*pairing.rewritten.inputs, *pairing.rewritten.producer} - pairing.rewritten.constants
+    given = {value: alignment.given(value) for value in pairing.rewritten.needs(own) if value in computed}
+    if None in given.values():
+        return _NO_INPUTS
+    theirs = {node for region in regions for node in region.original}
+    theirs |= _computing(pairing, theirs, own)
+    results, own_results = [], []
+    for region in regions:
+        for root in region.made:
+            results.append(declare(pairing.pairs[root], None, [expected[pairing.pairs[root]]]))
+            own_results.append(pairing.rewritten.declared.get(root, ValueInfoProto(name=root)))
+    before = cut_out(pairing.original, theirs, results, Knowledge({}), [expected], store, "static")
+    after = cut_out(pairing.rewritten, own, own_results, Knowledge({}), [given], store, "static")
+    after = after.rebuilt(list(after.nodes.values()), [after.declared[value] for value in given], own_results)
+    return [(before, before.feed_from(expected)), (after, after.feed_from(given))]
 
 
 def _computing(pairing: Pairing, theirs: set[str], own: set[str]) -> set[str]:
