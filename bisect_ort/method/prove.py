@@ -33,7 +33,11 @@ from bisect_ort.search.minimal import minimal
 
 
 def prove(healer: Healer, candidates: Sequence[Candidate], settled: Strictness) -> Proof:
-    """Each candidate ends as a culprit, as rounding, as harmless or as refuted. May raise NotRepeated."""
+    """Each candidate ends as a culprit, as rounding, as harmless or as refuted.
+
+    With all of them healed, the model must agree at the strictness `settled`. Raises NotRepeated if a cut is right
+    in a fresh process. One that is wrong there with other values makes a culprit that is `unsteady`.
+    """
     healer.oracle.step("Proving", 3 * len(grouped(candidates)))
     proof = Proof.begun(healer, candidates, settled)
     proof = without_needless(proof)
@@ -50,7 +54,8 @@ def _with_rounding_proven(proof: Proof) -> Proof:
     rounding = rounding_among(proof.kept)
     if not rounding:
         return proof
-    # By itself each node starts from the reference's values, and so in a chain undoes the rounding before it.
+    # Values that each node gave by itself start from the reference's, and so undo the rounding before it in a chain.
+    # Those that the nodes gave in place, inside the model, keep it.
     if _differs_again(proof, rounding, in_place=False) or _differs_again(proof, rounding, in_place=True):
         return replace(proof, rounding=evidence_of_noise(proof))
     return replace(proof, refuted=(*proof.refuted, *rounding))
