@@ -32,6 +32,7 @@ from bisect_ort.redact import redact
 from bisect_ort.remedies.handed_over import with_working_lines
 from bisect_ort.result import Diagnosis
 from bisect_ort.targets.connect import Workspace, connect
+from bisect_ort.targets.installs.newest import newest_beyond
 from bisect_ort.targets.referee import Referee
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.target import Runner, Starting, Target
@@ -128,6 +129,15 @@ def _context(
         references.add(target.runner)
         return target
 
+    @functools.cache
+    def newer() -> Target | None:
+        name = newest_beyond([reference.runtime, suspect.runtime])
+        if name is None:
+            return None
+        target = ready(connect(TargetSpec(name), "reference", workspace))
+        references.add(target.runner)
+        return target
+
     kind = choose_kind(job, loaded, given, store, on_cpu, cleanup, limit)
     reference = ready(waiting.pop(0))
     suspect = ready(waiting.pop(0))
@@ -139,7 +149,7 @@ def _context(
         store,
         Journal(store.folder, job.timeout),
         references,
-        Referee(store.folder),
+        Referee(store.folder, newer),
         names=kind.original.names() | kind.of_suspect.names(),
         progress=_telling(partial, job),
         trace_bytes=memory // _WINDOWS_IN_MEMORY,

@@ -15,9 +15,9 @@ from bisect_ort.graph.read import read_model
 from bisect_ort.tensors.store import Array, Feed, Store, Tensor
 
 _INLINE_BYTES = 1 << 16
-# Below this size a tensor may hold a shape, which some releases can't read from external data. Where the user's file
-# has one there, we hold it inline with this mark, and put it outside again for the runtimes.
-_TINY_BYTES, _WAS_EXTERNAL = 1024, "bisect_ort_was_external"
+# A runtime maps external data into memory, and some releases can't read a shape from it. So a small tensor that the
+# user's file has there gets this mark while we hold it inline, and is put outside again for the runtimes.
+_WAS_EXTERNAL = "bisect_ort_was_external"
 
 
 def move_to_store(model: ModelProto, files: Mapping[str, Path], store: Store) -> ModelProto:
@@ -28,7 +28,7 @@ def move_to_store(model: ModelProto, files: Mapping[str, Path], store: Store) ->
             with files[entries["location"]].open("rb") as file:
                 file.seek(int(entries.get("offset", 0)))
                 _hold(tensor, file.read(int(entries.get("length", -1))), store)
-            if 0 < len(tensor.raw_data) < _TINY_BYTES:
+            if tensor.raw_data:
                 tensor.external_data.add(key=_WAS_EXTERNAL)
         elif len(data := tensor.raw_data) > _INLINE_BYTES:
             _hold(tensor, data, store)
@@ -49,29 +49,29 @@ def array_of(tensor: TensorProto, store: Store) -> Array:
     return numpy_helper.to_array(tensor)
 
 
-def has_tiny_external(graph: Graph) -> bool:
+def has_small_external(graph: Graph) -> bool:
     return _WAS_EXTERNAL.encode() in graph.serialized
 
 
-def tiny_external(model: ModelProto) -> list[TensorProto]:
+def small_external(model: ModelProto) -> list[TensorProto]:
     return [tensor for tensor in Contents(model).tensors if tensor.external_data and tensor.raw_data]
 
 
 def as_the_user_stored_it(graph: Graph, store: Store) -> bytes:
     refuse_outline(graph.proto)
-    if not has_tiny_external(graph):
+    if not has_small_external(graph):
         return graph.serialized
     model = deepcopy(graph.proto)
-    for tensor in tiny_external(model):
+    for tensor in small_external(model):
         _refer(tensor, store.put_bytes(tensor.raw_data), store)
     return Graph(model).serialized
 
 
-def with_tiny_inline(graph: Graph) -> Graph:
-    if not has_tiny_external(graph):
+def with_small_inline(graph: Graph) -> Graph:
+    if not has_small_external(graph):
         return graph
     model = deepcopy(graph.proto)
-    for tensor in tiny_external(model):
+    for tensor in small_external(model):
         tensor.ClearField("external_data")
     return Graph(model)
 
@@ -84,10 +84,18 @@ def self_contained(model: ModelProto, store: Store) -> ModelProto:
     return copy
 
 
+def with_large_marked_external(model: ModelProto, store: Store) -> ModelProto:
+    """A copy in which the weights of the store have the mark too, so that a repro keeps them outside."""
+    copy = deepcopy(model)
+    for tensor in Contents(copy).external():
+        _embed(tensor, (store.folder / tensor.external_data[0].value).read_bytes())
+        tensor.external_data.add(key=_WAS_EXTERNAL)
+    return copy
+
+
 def save(model: ModelProto, path: Path, store: Store) -> None:
     """As one file, or with its weights in a second one where a file can't hold them."""
-    stored = (t.external_data[0].value for t in Contents(model).external())
-    if sum((store.folder / file).stat().st_size for file in stored) + model.ByteSize() < MAXIMUM_PROTOBUF * 0.9:
+    if bytes_outside(model, store) + model.ByteSize() < MAXIMUM_PROTOBUF * 0.9:
         path.write_bytes(self_contained(model, store).SerializeToString())
         return
     copy = deepcopy(model)
@@ -131,6 +139,11 @@ def stored_model(path: Path, store: Store) -> ModelProto:
 
 def weight_files(model: ModelProto) -> list[str]:
     return list(dict.fromkeys(tensor.external_data[0].value for tensor in Contents(model).external()))
+
+
+def bytes_outside(model: ModelProto, store: Store) -> int:
+    """Of its weights in the store."""
+    return sum((store.folder / tensor.external_data[0].value).stat().st_size for tensor in Contents(model).external())
 
 
 def array_in(graph: Graph, trace: Feed, store: Store, value: str) -> Array | None:

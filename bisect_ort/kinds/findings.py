@@ -33,7 +33,7 @@ def finding_of(culprit: Culprit, labels: Labels) -> Finding:
     # Behind a node that no side can run, a failure to load has no run.
     *earlier_runs, run = culprit.outer.spec.runs or (0,)
     run_of_the_cut = cut.spec.runs[-1] if cut.spec.runs else 0
-    nodes = traced.graph.ordered(cut.spec.nodes & labels.keys())
+    nodes = traced.graph.ordered((cut.spec.nodes - culprit.bystanders) & labels.keys())
     return Finding(
         kind,
         labelled(nodes, labels),

@@ -52,6 +52,8 @@ class Blamed:
     signature: str | None = None
     # No trace has shown them to be wrong inside the model.
     is_bisected: bool = False
+    # They fail their control, and are wrong inside the model all the same: their wrong values change with the graph.
+    is_wrong_in_place: bool = False
     notes: tuple[Note, ...] = ()
     inside: Inside = Inside()
 
@@ -119,6 +121,8 @@ class Culprit:
     unsteady: tuple[SideName, ...] = ()
     # Only the reference varies, and the suspect differs in values that never do.
     is_steadily_wrong: bool = False
+    # Nodes of the cut whose own results are right. They are not blamed.
+    bystanders: frozenset[str] = frozenset()
 
     @property
     def with_elsewhere(self) -> tuple["Culprit", ...]:

@@ -111,8 +111,10 @@ class Proof:
         blames = filter(None, map(blame_of, self.kept))
         if not all(blame.inside.is_exhaustive for blame in blames):
             return False
-        every_run_finished = self.healer.problem.runs.keys() <= self.healed.seen.suspect.outputs.keys()
-        return every_run_finished or not self.oracle.alone
+        if not self.oracle.alone:
+            return True
+        problem, results = self.healer.problem, self.healed.seen.suspect.outputs
+        return all(results.get(run, {}).keys() >= set(problem.graph.outputs) for run in problem.runs)
 
     def keeping(self, candidates: Iterable[Candidate]) -> Self:
         """With these healed in place of those before."""

@@ -6,7 +6,8 @@ Some nodes are proven if three things hold, with all other candidates healed:
 2. They *repeat*: their cut shows the symptom again in a fresh process.
 3. They pass the *control*: fed their wrong values, the healed model gives the same wrong outputs as before.
 
-That is a proof by `substitution`. Where no control can exist, as for a crash, the first two are one by `separation`.
+That is a proof by `substitution`. Where no control can exist, as for a crash or for garbage that changes with the
+graph, the first two are one by `separation`.
 """
 
 from collections.abc import Sequence
@@ -136,7 +137,7 @@ def _passes_control(proof: Proof, tested: list[Blamed]) -> bool:
 
 def _can_be_controlled(candidate: Blamed, unsteady: tuple[SideName, ...]) -> bool:
     """A control needs wrong values that can be fed in again."""
-    if not candidate.values or unsteady:
+    if not candidate.values or unsteady or candidate.is_wrong_in_place:
         return False
     # A runtime may hold narrow values more precisely than it returns them.
     if candidate.charge == "precision":

@@ -5,7 +5,7 @@ from onnx import checker, shape_inference
 from bisect_ort.errors import BisectError, RunsNowhere
 from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.weights import with_tiny_inline
+from bisect_ort.graph.weights import with_small_inline
 from bisect_ort.method.events import Confirmed
 from bisect_ort.notes import Note, Quoted
 from bisect_ort.probe import (
@@ -58,7 +58,7 @@ def _refusal(what: str, failure: Failure, advice: str, kind: type[BisectError] =
 def _checkers_opinion(oracle: Oracle, graph: Graph) -> str:
     """Nothing if it has no complaint."""
     try:
-        checker.check_model(oracle.file_of(with_tiny_inline(Graph(graph.proto))), full_check=True)
+        checker.check_model(oracle.file_of(with_small_inline(Graph(graph.proto))), full_check=True)
     except (checker.ValidationError, shape_inference.InferenceError) as error:
         sentence = "onnx.checker refuses the model too, so mend it or export it again: {complaint}"
         return Note(sentence, complaint=Quoted(str(error).strip().splitlines()[0]))

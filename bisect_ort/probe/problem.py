@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
-from bisect_ort.graph.branches import Enclosure, enclosed
+from bisect_ort.graph.enclosure import Enclosure, enclosed
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import widen
 from bisect_ort.graph.stages import Stage
@@ -46,7 +46,7 @@ class Deployment(Target):
 
     A model that stands for another has `ports`, which give its inputs and outputs that one's names and types.
     `widened` are the operators that the target has no kernel for, and computes in a wider type.
-    `enclosures` put some nodes back into the Ifs that they came from, the outermost first.
+    `enclosures` put some nodes back into the Ifs, Loops or Scans that they came from, the outermost first.
     If there are `stages`, they run in place of the model: those for the CPU on the `stand_in`, if there is one.
     So does a `file`, which has the model's inputs and outputs.
     """

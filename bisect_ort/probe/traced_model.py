@@ -8,9 +8,10 @@ import numpy as np
 from onnx import TensorProto, TypeProto, ValueInfoProto
 
 from bisect_ort.graph.cut import apart, cut_out, pad, values_of
+from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import bodies
 from bisect_ort.graph.shapes import Knowledge, Shapes, declare, fold, infer_types
-from bisect_ort.graph.weights import array_in, initializer
+from bisect_ort.graph.weights import array_in, initializer, self_contained
 from bisect_ort.probe.allowance import node_allowance
 from bisect_ort.probe.criterion import Criterion
 from bisect_ort.probe.limits import group_limit, is_approximated, precision_of, rounding_of
@@ -27,7 +28,7 @@ class CutSpec:
     """Run `nodes` as one model. What they read comes from `given`, or else from the reference's trace.
 
     `padded` values are kept from the edge of the graph, `constant` ones are no inputs, and `exposed` ones are
-    outputs too.
+    outputs too. Large weights lie in the store, unless the cut `holds_its_weights`.
     """
 
     nodes: frozenset[str]
@@ -37,6 +38,7 @@ class CutSpec:
     constant: frozenset[str] = frozenset()
     shapes: Shapes = "known"
     exposed: frozenset[str] = frozenset()
+    holds_its_weights: bool = False
 
     def of(self, nodes: Iterable[str]) -> "CutSpec":
         return replace(self, nodes=frozenset(nodes))
@@ -107,6 +109,8 @@ class TracedModel:
         known = replace(self.known, folded=self.known.folded | spec.constant)
         model = cut_out(self.graph, spec.nodes, outputs, known, traces.values(), self.store, spec.shapes)
         model = pad(model, spec.padded)
+        if spec.holds_its_weights:
+            model = Graph(self_contained(model.proto, self.store))
         runs = {run: model.feed_from(values) for run, values in traces.items() if values.keys() >= set(model.inputs)}
         return replace(self.problem.of(model, runs), criterion=self.criterion_of(spec.nodes))
 

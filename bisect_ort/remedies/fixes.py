@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.stages import Stage
-from bisect_ort.graph.weights import with_tiny_inline
+from bisect_ort.graph.weights import with_small_inline
 from bisect_ort.method.candidates import Culprit
 from bisect_ort.probe import Deployment, Problem
 from bisect_ort.result import Finding
@@ -37,13 +37,13 @@ class Fix:
 
     def patch(self, graph: Graph) -> Graph:
         for patch in self.patches:
-            graph = patch(with_tiny_inline(graph))
+            graph = patch(with_small_inline(graph))
         return graph
 
     def apply(self, problem: Problem) -> Problem:
         """Only the suspect changes."""
         graph = self.patch(problem.graph)
-        stages = tuple(self.split(with_tiny_inline(graph))) if self.split else ()
+        stages = tuple(self.split(with_small_inline(graph))) if self.split else ()
         runner = self.runner or problem.suspect.runner
         return problem.with_suspect(graph=graph, settings=self.settings, stages=stages, runner=runner)
 

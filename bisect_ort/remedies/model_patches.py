@@ -11,7 +11,7 @@ from bisect_ort.graph.labels import Labels
 from bisect_ort.graph.prepare import prepare
 from bisect_ort.graph.protos import walk
 from bisect_ort.graph.shapes import declare, dimensions
-from bisect_ort.graph.weights import has_tiny_external
+from bisect_ort.graph.weights import has_small_external
 from bisect_ort.probe import TracedModel
 from bisect_ort.probe.bodies import traced_bodies
 from bisect_ort.remedies.fixes import Accused, Fix, Patch, all_nodes, places
@@ -19,6 +19,7 @@ from bisect_ort.remedies.shape_tools import shape_tools
 from bisect_ort.tensors.store import Tensor
 
 _MOST_NAMED = 3
+_MAY_HIDE_A_CRASH = "That only moves them in memory: a read beyond one may now give wrong values in place of a crash."
 
 
 class ModelPatches:
@@ -27,10 +28,12 @@ class ModelPatches:
     def __init__(self, traced: TracedModel, labels: Labels) -> None:
         self._traced, self._labels = traced, labels
 
-    def first(self) -> Iterator[Fix]:
-        """Every patched copy has its tiny tensors inline, so this must be tried before any other gets the credit."""
-        if has_tiny_external(self._traced.graph):
-            yield self._fix("keeps its small tensors out of external data", lambda graph: graph)
+    def first(self, blamed: Sequence[Accused]) -> Iterator[Fix]:
+        """Every patched copy has its small tensors inline, so this must be tried before any other gets the credit."""
+        if has_small_external(self._traced.graph):
+            crashes = any(finding.kind == "crash" for _, finding in blamed)
+            condition = _MAY_HIDE_A_CRASH if crashes else ""
+            yield self._fix("keeps its small tensors out of external data", lambda graph: graph, condition)
 
     def later(self, blamed: Sequence[Accused]) -> Iterator[Fix]:
         """The least intrusive first. One that would change nothing is left out."""

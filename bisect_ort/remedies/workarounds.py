@@ -133,7 +133,7 @@ class _Search:
 
     def _patches(self, blamed: list[Accused]) -> Iterator[Fix]:
         if self._can_write:
-            yield from self._model_patches.first()
+            yield from self._model_patches.first(blamed)
             yield from node_patches(blamed)
             yield from self._model_patches.later(blamed)
 

@@ -8,10 +8,9 @@ from bisect_ort.targets.pytorch import TORCH
 
 _THIRD = "ONNX's own evaluator (onnx.reference)"
 _DOUBTS = {
-    "suspect": f"{_THIRD} gets the suspect's values. It has bugs too, so check which side is right.",
-    "neither": f"{_THIRD} gets the values of neither side, so check which one is right.",
+    "suspect": "{} gets the suspect's values. It has bugs too, so check which side is right.",
+    "neither": "{} gets the values of neither side, so check which one is right.",
 }
-_NO_OPINION = f"{_THIRD} can't run these nodes: try another release as --reference, or give --expected."
 _OF_AN_EXPORT = {
     "suspect": f"The export is at fault, and not the runtime: {_THIRD} gets the same values from it.",
     "reference": f"{_THIRD} gets PyTorch's values, so the runtime may be at fault, but no node of it was shown to be.",
@@ -185,19 +184,32 @@ def _causes(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
 
 def _third_opinion(finding: Finding) -> Iterator[str]:
     if finding.referee == "reference" and finding.kind not in ("export", "overflow"):
-        yield f"{_THIRD} {'runs these nodes' if finding.failure else 'gets the same values as the reference'}."
+        deed = "runs these nodes" if finding.failure else "gets the same values as the reference"
+        yield f"{_referee(finding)} {deed}."
+
+
+def _referee(finding: Finding) -> str:
+    return f"The CPU of ONNX Runtime {finding.newer_release}" if finding.newer_release else _THIRD
+
+
+def _how_to_get_an_opinion(diagnosis: Diagnosis, finding: Finding) -> str:
+    if diagnosis.quick:
+        return "Run without --quick for one."
+    if finding.newer_release:
+        return f"Neither {_THIRD} nor ONNX Runtime {finding.newer_release} runs these nodes: give --expected."
+    return f"{_THIRD} can't run these nodes. Ask the newest release: run again with --reference cpu@latest."
 
 
 def _whose_fault(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
     """Which side is wrong, as far as anything shows it."""
-    if diagnosis.alone:
+    if diagnosis.alone and finding.referee != "reference":
         yield "No side runs this model, so the model or its input may be at fault as well as the runtime."
     elif finding.kind == "overflow":
         yield "The runtime is right by the specification: the model needs float32 here."
     elif finding.kind == "export":
         yield from [] if finding.cause else [_OF_AN_EXPORT[finding.referee]]
     elif finding.referee in _DOUBTS:
-        yield _DOUBTS[finding.referee]
+        yield _DOUBTS[finding.referee].format(_referee(finding))
     elif finding.kind == "wrong-result" and finding.referee == "unavailable" and not diagnosis.rewrite:
-        how = "Run without --quick for one." if diagnosis.quick else _NO_OPINION
+        how = _how_to_get_an_opinion(diagnosis, finding)
         yield f"There is no third opinion on which side is wrong. {how}"

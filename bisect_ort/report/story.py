@@ -68,7 +68,20 @@ def of_verdict(diagnosis: Diagnosis) -> Story:
     """The whole diagnosis in one story. That of a lone finding is the finding's."""
     story = _of_verdict(diagnosis)
     how_wrong = (*dataset.sentences(diagnosis), *steps.sentences(diagnosis), *_of_outputs(diagnosis))
-    return replace(story, lead=(*how_wrong, *story.lead))
+    return _with_the_models_error(diagnosis, replace(story, lead=(*how_wrong, *story.lead)))
+
+
+def _with_the_models_error(diagnosis: Diagnosis, story: Story) -> Story:
+    """The user came with that one, and the culprits may fail in other words, or only be wrong."""
+    failure = diagnosis.failure
+    if failure is None or diagnosis.verdict != "fault":
+        return story
+    told = [words.cause(each.failure.trimmed().message) for each in diagnosis.findings if each.failure]
+    if words.cause(failure.trimmed().message) in told:
+        return story
+    lead = ("That is how the whole model ends.", *story.lead) if story.failure is None else story.lead
+    own = (f"Run alone, the nodes end with: {told[0]}",) if story.failure else ()
+    return replace(story, failure=failure, lead=lead, evidence=(*own, *story.evidence))
 
 
 def _of_outputs(diagnosis: Diagnosis) -> Iterator[str]:

@@ -11,12 +11,12 @@ from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, TypeProto,
 from onnx.external_data_helper import set_external_data
 
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.weights import self_contained, tiny_external
+from bisect_ort.graph.weights import self_contained, small_external
 from bisect_ort.probe import Outcome, Problem
 from bisect_ort.tensors.store import Store, Tensor, Value
 
 MODEL, SCRIPT, ISSUE = "model.onnx", "repro.py", "issue.md"
-# Only where the fault may need tiny tensors to be external, as they are in the user's file.
+# Only where the fault may need tensors to be external.
 WEIGHTS = "weights.bin"
 # Where two models are compared: a model and its inputs for each.
 SIDES = ("before", "after")
@@ -41,7 +41,7 @@ def data_file(number: int, kind: str, index: int) -> str:
 def write_model_and_inputs(folder: Path, problem: Problem, store: Store) -> None:
     folder.mkdir(exist_ok=True)
     model, data = self_contained(problem.graph.proto, store), b""
-    for tensor in tiny_external(model):
+    for tensor in small_external(model):
         values = tensor.raw_data
         tensor.ClearField("external_data")
         set_external_data(tensor, WEIGHTS, len(data), len(values))

@@ -39,9 +39,9 @@ _SYMPTOMS = {
     "hang": "hangs",
 }
 _REFEREE = {
-    "reference": "`onnx.reference` agrees with the expected values",
-    "suspect": "`onnx.reference` agrees with the actual values, so the expected ones may be the wrong side",
-    "neither": "`onnx.reference` agrees with neither side",
+    "reference": "agrees with the expected values",
+    "suspect": "agrees with the actual values, so the expected ones may be the wrong side",
+    "neither": "agrees with neither side",
 }
 # The choices that the form offers.
 _PLATFORMS = {"Darwin": "Mac"}
@@ -185,7 +185,11 @@ def _facts(finding: Finding, suspect: Target) -> Iterator[str]:
     elif finding.level:
         yield f"The original nodes show it from optimization level `{finding.level}` on."
     if finding.referee in _REFEREE:
-        yield f"For the original nodes, {_REFEREE[finding.referee]}."
+        referee = f"the CPU of {finding.newer_release}" if finding.newer_release else "`onnx.reference`"
+        deed = "runs them" if finding.failure and finding.newer_release else _REFEREE[finding.referee]
+        yield f"For the original nodes, {referee} {deed}."
+    elif finding.newer_release:
+        yield f"The CPU of {finding.newer_release} fails on the original nodes."
     if not suspect.runner.capabilities.levels:
         return
     settings = shareable(suspect.settings)

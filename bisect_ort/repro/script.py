@@ -11,7 +11,7 @@ import numpy as np
 from onnx import parser
 
 from bisect_ort.censor import file_name_only
-from bisect_ort.graph.weights import has_tiny_external, self_contained
+from bisect_ort.graph.weights import has_small_external, self_contained
 from bisect_ort.probe import Observation, Symptom
 from bisect_ort.repro import formula
 from bisect_ort.repro.case import TestCase
@@ -77,7 +77,7 @@ def _model(case: TestCase) -> Iterator[str]:
     yield from (
         f"# {ascii(line)[1:-1] if not (line.isascii() and line.isprintable()) else line}".rstrip() for line in lines
     )
-    is_small = case.weight_bytes <= _MOST_PACKED_BYTES and not has_tiny_external(graph)
+    is_small = case.weight_bytes <= _MOST_PACKED_BYTES and not has_small_external(graph)
     packed = _packed(self_contained(graph.proto, case.store).SerializeToString()) if is_small else ""
     if 0 < len(packed) <= _LONGEST_PACKED:
         yield "# The same model as the bytes of its file, compressed."

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from bisect_ort.graph.weights import has_tiny_external, with_tiny_inline
+from bisect_ort.graph.weights import has_small_external, with_small_inline
 from bisect_ort.repro import structure
 from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.disclosure import is_theirs
@@ -25,7 +25,7 @@ def shrink(reducer: Reducer) -> list[str]:
     """Returns notes on what was learnt."""
     _drop_padding(reducer)
     graph = reducer.best.problem.graph
-    reducer.first([reducer.best.with_model(with_tiny_inline(graph).proto)] * has_tiny_external(graph))
+    reducer.first([reducer.best.with_model(with_small_inline(graph).proto)] * has_small_external(graph))
     # Each success with a failure costs a new worker, so the steps that nearly always hold are first tried as one.
     plain = next(structure.plainer_nodes(anonymous(reducer.best)))
     if not reducer.first([restyled(plain, simple)]):

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from onnx import helper
 
 from bisect_ort.graph.protos import keep_only, walk
-from bisect_ort.graph.weights import self_contained, with_tiny_inline
+from bisect_ort.graph.weights import self_contained, with_small_inline
 from bisect_ort.repro.case import HeldTensor, TestCase
 from bisect_ort.tensors.store import Array
 
@@ -43,7 +43,7 @@ def weights_of(case: TestCase) -> list[HeldTensor]:
 
 def graph_text(case: TestCase) -> str:
     """In ONNX's own syntax, where that can spell it. Node names stay out, since older parsers refuse them."""
-    model = deepcopy(with_tiny_inline(case.problem.graph).proto)
+    model = deepcopy(with_small_inline(case.problem.graph).proto)
     weights = {slot.name: slot.tensor for slot in weights_of(case)}
     keep_only(model.graph.initializer, [tensor for tensor in model.graph.initializer if tensor.name not in weights])
     declared = {value.name for value in (*model.graph.input, *model.graph.value_info)}

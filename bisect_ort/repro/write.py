@@ -9,6 +9,7 @@ from onnx.checker import MAXIMUM_PROTOBUF
 
 from bisect_ort.censor import file_name_only
 from bisect_ort.graph.protos import count_nodes
+from bisect_ort.graph.weights import weight_files, with_large_marked_external
 from bisect_ort.method.candidates import Culprit
 from bisect_ort.notes import Note
 from bisect_ort.probe import CutResult, Observation, Oracle, Symptom
@@ -17,6 +18,7 @@ from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.disclosure import holds, shareable, their_values
 from bisect_ort.repro.inside import shrink_inside
 from bisect_ort.repro.issue import issue, title_of
+from bisect_ort.repro.layout import completed
 from bisect_ort.repro.names import anonymous, without_remarks
 from bisect_ort.repro.page import write_page
 from bisect_ort.repro.program_script import HOLDS_COMMAND, write_program_files
@@ -51,6 +53,8 @@ def with_repro(culprit: Culprit, finding: Finding, number: int, out: Path, *, qu
         # What a worker has loaded before must have no part in the result. A failure has replaced it already.
         if not cut.symptom.failure:
             cut.problem.suspect.runner.restart()
+    if weight_files(start.problem.graph.proto) and start.weight_bytes < MAXIMUM_PROTOBUF:
+        cases.append(start.with_model(with_large_marked_external(start.problem.graph.proto, oracle.store)))
     if private and not (cases := [case for case in cases if case.anonymous and not their_values(case)]):
         return replace(finding, notes=(*finding.notes, _PRIVATE))
     folder = out / files.folder_name(number, _operators(cases[0], finding)[0])
@@ -73,9 +77,14 @@ def _starting_point(oracle: Oracle, cut: CutResult) -> tuple[TestCase, Observati
     problem = cut.problem.with_suspect(enclosures=())
     seen = oracle.observe(problem, cut.symptom) if cut.problem.suspect.enclosures else cut.seen
     if seen.answer(cut.symptom) != "same":
-        # The nodes show it only inside an If, so that goes into their model.
+        # The nodes show it only inside their If, Loop or Scan, so that goes into their model.
         problem, seen = problem.of(cut.problem.suspect.as_run), cut.seen
     start = without_remarks(tidy(TestCase(problem, oracle.store), seen.reference))
+    whole = completed(start)
+    if whole:
+        seen_whole = oracle.observe(whole.problem, cut.symptom)
+        if seen_whole.answer(cut.symptom) == "same":
+            start, seen = whole, seen_whole
     if beyond_numpy(start):
         edged = with_float_edges(start)
         seen_edged = oracle.observe(edged.problem, cut.symptom)

@@ -1,22 +1,34 @@
-"""The third opinion: `onnx.reference`, in a worker so that it can be stopped."""
+"""The third opinion: `onnx.reference`, in a worker so that it can be stopped, or else a newer ONNX Runtime."""
 
 import platform
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.process import CallError, Worker, WorkerDied, WorkerHung, feed_from_wire
-from bisect_ort.targets.target import Capabilities, Runner, Runtime, Settings
+from bisect_ort.targets.target import Capabilities, Runner, Runtime, Settings, Target
 from bisect_ort.tensors.store import Feed
 
 _SECONDS = 20
 
 
+@dataclass(frozen=True)
+class Opinion:
+    """That of the CPU of the `newer` release, or else that of `onnx.reference`."""
+
+    result: Feed | Failure
+    newer: Target | None = None
+
+
 class Referee:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    """`newer` starts a release that is newer than those compared, if one is at hand."""
+
+    def __init__(self, folder: Path, newer: Callable[[], Target | None] = lambda: None) -> None:
+        self._folder, self._newer = folder, newer
         self._worker: Worker | None = None
 
     def start(self) -> Worker:
@@ -33,6 +45,17 @@ class Referee:
         except CallError:
             pass
         return None
+
+    def opinion(self, model: Path, feed: Feed) -> Opinion | None:
+        values = self.evaluate(model, feed)
+        if values is not None:
+            return Opinion(values)
+        newer = self._newer()
+        if newer is None:
+            return None
+        result = newer.runner.load(model, newer.settings) or newer.runner.run(feed)
+        newer.runner.unload()
+        return Opinion(result, newer)
 
     def close(self) -> None:
         if self._worker:

@@ -41,7 +41,7 @@ def repro_of(folder, model, inputs, fault, settings=None, leaves_to_cpu=lambda m
         "with_workarounds": lambda proof, culprits, findings, *rest: (findings, ()),
     }
     with (
-        mock.patch.multiple("bisect_ort.api.context", connect=connect, Referee=lambda folder: without_opinion),
+        mock.patch.multiple("bisect_ort.api.context", connect=connect, Referee=lambda *_: without_opinion),
         mock.patch.multiple("bisect_ort.kinds.nodes.kind", **beside),
     ):
         (finding,) = diagnose(save(folder, model), inputs, out=folder / "out", **options).findings

@@ -8,9 +8,9 @@ from typing import Self
 from bisect_ort.kinds.export.causes import Causes
 from bisect_ort.kinds.export.healer import ModuleHealer
 from bisect_ort.kinds.export.pairing import ModulePairing, Parting
-from bisect_ort.kinds.nodes.explain import side_taken_in
 from bisect_ort.kinds.nodes.rounds import Located, Searcher
 from bisect_ort.kinds.nodes.search import search_nodes
+from bisect_ort.kinds.nodes.third_opinion import side_taken_in
 from bisect_ort.method.candidates import Blamed, Candidate, Culprit, Inside
 from bisect_ort.method.proof import NothingToExplain, Unexplained
 from bisect_ort.notes import Note

@@ -1,9 +1,11 @@
 """Binary search over cuts, down to the smallest set of nodes that shows a symptom."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
 from bisect_ort.graph.protos import walk
+from bisect_ort.graph.weights import bytes_outside
 from bisect_ort.probe import CutResult, CutSpec, Symptom, TracedModel
 from bisect_ort.probe.events import Narrowed
 from bisect_ort.search import Answer
@@ -12,17 +14,47 @@ from bisect_ort.search.minimal import minimal
 _MOST_HINTS = 2
 # A symptom that takes more is a matter of size, such as memory or time, and these nodes are not to blame for it.
 _MOST_CULPRITS = 64
+_MOST_BYTES_INSIDE = 1 << 30
+_LOST = (
+    "Even a cut of all the nodes does not show the symptom. It takes something else of the file, such as an unused "
+    "input or weight, the order of the weights, or its metadata."
+)
+
+
+class _Lost(Exception):
+    """Even the cut of all nodes does not show the symptom."""
 
 
 def bisect(traced: TracedModel, spec: CutSpec, symptom: Symptom, guesses: list[list[str]]) -> CutResult | None:
-    """`spec` shows the symptom. Returns the cut of the smallest set, or None if no few nodes show it."""
+    """The model shows the symptom. Returns the cut of the smallest set, or None if no few nodes show it."""
+    with contextlib.suppress(_Lost):
+        return _bisect(traced, spec, symptom, guesses)
+    # A cut keeps small weights where the user has them, and moves large ones out of the file.
+    if 0 < bytes_outside(traced.graph.proto, traced.store) < _MOST_BYTES_INSIDE:
+        with contextlib.suppress(_Lost):
+            return _bisect(traced, replace(spec, holds_its_weights=True), symptom, guesses)
+    traced.oracle.progress(Narrowed(()))
+    traced.oracle.warn(_LOST)
+    return None
+
+
+def _bisect(traced: TracedModel, spec: CutSpec, symptom: Symptom, guesses: list[list[str]]) -> CutResult | None:
     oracle, nodes = traced.oracle, traced.graph.ordered(spec.nodes)
-    oracle.step("Bisecting", len(nodes).bit_length() + 3)
+    to_find_one_end = len(nodes).bit_length()
+    oracle.step("Bisecting", to_find_one_end + 3)
     oracle.progress(Narrowed(nodes))
-    fewest = len(nodes)
+    fewest, asked = len(nodes), 0
+
+    def check_all_nodes() -> None:
+        """That takes a probe, so it waits until no smaller cut has shown the symptom."""
+        if fewest == len(nodes) and traced.attempt(spec, symptom).answer != "same":
+            raise _Lost
 
     def ask(kept: list[str]) -> Answer:
-        nonlocal fewest
+        nonlocal fewest, asked
+        asked += 1
+        if asked > len(guesses) + 2 * to_find_one_end:
+            check_all_nodes()
         answer = traced.attempt(spec.of(kept), symptom).answer
         if answer == "same" and len(kept) < fewest:
             fewest = len(kept)
@@ -30,6 +62,7 @@ def bisect(traced: TracedModel, spec: CutSpec, symptom: Symptom, guesses: list[l
         return answer
 
     found = minimal(nodes, ask, guesses, _MOST_CULPRITS)
+    check_all_nodes()
     if len(found) > _MOST_CULPRITS:
         return None
     inner = _without_ends(traced, found)

@@ -27,6 +27,24 @@ class NodeHealer(Healer):
         values = self._values_in_place(tested, apart_from(kept, tested)) if in_place else values_given_by(tested)
         return self._run(kept, forced=values).seen if values else None
 
+    def is_wrong_in_place(self, tested: Candidate, kept: Sequence[Candidate]) -> bool:
+        """Inside the model, with all others healed and their inputs right, are the results of these nodes wrong?"""
+        criterion = self.problem.criterion.at("whole")
+        for run, values in self._values_in_place([tested], apart_from(kept, [tested])).items():
+            differences = criterion.compare(self.traced.store, self.traced.trace.values[run], values)
+            if not all(each.agrees for each in differences.values()):
+                return True
+        return False
+
+    def rest(self, healed: frozenset[str]) -> frozenset[str]:
+        """What the suspect computes. Behind a node that no side can compute, nodes can only be loaded."""
+        graph, traces = self.traced.graph, self.traced.trace.values.values()
+        rest = frozenset(graph.nodes) - healed
+        if None not in self.finished:
+            return rest
+        uncomputed = [node for node in healed if not any(trace.keys() & graph.writes[node] for trace in traces)]
+        return rest - graph.descendants(self.traced.trace.failures.keys() & uncomputed)
+
     def _learn_from(self, outcome: Outcome) -> None:
         self.finished |= {None, *outcome.outputs}
         if outcome.placement is not None:
@@ -50,7 +68,7 @@ class NodeHealer(Healer):
         if not candidates and not exposed:
             return Healed.of(oracle.observe(change(whole), expected=oracle.expected(whole), by=whole.criterion))
         healed = nodes_of(candidates)
-        rest, expected = frozenset(traced.graph.nodes) - healed, self._expected()
+        rest, expected = self.rest(healed), self._expected()
         stand_in = StandIn(traced, candidates, forced or {})
         outcome = Outcome(None, {run: {} for run in traced.runs})
         for _ in range(len(healed) + 1):

@@ -1,4 +1,4 @@
-"""Looking inside an If without lifting its body: for a fault that needs the If, or a node outside it."""
+"""Looking inside an If, Loop or Scan without lifting its body: for a fault that needs it, or a node outside it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 from onnx import helper, parser
 
-from bisect_ort.graph.branches import Enclosure, resolved
+from bisect_ort.graph.branches import resolved
 from bisect_ort.graph.cut import without_unread
+from bisect_ort.graph.enclosure import Enclosure
 from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.lift import can_lift
 from bisect_ort.graph.protos import bodies
 from bisect_ort.graph.shapes import declare
 from bisect_ort.probe import CutResult, CutSpec, Observation, Problem
@@ -19,13 +21,29 @@ _PLAIN_BODY = "plain (float[2, 3] x0) => (float[2, 3] y0) { [add0] t0 = Add(x0, 
 
 
 def in_place(cut: CutResult, name: str) -> Iterator[tuple[Body, Problem, Observation]]:
-    """For each branch of the If `name`, the cut with that branch's nodes at its top, and what it shows.
+    """For each body of the node `name`, a model with that body's nodes at its top, and what it shows.
 
-    The search then sees plain nodes, while the suspect gets those of the branch inside an If in every probe.
+    The search then sees plain nodes, while the suspect gets those of the body inside such a node in every probe.
     """
-    traced = cut.traced
-    if traced.graph.nodes[name].op_type != "If" or _any_if_shows_it(cut, name):
+    graph = cut.traced.graph
+    if not can_lift(graph.nodes[name], graph.opset) or _any_body_shows_it(cut, name):
         return
+    yield from _branches(cut, name) if graph.nodes[name].op_type == "If" else _iterations(cut, name)
+
+
+def _iterations(cut: CutResult, name: str) -> Iterator[tuple[Body, Problem, Observation]]:
+    """Each iteration is a run, with the state that the reference had."""
+    traced = cut.traced
+    for body in bodies_of(traced, CutSpec(frozenset([name]), cut.spec.runs)):
+        nodes = frozenset(body.problem.graph.nodes)
+        if nodes and (body.taken or cut.symptom.in_loading):
+            problem = _enclosing(body.problem, Enclosure(name, nodes, traced.graph.nodes[name].op_type))
+            yield body, problem, traced.oracle.observe(problem)
+
+
+def _branches(cut: CutResult, name: str) -> Iterator[tuple[Body, Problem, Observation]]:
+    """Each beside the other nodes of the cut."""
+    traced = cut.traced
     outer = traced.problem_of(replace(cut.spec, padded=frozenset()))
     for body in bodies_of(traced, CutSpec(frozenset([name]), cut.spec.runs)):
         graph = without_unread(resolved(outer.graph, {name: body.role}))
@@ -44,8 +62,8 @@ def _has_the_same_values(cut: CutResult, problem: Problem, seen: Observation) ->
     return not cut.traced.oracle.compare(cut.seen.suspect, seen.suspect, problem.criterion).symptoms
 
 
-def needs_its_nodes(cut: CutResult, name: str) -> bool:
-    """The control for nodes found in place: an If that only copies tensors like their results must be right."""
+def needs_its_nodes(cut: CutResult, outer: Graph, name: str) -> bool:
+    """The control for nodes found in place: a body that only copies tensors like their results must be right."""
     values = cut.traced.trace.values[max(cut.spec.runs)]
     feed, copies, inputs, outputs = dict[str, Tensor](), [], [], []
     for tensor in map(values.get, cut.problem.graph.outputs):
@@ -55,7 +73,7 @@ def needs_its_nodes(cut: CutResult, name: str) -> bool:
             copies.append(helper.make_node("Identity", [given], [copy], copy))
             inputs.append(declare(given, None, [tensor], "static"))
             outputs.append(declare(copy, None, [tensor], "static"))
-    return not (feed and _goes_wrong_in_an_if(cut, name, cut.problem.graph.rebuilt(copies, inputs, outputs), feed))
+    return not (feed and _goes_wrong_inside(cut, outer, name, cut.problem.graph.rebuilt(copies, inputs, outputs), feed))
 
 
 def is_right_inside_an_if(cut: CutResult) -> bool:
@@ -66,17 +84,18 @@ def is_right_inside_an_if(cut: CutResult) -> bool:
     return seen.answer(cut.symptom) == "gone" and ran_on_the_provider
 
 
-def _any_if_shows_it(cut: CutResult, name: str) -> bool:
+def _any_body_shows_it(cut: CutResult, name: str) -> bool:
     """Then the search would blame any node that it left in the body."""
     source = cut.problem.graph.proto
     header = f'<ir_version: {source.ir_version}, opset_import: ["": {cut.problem.graph.opset}]>'
     feed = {"x0": cut.traced.store.put(np.ones((2, 3), np.float32))}
-    return _goes_wrong_in_an_if(cut, name, Graph(parser.parse_model(header + _PLAIN_BODY)), feed)
+    return _goes_wrong_inside(cut, cut.traced.graph, name, Graph(parser.parse_model(header + _PLAIN_BODY)), feed)
 
 
-def _goes_wrong_in_an_if(cut: CutResult, name: str, graph: Graph, feed: Feed) -> bool:
+def _goes_wrong_inside(cut: CutResult, outer: Graph, name: str, graph: Graph, feed: Feed) -> bool:
     oracle = cut.traced.oracle
-    problem = cut.problem.of(graph, {0: feed}).with_suspect(enclosures=(Enclosure(name, frozenset(graph.nodes)),))
+    enclosure = Enclosure(name, frozenset(graph.nodes), outer.nodes[name].op_type)
+    problem = cut.problem.of(graph, {0: feed}).with_suspect(enclosures=(enclosure,))
     return bool(oracle.compare_at(oracle.observe(problem), "whole").symptoms)
 
 

@@ -41,7 +41,7 @@ class Rounds:
     only_loading: bool = False
     _candidates: list[Candidate] = field(default_factory=list)
     _refuted: set[str] = field(default_factory=set)
-    _widened: set[str] = field(default_factory=set)
+    _retried: set[str] = field(default_factory=set)
     _harmless: list[str] = field(default_factory=list)
     _unexplained: Unexplained = field(default_factory=Unexplained)
 
@@ -71,7 +71,7 @@ class Rounds:
             self._candidates = proof.without(proof.refuted)
             if not proof.refuted:
                 break
-            self._widen_or_drop(proof)
+            self._retry_or_drop(proof)
         proof = replace(proof, harmless=tuple(dict.fromkeys(self._harmless)))
         if not proof.complete:
             return replace(proof, reason=self._unexplained.reason)
@@ -81,9 +81,9 @@ class Rounds:
     def prove(self, searcher: Searcher, candidates: Sequence[Candidate], settled: Strictness) -> Proof:
         return prove(searcher, candidates, settled)
 
-    def second_chance(self, proof: Proof, refuted: Blamed) -> Blamed | None:
-        """A candidate around one that failed its control."""
-        return None
+    def second_chance(self, proof: Proof, refuted: list[Blamed]) -> list[Blamed]:
+        """What to try in place of a group that failed its control."""
+        return []
 
     def _heal_all(self, searcher: Searcher) -> Strictness:
         """Adds candidates until none is found. Returns the strictness at which the healed model must then agree."""
@@ -127,14 +127,14 @@ class Rounds:
                 break
         return found or otherwise
 
-    def _widen_or_drop(self, proof: Proof) -> None:
+    def _retry_or_drop(self, proof: Proof) -> None:
         for group in grouped(proof.refuted):
-            first, wider = group[0], None
-            if isinstance(first, Blamed) and not first.nodes <= self._widened:
-                wider = self.second_chance(proof, first)
-            if wider:
-                self._candidates.append(wider)
-                self._widened |= first.nodes | wider.nodes
+            blamed, instead = blamed_among(group), []
+            if blamed and not blamed[0].nodes <= self._retried:
+                instead = self.second_chance(proof, blamed)
+            if instead:
+                self._candidates += instead
+                self._retried |= blamed[0].nodes | nodes_of(instead)
             else:
                 self._refuted |= nodes_of(group)
         proof.oracle.progress(Narrowed(tuple(self._refuted)))

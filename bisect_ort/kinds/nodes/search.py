@@ -6,20 +6,19 @@ from typing import Self
 
 from bisect_ort.kinds.nodes.cut_artifacts import is_cut_artifact
 from bisect_ort.kinds.nodes.healer import NodeHealer
-from bisect_ort.kinds.nodes.locate import Locator, group_key_of
+from bisect_ort.kinds.nodes.locate import Locator
 from bisect_ort.kinds.nodes.rounding import only_inheriting
 from bisect_ort.kinds.nodes.rounds import Located, Rounds, Searcher
+from bisect_ort.kinds.nodes.second_chance import second_chance
 from bisect_ort.method.candidates import (
     Blamed,
     Candidate,
     Cleared,
     Culprit,
-    apart_from,
     blamed_among,
     nodes_of,
     rounding_among,
 )
-from bisect_ort.method.effects import brings_back
 from bisect_ort.method.flakiness import random_nodes
 from bisect_ort.method.mattering import matters
 from bisect_ort.method.proof import Proof, Unexplained
@@ -27,11 +26,6 @@ from bisect_ort.method.prove import evidence_of_noise, prove
 from bisect_ort.method.run_history import runs_needed
 from bisect_ort.notes import Note
 from bisect_ort.probe import CutResult, CutSpec, Observation, Oracle, Problem, Strictness, Symptom, TracedModel
-from bisect_ort.search import Answer
-from bisect_ort.search.minimal import minimal
-
-# A fusion reaches a few nodes beyond its part. With enough of the model, any set would explain its outputs.
-_REACH_OF_A_FUSION = 3
 
 
 def search_nodes(
@@ -61,7 +55,7 @@ class NodeSearcher(NodeHealer, Searcher):
         self, symptom: Symptom, seen: Observation, healed: Sequence[Candidate], refuted: Collection[str]
     ) -> Located:
         traced, taken = self.traced, nodes_of(healed)
-        rest = frozenset(traced.graph.nodes) - taken
+        rest = self.rest(taken)
         if not rest:
             return Unexplained()
         set_aside = self._misfed(symptom, rest, refuted) if symptom.failure else self._random(symptom, rest)
@@ -114,40 +108,8 @@ class _NodeRounds(Rounds):
             proof = _without_later_amplifiers(proof)
         return replace(proof, culprits=tuple(_with_doubts(proof, culprit) for culprit in proof.culprits))
 
-    def second_chance(self, proof: Proof, refuted: Blamed) -> Blamed | None:
-        """The part of a fusion that was found may be wrong in another way than the whole fusion."""
-        if not (refuted.is_bisected and refuted.values and refuted.charge == "fault") or refuted.inside.culprits:
-            return None
-        others, wrong = apart_from(proof.kept, [refuted]), proof.left_in([refuted])
-
-        def explains(nodes: list[str]) -> Answer:
-            wider = _on_nodes(refuted, nodes)
-            control = wider and proof.healer.control([wider], [*others, wider], in_place=False)
-            return "same" if control and brings_back(proof.oracle, control, wrong, proof.healed.seen) else "gone"
-
-        *nearer, farthest = _rings_around(refuted, nodes_of(others))
-        if explains(farthest) != "same":
-            return None
-        return _on_nodes(refuted, minimal(farthest, explains, guesses=nearer))
-
-
-def _rings_around(candidate: Blamed, taken: Collection[str]) -> Iterator[list[str]]:
-    """Its nodes with their neighbours, then with the neighbours of those, and so on."""
-    graph, ring = candidate.cut.traced.graph, candidate.nodes
-    for _ in range(_REACH_OF_A_FUSION):
-        neighbours = [other for node in ring for other in graph.sources(node) + graph.sinks(node)]
-        ring = ring.union(neighbours).difference(taken)
-        yield graph.ordered(ring)
-
-
-def _on_nodes(candidate: Blamed, nodes: list[str]) -> Blamed | None:
-    """The same blame on other nodes, if they show its symptom."""
-    traced = candidate.cut.traced
-    cut = traced.attempt(candidate.cut.spec.of(nodes), candidate.cut.symptom)
-    if cut.answer != "same":
-        return None
-    key = group_key_of(traced.graph, None, nodes)
-    return replace(candidate, nodes=cut.spec.nodes, group_key=key, values=cut.seen.suspect.outputs, cut=cut)
+    def second_chance(self, proof: Proof, refuted: list[Blamed]) -> list[Blamed]:
+        return second_chance(proof, refuted)
 
 
 def _without_later_amplifiers(proof: Proof) -> Proof:
@@ -165,7 +127,26 @@ def _with_doubts(proof: Proof, culprit: Culprit) -> Culprit:
     was_bisected = any(each.cut is culprit.cut and each.is_bisected for each in blamed_among(proof.kept))
     if not was_bisected or len(culprit.cut.spec.nodes) == 1:
         return culprit
+    if proof.oracle.policy.repeats > 1:
+        culprit = _without_sound_members(culprit)
     return replace(culprit, notes=(*culprit.notes, *_doubts(culprit.cut)))
+
+
+def _without_sound_members(culprit: Culprit) -> Culprit:
+    """Where a fault comes and goes, a node may stay in its cut by chance, or only to leave something in memory."""
+    cut, graph = culprit.cut, culprit.traced.graph
+    if cut.symptom.failure:
+        return culprit
+    results = frozenset(value for node in cut.spec.nodes for value in graph.writes[node])
+    exposed = cut.traced.attempt(replace(cut.spec, exposed=results), cut.symptom)
+    seen = exposed.seen if exposed.answer == "same" else cut.seen
+    right = {name for (run, name), found in seen.differences.items() if run == cut.symptom.run and found.agrees}
+    sound = frozenset(node for node in cut.spec.nodes if right.issuperset(graph.writes[node]))
+    if not sound or len(cut.spec.runs) > 1:
+        return culprit
+    sentence = "Its cut holds {nodes} too, whose own results are right."
+    note = Note(sentence, nodes=", ".join(graph.ordered(sound)))
+    return replace(culprit, bystanders=sound, notes=(*culprit.notes, note))
 
 
 def _doubts(cut: CutResult) -> Iterator[Note]:

@@ -89,12 +89,12 @@ def _lifted(cut: CutResult) -> Iterator[_Tried]:
 
 
 def _searched_in_place(cut: CutResult, name: str, search_body: SearchBody) -> list[_Searched]:
-    """Empty if the If is at fault itself, whatever nodes it holds."""
+    """Empty if the node is at fault itself, whatever nodes it holds."""
     searched = []
     for body, problem, seen in in_place(cut, name):
         if _shows(cut, seen, body.taken):
             proof = search_body(problem, seen, not body.taken)
-            if not all(needs_its_nodes(culprit.cut, name) for culprit in proof.culprits):
+            if not all(needs_its_nodes(culprit.cut, cut.traced.graph, name) for culprit in proof.culprits):
                 return []
             searched.append(_Searched(body, proof))
     return searched
