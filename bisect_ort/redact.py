@@ -21,7 +21,7 @@ _KEPT: dict[type, str] = {
     result.Step: "worst same_token",
     result.Finding: "kind nodes heals proof run earlier_runs iterations repeats failure tensors details optimizers "
     "level referee float64 repro repro_facts workarounds rewritten unsteady followers module module_class "
-    "module_source flaws newer_release",
+    "module_source flaws newer_release newer_failure",
     result.Side: "runtime settings precision nodes_run",
     result.Run: "inputs failure",
     result.Comparison: "name run difference top",

@@ -180,7 +180,7 @@ class Finding:
     `run` shows the symptom after `earlier_runs`. `iterations` has one entry for each enclosing Loop or Scan.
     `tensors` compares the outputs of these nodes on identical inputs.
     `level` is the lowest optimization level that shows the fault. `referee` is the side that onnx.reference takes,
-    or where that can't run the nodes, the CPU of the `newer_release`.
+    or where that can't run the nodes, the CPU of the `newer_release`, unless that has a `newer_failure`.
     Where two models are compared, `rewritten` are the nodes that stand for these, `changes` what differs,
     and `followers` the nodes that had to be restored too, and are not blamed.
     `unsteady` are the sides that differ from themselves. In a `wrong-result`, other values are always wrong.
@@ -218,6 +218,7 @@ class Finding:
     cause: str | None = None
     flaws: tuple[FlawKind, ...] = ()
     newer_release: str | None = None
+    newer_failure: Failure | None = None
 
 
 @dataclass(frozen=True)

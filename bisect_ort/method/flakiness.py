@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from onnx import NodeProto
@@ -13,6 +14,7 @@ from bisect_ort.graph.protos import bodies
 from bisect_ort.probe import CutResult, Observation, Oracle, Outcome, Problem, TracedModel
 from bisect_ort.result import Rate, SideName
 from bisect_ort.tensors.compare import pair_of
+from bisect_ort.tensors.store import Array
 
 _SLOW_SECONDS = 0.1
 _SESSIONS = 12
@@ -70,25 +72,36 @@ def repeat_afresh(oracle: Oracle, cut: CutResult) -> tuple[SideName, ...]:
     return tuple(sorted(unsteady))
 
 
-def is_steadily_wrong(oracle: Oracle, cut: CutResult) -> bool:
-    """Does the suspect differ in values that the reference gives alike in every session?"""
+class WrongPlaces(NamedTuple):
+    """The flat indices of the suspect's wrong values, by whether the reference gives them alike in every session."""
+
+    steady: Array
+    varying: Array
+
+
+def wrong_places(oracle: Oracle, cut: CutResult) -> dict[str, WrongPlaces]:
+    """Of each wrong output. Empty if one has another shape or type in some session."""
     seen, run = cut.seen, cut.symptom.run
     assert run is not None
-    sessions = list(reference_sessions(oracle, cut.problem, oracle.policy.repeats))
-    steady = varying = 0
+    sessions, found = list(reference_sessions(oracle, cut.problem, oracle.policy.repeats)), {}
     for name in seen.wrong(run):
         want, limit = seen.reference.outputs[run][name], seen.criterion.limit(name)
         places = []
         for outcome in (seen.suspect, *sessions):
             pair = pair_of(oracle.store, want, outcome.outputs.get(run, {}).get(name), limit)
             if pair is None:
-                return False
+                return {}
             places.append(pair.wrong_places())
         on_suspect, *on_reference = places
         varies = np.isin(on_suspect, np.concatenate(on_reference))
-        steady += int((~varies).sum())
-        varying += int(varies.sum())
-    return steady > varying * _STEADY_SHARE
+        found[name] = WrongPlaces(on_suspect[~varies], on_suspect[varies])
+    return found
+
+
+def is_steadily_wrong(oracle: Oracle, cut: CutResult) -> bool:
+    """Does the suspect differ in values that the reference gives alike in every session?"""
+    places = wrong_places(oracle, cut).values()
+    return sum(each.steady.size for each in places) > sum(each.varying.size for each in places) * _STEADY_SHARE
 
 
 def measure_rate(oracle: Oracle, problem: Problem, seen: Observation) -> Rate | None:

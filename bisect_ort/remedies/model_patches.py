@@ -19,7 +19,6 @@ from bisect_ort.remedies.shape_tools import shape_tools
 from bisect_ort.tensors.store import Tensor
 
 _MOST_NAMED = 3
-_MAY_HIDE_A_CRASH = "That only moves them in memory: a read beyond one may now give wrong values in place of a crash."
 
 
 class ModelPatches:
@@ -28,12 +27,10 @@ class ModelPatches:
     def __init__(self, traced: TracedModel, labels: Labels) -> None:
         self._traced, self._labels = traced, labels
 
-    def first(self, blamed: Sequence[Accused]) -> Iterator[Fix]:
+    def first(self) -> Iterator[Fix]:
         """Every patched copy has its small tensors inline, so this must be tried before any other gets the credit."""
         if has_small_external(self._traced.graph):
-            crashes = any(finding.kind == "crash" for _, finding in blamed)
-            condition = _MAY_HIDE_A_CRASH if crashes else ""
-            yield self._fix("keeps its small tensors out of external data", lambda graph: graph, condition)
+            yield self._fix("keeps its small tensors out of external data", lambda graph: graph)
 
     def later(self, blamed: Sequence[Accused]) -> Iterator[Fix]:
         """The least intrusive first. One that would change nothing is left out."""

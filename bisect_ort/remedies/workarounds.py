@@ -22,6 +22,7 @@ from bisect_ort.remedies.written import Written, written
 from bisect_ort.result import Finding, Workaround
 
 _MOST_COMBINATIONS = 8
+_MAY_HIDE_A_CRASH = "A copy lies otherwise in memory, so a read beyond a tensor may now go unnoticed."
 
 
 def with_workarounds(
@@ -132,10 +133,12 @@ class _Search:
         return combined(fixes, self._base)
 
     def _patches(self, blamed: list[Accused]) -> Iterator[Fix]:
-        if self._can_write:
-            yield from self._model_patches.first(blamed)
-            yield from node_patches(blamed)
-            yield from self._model_patches.later(blamed)
+        if not self._can_write:
+            return
+        # With outputs to compare, a wrong read would show.
+        may_hide_it = self._proof.oracle.alone and any(finding.kind == "crash" for _, finding in blamed)
+        for fix in chain(self._model_patches.first(), node_patches(blamed), self._model_patches.later(blamed)):
+            yield replace(fix, condition=f"{fix.condition} {_MAY_HIDE_A_CRASH}".strip()) if may_hide_it else fix
 
     def _that_cure(self, fixes: Iterable[Fix], blamed: list[Accused]) -> Iterator[Fix]:
         culprits = [culprit for culprit, _ in blamed]

@@ -195,13 +195,15 @@ def _referee(finding: Finding) -> str:
 def _how_to_get_an_opinion(diagnosis: Diagnosis, finding: Finding) -> str:
     if diagnosis.quick:
         return "Run without --quick for one."
-    if finding.newer_release:
-        return f"Neither {_THIRD} nor ONNX Runtime {finding.newer_release} runs these nodes: give --expected."
+    if finding.newer_failure:
+        return "Give --expected for one."
     return f"{_THIRD} can't run these nodes. Ask the newest release: run again with --reference cpu@latest."
 
 
 def _whose_fault(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
     """Which side is wrong, as far as anything shows it."""
+    if finding.newer_failure:
+        yield f"{_referee(finding)} ends on these nodes with: {words.cause(finding.newer_failure.message)}"
     if diagnosis.alone and finding.referee != "reference":
         yield "No side runs this model, so the model or its input may be at fault as well as the runtime."
     elif finding.kind == "overflow":

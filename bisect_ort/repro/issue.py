@@ -188,7 +188,7 @@ def _facts(finding: Finding, suspect: Target) -> Iterator[str]:
         referee = f"the CPU of {finding.newer_release}" if finding.newer_release else "`onnx.reference`"
         deed = "runs them" if finding.failure and finding.newer_release else _REFEREE[finding.referee]
         yield f"For the original nodes, {referee} {deed}."
-    elif finding.newer_release:
+    elif finding.newer_failure:
         yield f"The CPU of {finding.newer_release} fails on the original nodes."
     if not suspect.runner.capabilities.levels:
         return

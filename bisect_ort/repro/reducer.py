@@ -58,6 +58,10 @@ class Reducer:
         self.best, self.seen = candidate, seen
         return "same"
 
+    def answer_to(self, case: TestCase) -> Answer:
+        """Without keeping it."""
+        return self._oracle.ask(case.problem, self.symptom)
+
     def _is_alike(self, seen: Observation) -> bool:
         if _symptoms(seen) - _symptoms(self._first) or self._oddities(seen) - self._oddities(self._first):
             return False

@@ -7,6 +7,7 @@ from bisect_ort.graph.weights import has_small_external, with_small_inline
 from bisect_ort.repro import structure
 from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.disclosure import is_theirs
+from bisect_ort.repro.far_out import push_indices_out
 from bisect_ort.repro.names import anonymous
 from bisect_ort.repro.reducer import BUDGET, Reducer
 from bisect_ort.repro.resize import Resizer
@@ -24,6 +25,7 @@ _MOST_TRIED = 24
 def shrink(reducer: Reducer) -> list[str]:
     """Returns notes on what was learnt."""
     _drop_padding(reducer)
+    push_indices_out(reducer)
     graph = reducer.best.problem.graph
     reducer.first([reducer.best.with_model(with_small_inline(graph).proto)] * has_small_external(graph))
     # Each success with a failure costs a new worker, so the steps that nearly always hold are first tried as one.

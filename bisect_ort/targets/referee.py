@@ -48,8 +48,9 @@ class Referee:
 
     def opinion(self, model: Path, feed: Feed) -> Opinion | None:
         values = self.evaluate(model, feed)
-        if values is not None:
-            return Opinion(values)
+        return self.newer_opinion(model, feed) if values is None else Opinion(values)
+
+    def newer_opinion(self, model: Path, feed: Feed) -> Opinion | None:
         newer = self._newer()
         if newer is None:
             return None

@@ -152,3 +152,49 @@ def test_load_errors_in_ifs_that_follow_one_another_with_no_side_that_runs(tmp_p
     feed = {"x": X["x"].astype(float), "yes": np.array(True)}
     diagnosis = diagnose(model, feed, suspect="cpu", reference="none", quick=True)
     assert sorted(blamed(diagnosis)) == [["a_then"], ["b_then"], ["y_then"]]
+
+
+ITERATED = {
+    "Loop": """g (float[2, 3] x) => (float[2, 3] y) <int64 trips = {3}, bool yes = {1}> {
+        y = Loop(trips, yes, x) <body = l (int64 i, bool go, float[2, 3] state) => (bool on, float[2, 3] d) {
+            on = Identity(go) b = Tanh(state) c = Neg(b) d = Sinh(c) }> }""",
+    "Scan": """g (float[2, 3] x) => (float[3] y) <float[3] start = {0, 0, 0}> {
+        y = Scan(start, x) <num_scan_inputs = 1, body = s (float[3] state, float[3] row) => (float[3] d) {
+            b = Add(state, row) c = Neg(b) d = Sinh(c) }> }""",
+}
+
+
+@pytest.mark.parametrize("op_type", ITERATED)
+@pytest.mark.parametrize("kind", ["wrong-result", "run-error", "load-error"])
+def test_a_node_is_found_in_place_in_a_loop_or_a_scan(tmp_path, op_type, kind):
+    def is_iterated(model, feeds):
+        return any(node.op_type == op_type for node in model.graph.node) and "c" in inner_nodes(model)
+
+    diagnosis = diagnose_with(save(tmp_path, ITERATED[op_type]), X, Fault(("c",), kind, when=is_iterated), LIFTED)
+    assert (blamed(diagnosis), path_of(diagnosis.findings[0])) == ([["c"]], [(op_type, "y", "body")])
+
+
+def test_a_loop_that_fails_with_any_body_is_the_culprit(tmp_path):
+    assert blamed(diagnose_with(save(tmp_path, ITERATED["Loop"]), X, Fault(("y",), "run-error"), LIFTED)) == [["y"]]
+
+
+def test_the_buffer_planner_inside_a_loop(tmp_path):
+    """The body declares one size for two tensors that differ, so the runtime gives the second the first's buffer."""
+    text = """g (float[N] x) => (float[?] y) <int64 trips = {2}, bool yes = {1}> {
+        y = Loop(trips, yes, x) <body = l (int64 i, bool go, float[S] state) => (bool on, float[?] out)
+            <float[S] a, float[S] b, float[S] twice, float[S] e> {
+            on = Identity(go) a = Sin(state) b = Cos(a) twice = Concat<axis = 0>(b, b) e = Tanh(twice)
+            f = Neg(e) out = Abs(f) }> }"""
+    options = {"suspect": "cpu", "reference": "none", "quick": True}
+    diagnosis = diagnose(save(tmp_path, text), {"x": X["x"][0]}, **options)
+    assert "re-use buffer" in diagnosis.failure.message
+    assert "twice" in blamed(diagnosis)[0] and "y" not in blamed(diagnosis)[0]
+
+
+def test_a_repro_behind_a_node_that_no_side_runs_has_inputs(tmp_path):
+    model = save(tmp_path, "g (double[2, 3] x) => (double[2, 3] y) { a = Tan(x) y = Acos(a) }")
+    diagnosis = diagnose(
+        model, {"x": X["x"].astype(float)}, suspect="cpu", reference="none", quick=True, out=tmp_path / "o"
+    )
+    inputs = [tmp_path / "o" / finding.repro / "test_data_set_0" / "input_0.pb" for finding in diagnosis.findings]
+    assert [path.is_file() for path in inputs] == [True, True]

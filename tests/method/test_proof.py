@@ -189,3 +189,40 @@ def test_the_repeat_of_a_model_of_one_node_is_run_after_the_restart(tmp_path):
     model.graph.name, model.producer_name = "cut", ""
     with connected(Planted, lambda folder: WrongUntilRestarted(folder, [Fault(("y",))])):
         assert diagnose(save(tmp_path, model), X, quick=True).verdict == "inconclusive"
+
+
+def test_a_node_whose_garbage_changes_with_the_graph_is_proven_by_separation(tmp_path):
+    """As what it reads from memory does. No control can then bring the model's own wrong outputs back."""
+    text = "g (float[2, 3] x) => (float[2, 3] y) { a = Sin(x) b = Neg(a) c = Abs(b) y = Neg(c) }"
+
+    def is_untouched(model, feeds):
+        return len(model.graph.node) == 4 and len(model.graph.output) == 1
+
+    in_the_model = Fault(("b",), operand=np.float32(1e8), when=is_untouched)
+    elsewhere = Fault(("b",), operand=np.float32(7e9), when=lambda *given: not is_untouched(*given))
+    diagnosis = diagnose_with(save(tmp_path, text), X, in_the_model, elsewhere)
+    assert (blamed(diagnosis), diagnosis.findings[0].proof, diagnosis.complete) == ([["b"]], "separation", True)
+
+
+def test_a_chain_of_rounding_steps_is_noise(tmp_path):
+    steps = " ".join(
+        f"a{n} = Sin(s{n}) b{n} = Mul(a{n}, by) r{n} = Round(b{n}) s{n + 1} = Add(r{n}, s0)" for n in range(4)
+    )
+    model = save(tmp_path, f"g (float[64, 512] s0) => (float[64, 512] s4) <float by = {{300}}> {{ {steps} }}")
+    faults = [times(f"a{n}", np.float32(1 + 1e-6)) for n in range(4)]
+    diagnosis = diagnose_with(model, {"s0": uniform(1, (64, 512))}, *faults)
+    assert (diagnosis.verdict, "r0" in names(diagnosis.amplifiers)) == ("noise", True)
+
+
+def test_a_node_that_only_lets_a_flaky_fault_show_is_not_blamed(tmp_path):
+    """It may leave in memory what the other one reads. Its own result is right."""
+    text = "g (float[2, 3] x) => (float[2, 3] y) { a = Sin(x) b = Neg(x) c = Tanh(b) y = Add(a, c) }"
+    diagnosis = diagnose_with(save(tmp_path, text), X, Fault(("a", "c"), chance=0.85))
+    assert blamed(diagnosis) == [["c"]]
+
+
+def test_the_models_own_error_is_shown_where_the_culprit_is_only_wrong(tmp_path):
+    text = """g (int64[2] ids) => (float[2] y) <float[3] table = {1, 2, 3}> { at = Abs(ids) y = Gather(table, at) }"""
+    diagnosis = diagnose_with(save(tmp_path, text), {"ids": np.array([1, 2])}, Fault(("at",), operand=np.array(9)))
+    assert (blamed(diagnosis), diagnosis.findings[0].failure) == ([["at"]], None)
+    assert "out of data bounds" in story.of_verdict(diagnosis).failure.message

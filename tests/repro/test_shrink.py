@@ -144,3 +144,15 @@ def test_a_culprit_if_is_shrunk_inside_and_loses_the_weights_there(tmp_path):
     finding, _ = repro_of(tmp_path, model, {**X, "flag": np.array(True)}, Fault(("If",), "load-error"))
     assert [node.op_type for node in finding.nodes] == ["If"]
     assert finding.repro_facts.nodes <= 3 and finding.repro_facts.bytes < 2000
+
+
+def test_a_crash_on_a_negative_index_is_made_to_read_far_outside(tmp_path):
+    text = "g (float[4] x, int64[3] at) => (float[3] y) { y = Gather(x, at) }"
+
+    def is_negative(model, feeds):
+        return any(value.dtype == np.int64 and (value < 0).any() for value in feeds[-1].values())
+
+    feed = {"x": np.arange(4, dtype=np.float32), "at": np.array([-1, 0, 2])}
+    fault = Fault(("Gather",), "crash", "SIGSEGV", when=is_negative)
+    _, repro = repro_of(tmp_path, text, feed, fault, reference="none")
+    assert min(values.min() for values in tensors_of(repro).values()) < -1_000_000

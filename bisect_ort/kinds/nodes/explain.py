@@ -17,7 +17,7 @@ def explain(proof: Proof, culprit: Culprit, finding: Finding) -> Finding:
     level = _lowest_level(culprit.cut) if culprit.cut.problem.suspect.runner.capabilities.levels else None
     optimizers = _optimizers(proof, culprit) if level != "disable" else ()
     finding = replace(finding, level=level, optimizers=optimizers)
-    return with_third_opinion(culprit.cut, finding)
+    return with_third_opinion(culprit, finding)
 
 
 def _lowest_level(cut: CutResult) -> Level:

@@ -38,12 +38,13 @@ class NodeHealer(Healer):
 
     def rest(self, healed: frozenset[str]) -> frozenset[str]:
         """What the suspect computes. Behind a node that no side can compute, nodes can only be loaded."""
-        graph, traces = self.traced.graph, self.traced.trace.values.values()
-        rest = frozenset(graph.nodes) - healed
-        if None not in self.finished:
+        traced, rest = self.traced, frozenset(self.traced.graph.nodes) - healed
+        failing = traced.trace.failures.keys() & healed if healed and self.oracle.alone else set()
+        if not failing or self.heal([]).seen.suspect.load_failure:
             return rest
-        uncomputed = [node for node in healed if not any(trace.keys() & graph.writes[node] for trace in traces)]
-        return rest - graph.descendants(self.traced.trace.failures.keys() & uncomputed)
+        computed = {value for values in traced.trace.values.values() for value in values}
+        uncomputed = [node for node in failing if computed.isdisjoint(traced.graph.writes[node])]
+        return rest - traced.graph.descendants(uncomputed)
 
     def _learn_from(self, outcome: Outcome) -> None:
         self.finished |= {None, *outcome.outputs}

@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from bisect_ort.method.candidates import Culprit
+from bisect_ort.method.flakiness import wrong_places
 from bisect_ort.method.float64 import exact_results, is_float32
-from bisect_ort.notes import Note
 from bisect_ort.probe import CutResult
 from bisect_ort.result import Finding, Float64, SideTaken
 from bisect_ort.targets.failure import Failure
-from bisect_ort.tensors.compare import Difference, compare, worst_of
+from bisect_ort.tensors.compare import Difference, compare, pair_of, worst_of
 from bisect_ort.tensors.store import Feed
 
 # Where rounding puts the referee outside the limit of both sides, it still sides with one that is this much nearer.
@@ -23,22 +26,40 @@ def side_taken_in(cut: CutResult) -> SideTaken:
     return "unavailable" if opinion is None else _side_taken(_distances(cut, max(runs), opinion))
 
 
-def with_third_opinion(cut: CutResult, finding: Finding) -> Finding:
-    oracle, runs = cut.traced.oracle, cut.problem.runs
-    run = max(cut.seen.reference.outputs.keys() & runs.keys(), default=None)
-    opinion = None if run is None else oracle.referee.opinion(oracle.file_of(cut.problem.graph), runs[run])
-    if run is None or opinion is None:
+def with_third_opinion(culprit: Culprit, finding: Finding) -> Finding:
+    cut, oracle = culprit.cut, culprit.traced.oracle
+    run = max(cut.seen.reference.outputs.keys() & cut.problem.runs.keys(), default=None)
+    if run is None:
+        return finding
+    # With no values to compare, all that counts is whether a newer release runs the nodes.
+    ask = oracle.referee.newer_opinion if oracle.alone else oracle.referee.opinion
+    opinion = ask(oracle.file_of(cut.problem.graph), cut.problem.runs[run])
+    if opinion is None:
         return finding
     release = opinion.newer.runtime.release if opinion.newer else None
     if isinstance(opinion.result, Failure):
-        sentence = "The CPU of ONNX Runtime {release} fails on these nodes{too}: {message}"
-        note = Note(sentence, release=release, too=" too" if finding.failure else "", message=opinion.result.quoted)
-        return replace(finding, newer_release=release, notes=(note, *finding.notes))
+        return replace(finding, newer_release=release, newer_failure=opinion.result.trimmed())
     if oracle.alone:
-        # There are no values to compare, so all that counts is whether a newer release runs the nodes.
-        return replace(finding, referee="reference", newer_release=release) if release else finding
+        return replace(finding, referee="reference", newer_release=release)
     side = _side_taken(_distances(cut, run, opinion.result))
+    if side == "neither" and culprit.is_steadily_wrong and run == cut.symptom.run:
+        side = _side_taken_where_steady(cut, run, opinion.result)
     return replace(finding, referee=side, newer_release=release, float64=None if release else _against_float64(cut))
+
+
+def _side_taken_where_steady(cut: CutResult, run: int, opinion: Feed) -> SideTaken:
+    """By the values that the reference gives alike in every session, and the suspect otherwise."""
+    sides = {"reference": cut.seen.reference.outputs[run], "suspect": cut.seen.suspect.outputs[run]}
+    against = dict.fromkeys(sides, 0)
+    for name, wrong in wrong_places(cut.traced.oracle, cut).items():
+        for side, values in sides.items():
+            pair = pair_of(cut.traced.store, values[name], opinion.get(name), cut.seen.criterion.limit(name))
+            if pair is None:
+                return "neither"
+            against[side] += int(np.isin(wrong.steady, pair.wrong_places()).sum())
+    if against["reference"] * _REFEREE_NEARER_BY < against["suspect"]:
+        return "reference"
+    return "suspect" if against["suspect"] * _REFEREE_NEARER_BY < against["reference"] else "neither"
 
 
 def _against_float64(cut: CutResult) -> Float64 | None:
