@@ -6,7 +6,8 @@ from bisect_ort.repro.case import HeldTensor, Made
 from bisect_ort.repro.formula import Formula
 from bisect_ort.repro.reducer import Reducer
 
-_FAR_OUT = Formula(-(1 << 24), 0, 2)
+# No multiple of it wraps round to a small offset in 32 bits, as that of a power of two would.
+_FAR_OUT = Formula(-1_000_000_007, 0, 2)
 
 
 def push_indices_out(reducer: Reducer) -> None:

@@ -217,7 +217,14 @@ def test_a_chain_of_rounding_steps_is_noise(tmp_path):
 def test_a_node_that_only_lets_a_flaky_fault_show_is_not_blamed(tmp_path):
     """It may leave in memory what the other one reads. Its own result is right."""
     text = "g (float[2, 3] x) => (float[2, 3] y) { a = Sin(x) b = Neg(x) c = Tanh(b) y = Add(a, c) }"
-    diagnosis = diagnose_with(save(tmp_path, text), X, Fault(("a", "c"), chance=0.85))
+    sessions = []
+
+    def in_every_other_session(model, feeds):
+        if not sessions or sessions[-1] is not model:
+            sessions.append(model)
+        return len(sessions) % 2 == 1
+
+    diagnosis = diagnose_with(save(tmp_path, text), X, Fault(("a", "c"), when=in_every_other_session))
     assert blamed(diagnosis) == [["c"]]
 
 
