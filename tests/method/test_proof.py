@@ -233,3 +233,11 @@ def test_the_models_own_error_is_shown_where_the_culprit_is_only_wrong(tmp_path)
     diagnosis = diagnose_with(save(tmp_path, text), {"ids": np.array([1, 2])}, Fault(("at",), operand=np.array(9)))
     assert (blamed(diagnosis), diagnosis.findings[0].failure) == ([["at"]], None)
     assert "out of data bounds" in story.of_verdict(diagnosis).failure.message
+
+
+def test_a_node_that_only_turns_an_error_into_a_crash_is_not_blamed(tmp_path):
+    group = ("n4", "n5", "n6")
+    faults = Fault(("n3", *group), "crash", "SIGSEGV"), Fault(group, "run-error", "garbage for a size")
+    diagnosis = diagnose_with(save(tmp_path, chain(12)), X, *faults)
+    assert blamed(diagnosis) == [list(group)]
+    assert diagnosis.findings[0].notes[0].startswith("n3 was not shown to be needed")

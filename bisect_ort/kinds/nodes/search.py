@@ -1,9 +1,10 @@
 """The search among the nodes of one model: the rounds, with what only nodes need around the proof."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from bisect_ort.kinds.nodes.bystanders import without_bystanders
 from bisect_ort.kinds.nodes.cut_artifacts import is_cut_artifact
 from bisect_ort.kinds.nodes.healer import NodeHealer
 from bisect_ort.kinds.nodes.locate import Locator
@@ -14,8 +15,6 @@ from bisect_ort.method.candidates import (
     Blamed,
     Candidate,
     Cleared,
-    Culprit,
-    blamed_among,
     nodes_of,
     rounding_among,
 )
@@ -24,8 +23,7 @@ from bisect_ort.method.mattering import matters
 from bisect_ort.method.proof import Proof, Unexplained
 from bisect_ort.method.prove import evidence_of_noise, prove
 from bisect_ort.method.run_history import runs_needed
-from bisect_ort.notes import Note
-from bisect_ort.probe import CutResult, CutSpec, Observation, Oracle, Problem, Strictness, Symptom, TracedModel
+from bisect_ort.probe import CutSpec, Observation, Oracle, Problem, Strictness, Symptom, TracedModel
 
 
 def search_nodes(
@@ -106,7 +104,7 @@ class _NodeRounds(Rounds):
         proof = prove(searcher, candidates, settled)
         if proof.rounding:
             proof = _without_later_amplifiers(proof)
-        return replace(proof, culprits=tuple(_with_doubts(proof, culprit) for culprit in proof.culprits))
+        return replace(proof, culprits=tuple(without_bystanders(proof, culprit) for culprit in proof.culprits))
 
     def second_chance(self, proof: Proof, refuted: list[Blamed]) -> list[Blamed]:
         return second_chance(proof, refuted)
@@ -121,37 +119,3 @@ def _without_later_amplifiers(proof: Proof) -> Proof:
         return proof
     proof = proof.keeping(proof.without(inheriting))
     return replace(proof, rounding=evidence_of_noise(proof))
-
-
-def _with_doubts(proof: Proof, culprit: Culprit) -> Culprit:
-    was_bisected = any(each.cut is culprit.cut and each.is_bisected for each in blamed_among(proof.kept))
-    if not was_bisected or len(culprit.cut.spec.nodes) == 1:
-        return culprit
-    if proof.oracle.policy.repeats > 1:
-        culprit = _without_sound_members(culprit)
-    return replace(culprit, notes=(*culprit.notes, *_doubts(culprit.cut)))
-
-
-def _without_sound_members(culprit: Culprit) -> Culprit:
-    """Where a fault comes and goes, a node may stay in its cut by chance, or only to leave something in memory."""
-    cut, graph = culprit.cut, culprit.traced.graph
-    if cut.symptom.failure:
-        return culprit
-    results = frozenset(value for node in cut.spec.nodes for value in graph.writes[node])
-    exposed = cut.traced.attempt(replace(cut.spec, exposed=results), cut.symptom)
-    seen = exposed.seen if exposed.answer == "same" else cut.seen
-    right = {name for (run, name), found in seen.differences.items() if run == cut.symptom.run and found.agrees}
-    sound = frozenset(node for node in cut.spec.nodes if right.issuperset(graph.writes[node]))
-    if not sound or len(cut.spec.runs) > 1:
-        return culprit
-    sentence = "Its cut holds {nodes} too, whose own results are right."
-    note = Note(sentence, nodes=", ".join(graph.ordered(sound)))
-    return replace(culprit, bystanders=sound, notes=(*culprit.notes, note))
-
-
-def _doubts(cut: CutResult) -> Iterator[Note]:
-    """A node also stays in a set if the cut without it goes wrong in another way, which shows nothing about it."""
-    for node in cut.traced.graph.ordered(cut.spec.nodes):
-        if cut.traced.attempt(cut.spec.of(cut.spec.nodes - {node}), cut.symptom).answer == "other":
-            sentence = "{node} was not shown to be needed: without it, the other nodes go wrong in another way."
-            yield Note(sentence, node=node)
