@@ -23,6 +23,8 @@ WhyCleared: TypeAlias = Literal[
     "cut artifact",
     # They must be restored along with a change before them.
     "follower",
+    # They are quantized, and the reference is not. That may hide a fault.
+    "quantized",
 ]
 
 

@@ -108,6 +108,8 @@ class Proof:
         """It is `complete` in every run, and no further fault can hide in what was healed."""
         if not self.complete or self.whole_loop or nodes_cleared_as(self.kept, "cut artifact"):
             return False
+        if nodes_cleared_as(self.kept, "quantized"):
+            return False
         blames = filter(None, map(blame_of, self.kept))
         if not all(blame.inside.is_exhaustive for blame in blames):
             return False

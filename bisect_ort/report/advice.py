@@ -49,7 +49,10 @@ def _for_a_fault(diagnosis: Diagnosis) -> NextStep:
     if all(finding.flaws for finding in diagnosis.findings):
         return NextStep("Write the model again, with its nodes in order and a name of its own for each.")
     if any(finding.kind == "export" for finding in diagnosis.findings):
-        return NextStep("Check what is named, export the model again, and compare once more.", commands.again(typed))
+        text = "Mend the cause that is named, export the model again, and compare once more."
+        if any(finding.kind == "export" and not finding.cause for finding in diagnosis.findings):
+            text = "Export with `optimize=False` or the other exporter, or write that forward otherwise. Then compare."
+        return NextStep(text, commands.again(typed))
     if all(finding.kind == "overflow" for finding in diagnosis.findings):
         return NextStep("Convert the model again, and keep these nodes in float32.")
     if optimizers := list(dict.fromkeys(name for finding in diagnosis.findings for name in finding.optimizers)):

@@ -12,7 +12,7 @@ from bisect_ort.graph.graph import Graph
 from bisect_ort.notes import Note, Quoted
 from bisect_ort.targets.process import START_SECONDS, CallError, Worker, WorkerDied, WorkerHung, feed_from_wire
 from bisect_ort.targets.target import Capabilities, Runner, Runtime, Settings
-from bisect_ort.tensors.store import Feed, Tensor
+from bisect_ort.tensors.store import Feed, Tensor, Value
 
 TORCH = "torch"
 # A module's qualified name, and how often it was called before.
@@ -121,6 +121,21 @@ class TorchRunner(Runner):
 
     def weights(self, module: str) -> Feed:
         return feed_from_wire(self._call("weights", self._timeout, module=module))
+
+    def folded(self, layer: str, norm: str) -> Feed:
+        """The `weight` and the `bias` of the two as one layer. Empty unless they are a layer and a batch norm."""
+        try:
+            return feed_from_wire(self._call("folded", self._timeout, layer=layer, norm=norm))
+        except CallError:
+            return {}
+
+    def inside(self, feed: Feed, call: Call) -> set[Value]:
+        """The results of the functions that this call runs itself. Empty if they can't be had."""
+        inputs = {name: feed[name] for name in self._inputs}
+        try:
+            return set(feed_from_wire(self._call("inside", self._timeout, inputs=inputs, call=call)).values())
+        except CallError:
+            return set()
 
     def _forward(self, feed: Feed, wanted: Collection[str] | None, within: str | None, branch: int | None) -> Forward:
         inputs = {name: feed[name] for name in self._inputs}

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from bisect_ort.graph.labels import Labels
+from bisect_ort.kinds.export.quantized import told_as_quantization
 from bisect_ort.kinds.export.search import ModuleSearcher, Origin
 from bisect_ort.kinds.findings import culprits_of, finding_of
 from bisect_ort.kinds.nodes.kind import FollowUp, NodesKind
@@ -13,7 +15,7 @@ from bisect_ort.method.events import Confirmed
 from bisect_ort.method.kind import Kind, Wanted
 from bisect_ort.method.loops import unrolled
 from bisect_ort.method.partial import PartialResult
-from bisect_ort.method.proof import Proof, SearchResult, Unexplained
+from bisect_ort.method.proof import NothingToExplain, Proof, SearchResult, Unexplained
 from bisect_ort.method.run_history import worst_runs
 from bisect_ort.notes import Note
 from bisect_ort.probe import Deployment, Observation, Oracle, Problem, TracedModel
@@ -57,13 +59,14 @@ class ExportKind(Kind):
         first = (beyond_limit or seen.symptoms)[0].run or 0
         steps = unrolled(oracle, problem, {0, first, *worst_runs(problem, seen)})
         proof = self._search_modules(oracle, steps, oracle.observe(steps))
-        return Unexplained(_DRIFTS) if beyond_limit and proof.complete and not proof.culprits else proof
+        steps_are_right = isinstance(proof, Proof) and proof.complete and not proof.culprits
+        return Unexplained(_DRIFTS) if beyond_limit and steps_are_right else proof
 
     def follow_up(self, oracle: Oracle, partial: PartialResult, wanted: Wanted) -> None:
         proof, labels = partial.examination.proof, partial.loaded.labels
         if proof:
             culprits = culprits_of(proof, labels)
-            findings = [self._with_origin(finding_of(culprit, labels), culprit) for culprit in culprits]
+            findings = [self._with_origin(finding_of(culprit, labels), culprit, labels) for culprit in culprits]
             FollowUp(proof, culprits, findings, partial, wanted).run()
 
     def describe(self, diagnosis: Diagnosis, oracle: Oracle, partial: PartialResult, out: Path | None) -> Diagnosis:
@@ -73,18 +76,27 @@ class ExportKind(Kind):
         cpu = self._on_cpu()
         return replace(problem, reference=Deployment(cpu.runner, cpu.settings, problem.graph))
 
-    def _search_modules(self, oracle: Oracle, problem: Problem, seen: Observation) -> Proof:
+    def _search_modules(self, oracle: Oracle, problem: Problem, seen: Observation) -> SearchResult:
         assert isinstance(problem.reference.runner, TorchRunner)
         traced = TracedModel(oracle, self._against_the_cpu(problem))
         searcher = ModuleSearcher(problem, traced, problem.reference.runner, seen, origins=self._origins)
-        return Rounds().in_few_runs_first(searcher, seen)
+        proof = Rounds().in_few_runs_first(searcher, seen)
+        if not searcher.quantized:
+            return proof
+        reason = told_as_quantization(list(searcher.quantized.values()))
+        if proof.culprits:
+            return replace(proof, reason=reason)
+        return Unexplained(reason) if oracle.compare_at(seen, "slices").symptoms else NothingToExplain()
 
-    def _with_origin(self, finding: Finding, culprit: Culprit) -> Finding:
+    def _with_origin(self, finding: Finding, culprit: Culprit, labels: Labels) -> Finding:
         if culprit.charge != "export":
             return finding
         origin = self._origins[culprit.cut.spec.nodes]
+        leading = {labels[name] for name in origin.leading if name in labels}
         return replace(
             finding,
+            nodes=tuple(sorted(finding.nodes, key=lambda node: node not in leading)),
+            details=tuple(sorted(finding.details, key=lambda detail: detail.node not in leading)),
             module=origin.name,
             module_class=origin.type,
             module_source=origin.source,

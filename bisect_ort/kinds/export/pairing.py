@@ -13,7 +13,8 @@ from operator import itemgetter
 import numpy as np
 
 from bisect_ort.graph.operators import MEASURING
-from bisect_ort.kinds.export.scopes import is_within, scope_of
+from bisect_ort.kinds.export.quantized import quantized_among
+from bisect_ort.kinds.export.scopes import Scopes, is_within
 from bisect_ort.probe import TracedModel, Tracer
 from bisect_ort.targets.pytorch import Call, Crossing, Forward
 from bisect_ort.tensors.compare import compare
@@ -31,7 +32,7 @@ class Parting:
     """The `nodes` of one `call` compute `results` from `inputs`. Both give the key of PyTorch's tensor for a value.
 
     `given` is all that the nodes read. The tensors first differ at the `crossing`, and the modules that ran just
-    `before` it have no value in the export.
+    `before` it have no value in the export. `chained` are those of them with a module that got their result.
     """
 
     call: Call
@@ -41,17 +42,18 @@ class Parting:
     given: Feed
     crossing: Crossing | None
     before: tuple[str, ...]
+    chained: tuple[tuple[str, str], ...] = ()
 
 
 class ModulePairing:
     """For one run. The reference of `traced` runs the export, from PyTorch's tensors wherever those are paired."""
 
-    def __init__(
-        self, traced: TracedModel, run: int, forward: Forward, outputs: Feed, modules: Collection[str]
-    ) -> None:
+    def __init__(self, traced: TracedModel, run: int, forward: Forward, outputs: Feed) -> None:
         self._traced, self._graph, self._run = traced, traced.graph, run
         self._crossings, self._outputs = forward.crossings, outputs
-        self._scopes = {name: scope_of(node, modules) for name, node in self._graph.nodes.items()}
+        scopes = Scopes(forward.crossings)
+        self._scopes = {name: scopes.of(node) for name, node in self._graph.nodes.items()}
+        self.quantized = quantized_among(self._graph, self._graph.nodes)
         self._likeness, self._limit = Likeness(traced.store, _NEAR), traced.criterion_of(self._graph.nodes).at("whole")
         # Where each tensor is first seen: the number of the crossing, and its key.
         self._first: dict[Value, tuple[int, str]] = {}
@@ -67,7 +69,10 @@ class ModulePairing:
         wrong = {name: value for name, value in self._outputs.items() if name not in self._pairs}
         if not wrong:
             return None
-        number, guess = self._best_guess() or (len(self._crossings) - 1, wrong)
+        near = self._first_quantized()
+        # A later value can be near in spite of a mistake, as after a Tanh.
+        earlier = self._best_guess(before=near[0] if near else len(self._crossings))
+        number, guess = earlier or near or (len(self._crossings) - 1, wrong)
         parting = self._parting(number, guess)
         self._pair(guess)
         return parting
@@ -106,6 +111,27 @@ class ModulePairing:
                 found[name] = free[key]
         return found
 
+    def _near_by_quantization(self, values: Feed) -> list[tuple[int, float, str, Value]]:
+        """Values of quantized nodes that are near a tensor with no partner: its crossing, the distance, and the two."""
+        if not self.quantized:
+            return []
+        taken, graph = set(self._pairs.values()), self._graph
+        free = {key: tensor for tensor, (_, key) in self._first.items() if tensor not in taken}
+        edges = {name: value for name, value in values.items() if name in graph.producer and self._is_at_an_edge(name)}
+        found = []
+        for key, name, distance in self._likeness.near_pairs(free, edges):
+            is_its_own = self._outputs.get(name, free[key]) == free[key]
+            if is_its_own and self._is_telling(free[key]) and self.quantized & self._back_to_pairs([name]):
+                found.append((self._first[free[key]][0], distance, name, free[key]))
+        return found
+
+    def _first_quantized(self) -> tuple[int, Feed] | None:
+        near = self._near_by_quantization(self._values)
+        if not near:
+            return None
+        number, _, name, tensor = min(near, key=itemgetter(0, 1))
+        return number, {name: tensor}
+
     def _agree(self, want: Value, got: Value, output: str | None = None) -> bool:
         limit = self._traced.problem.criterion.at("slices").limit(output) if output else self._limit.limit("")
         return compare(self._traced.store, want, got, limit).agrees
@@ -135,21 +161,21 @@ class ModulePairing:
                 pending += map(graph.producer.__getitem__, unpaired)
         return nodes
 
-    def _best_guess(self) -> tuple[int, Feed] | None:
+    def _best_guess(self, before: int) -> tuple[int, Feed] | None:
         """Of those for the first crossing at which any gains something."""
-        for number, guesses in groupby(islice(self._guesses(), _MOST_GUESSES), key=itemgetter(0)):
+        for number, guesses in groupby(islice(self._guesses(before), _MOST_GUESSES), key=itemgetter(0)):
             gains = [(self._gain(guess), guess) for _, guess in guesses]
             gain, guess = max(gains, key=itemgetter(0))
             if gain:
                 return number, guess
         return None
 
-    def _guesses(self) -> Iterator[tuple[int, Feed]]:
+    def _guesses(self, before: int) -> Iterator[tuple[int, Feed]]:
         """In the order in which PyTorch computes, so that the innermost module comes first."""
         nodes, taken = self._graph.ordered(self._open_nodes()), set(self._pairs.values())
         earliest = self._earliest_crossings(nodes)
         values = [name for node in nodes for name in self._graph.writes[node] if self._is_at_an_edge(name)]
-        for number, crossing in enumerate(self._crossings):
+        for number, crossing in enumerate(self._crossings[:before]):
             possible = [name for name in values if earliest[name] < number]
             new = {tensor for tensor in crossing.tensors.values() if self._first[tensor][0] == number} - taken
             for guess in self._for_new_tensors(sorted(new, key=self._first.__getitem__), crossing, possible):
@@ -212,7 +238,7 @@ class ModulePairing:
             scope, value = self._scopes[self._graph.producer[name]], self._values.get(name)
             is_own = bool(crossing.makers) and scope == crossing.makers[-1][0]
             is_alike = describe(value) == describe(tensor)
-            is_elsewhere = scope is not None and not is_within(scope, parent)
+            is_elsewhere = scope is not None and not is_own and not is_within(scope, parent)
             if (is_alike or is_own or name not in self._values) and not is_elsewhere:
                 distance = self._likeness.distance(tensor, value) if is_alike else 1
                 # Among values that are far off, the distance says nothing.
@@ -235,7 +261,7 @@ class ModulePairing:
         for name, tensor in self._matches(made).items():
             if tensor not in guess.values():
                 gain += name in self._outputs or (graph.producer[name] in telling and self._is_telling(tensor))
-        return gain
+        return gain + sum(tensor not in guess.values() for *_, tensor in self._near_by_quantization(made))
 
     def _is_weight(self, value: str) -> bool:
         typed = self._traced.typed(value)
@@ -256,7 +282,21 @@ class ModulePairing:
         here: dict[Value, str] = {tensor: key for key, tensor in crossing.tensors.items()}
         input_keys = {name: self._first[tensor][1] for name, tensor in inputs.items()}
         result_keys = {name: here.get(tensor, self._first[tensor][1]) for name, tensor in guess.items()}
-        return Parting(call, nodes, input_keys, result_keys, given, crossing, self._unpaired_between(start, number))
+        before = self._unpaired_between(start, number)
+        return Parting(call, nodes, input_keys, result_keys, given, crossing, before, self._chained(before, number))
+
+    def _chained(self, modules: Collection[str], end: int) -> tuple[tuple[str, str], ...]:
+        """Each of the `modules`, with each module that got its result before that crossing."""
+        makers: dict[Value, str] = {}
+        chained = []
+        for crossing in self._crossings[:end]:
+            name = crossing.stack[-1][0]
+            for tensor in crossing.tensors.values():
+                if crossing.side == "output" and name in modules:
+                    makers.setdefault(tensor, name)
+                elif crossing.side == "input" and tensor in makers:
+                    chained.append((makers[tensor], name))
+        return tuple(dict.fromkeys(chained))
 
     def _had(self, call: Call, tensors: list[Value], before: int) -> bool:
         """Did all these tensors pass through the call before that crossing?"""

@@ -1,31 +1,56 @@
 """Which module an exporter says a node came from. Fusions make that untrue, so it only orders the guesses."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Iterable
 
 from onnx import NodeProto
 
-
-def scope_of(node: NodeProto, modules: Collection[str]) -> str | None:
-    """The qualified name, or None if the node tells none."""
-    for entry in node.metadata_props:
-        if entry.key == "pkg.torch.onnx.name_scopes":
-            return next((name for name in reversed(re.findall(r"'(.*?)'", entry.value)) if name in modules), None)
-    if not node.name.startswith("/"):
-        return None
-    scope = ""
-    # TorchScript writes /layer1/layer1.0/relu_1/Relu for the second call of layer1.0.relu.
-    for part in node.name.split("/")[1:-1]:
-        scope = next(filter(modules.__contains__, _readings(scope, part)), scope)
-    return scope
+from bisect_ort.targets.pytorch import Crossing
 
 
-def _readings(scope: str, part: str) -> Iterator[str]:
-    """The names that a part may stand for: with or without the number of its call, below the scope or a parent."""
-    parents = scope.split(".")
-    for name in (part, re.sub(r"_\d+$", "", part)):
-        for kept in range(len(parents), -1, -1):
-            yield ".".join(filter(None, [*parents[:kept], name]))
+class Scopes:
+    """Exporters name the calls that led to a node, so containers that are never called, as a ModuleDict, are absent."""
+
+    def __init__(self, crossings: Iterable[Crossing]) -> None:
+        self._called: set[str] = set()
+        # As TorchScript writes a stack of calls, with the modules that it may end in.
+        self._paths: dict[str, set[str]] = defaultdict(set)
+        for crossing in crossings:
+            names = [name for name, _ in crossing.stack]
+            self._called.add(names[-1])
+            self._paths["".join(f"/{_short(name)}" for name in names[1:])].add(names[-1])
+
+    def of(self, node: NodeProto) -> str | None:
+        """The qualified name. None if the node tells none, or one that fits several modules."""
+        for entry in node.metadata_props:
+            if entry.key == "pkg.torch.onnx.name_scopes":
+                # The last name is the node's own.
+                names = re.findall(r"'(.*?)'", entry.value)[:-1]
+                return names[-1] if names and names[-1] in self._called else None
+        if not node.name.startswith("/"):
+            return None
+        path = node.name.rpartition("/")[0]
+        # /layer1/layer1.0/relu_1/Relu is of a module relu_1, or of the second call of one that is named relu.
+        modules = self._ending_in(path) | self._ending_in(re.sub(r"_\d+$", "", path))
+        return modules.pop() if len(modules) == 1 else None
+
+    def _ending_in(self, path: str) -> set[str]:
+        if path in self._paths:
+            return self._paths[path]
+        # The module that was exported may be wrapped in the one that is compared, or the other way round.
+        found = set()
+        for known, modules in self._paths.items():
+            if known and (known.endswith(path) or path.endswith(known)):
+                found |= modules
+        return found
+
+
+def _short(name: str) -> str:
+    """TorchScript keeps a name from its last part that is no number."""
+    parts = name.split(".")
+    words = [index for index, part in enumerate(parts) if not part.isnumeric()]
+    return ".".join(parts[max(words, default=0) :])
 
 
 def is_within(scope: str | None, module: str) -> bool:

@@ -7,11 +7,12 @@ from typing import Self
 
 from bisect_ort.kinds.export.causes import Causes
 from bisect_ort.kinds.export.healer import ModuleHealer
+from bisect_ort.kinds.export.inside import first_to_differ
 from bisect_ort.kinds.export.pairing import ModulePairing, Parting
 from bisect_ort.kinds.nodes.rounds import Located, Searcher
 from bisect_ort.kinds.nodes.search import search_nodes
 from bisect_ort.kinds.nodes.third_opinion import side_taken_in
-from bisect_ort.method.candidates import Blamed, Candidate, Culprit, Inside
+from bisect_ort.method.candidates import Blamed, Candidate, Cleared, Culprit, Inside
 from bisect_ort.method.proof import NothingToExplain, Unexplained
 from bisect_ort.notes import Note
 from bisect_ort.probe import CutResult, CutSpec, Deployment, Observation, Outcome, Problem, Symptom, TracedModel
@@ -25,19 +26,25 @@ _MOST_PARTINGS = 24
 
 @dataclass(frozen=True)
 class Origin:
-    """The PyTorch module that some nodes were exported from, the side that onnx.reference takes, and the `cause`."""
+    """The PyTorch module that some nodes were exported from, the side that onnx.reference takes, and the `cause`.
+
+    The `leading` nodes are those that differ, as far as a run tells them from the rest.
+    """
 
     name: str
     type: str
     source: str | None
     side_taken: SideTaken
     cause: Note | None
+    leading: tuple[str, ...] = ()
 
 
 @dataclass
 class ModuleSearcher(ModuleHealer, Searcher):
     # By the nodes of each candidate that the export is blamed for.
     origins: dict[frozenset[str], Origin] = field(default_factory=dict)
+    # By the nodes of each part that quantization may explain.
+    quantized: dict[frozenset[str], tuple[str, CutResult]] = field(default_factory=dict)
     _pairings: dict[int, ModulePairing] = field(default_factory=dict)
 
     def on_runs(self, problem: Problem, only_to_heal: Sequence[Candidate] | None = None) -> Self:
@@ -54,20 +61,23 @@ class ModuleSearcher(ModuleHealer, Searcher):
             swapped = None if healed else self._swapped_inputs(run)
             if swapped:
                 return [swapped]
-        while len(self.partings) < _MOST_PARTINGS:
+        found: list[Candidate] = []
+        while len(self.partings) - len(self.quantized) < _MOST_PARTINGS:
             parting = self._pairings[run].next_parting()
             if parting is None:
-                return Unexplained() if seen.criterion.strictness == "whole" else NothingToExplain()
+                return found or (Unexplained() if seen.criterion.strictness == "whole" else NothingToExplain())
             cut = self._cut(parting, run)
             if cut and parting.nodes not in self.partings:
                 self.partings[parting.nodes] = parting
-                return [self._candidate(parting, cut, symptom)]
-        return Unexplained()
+                found.append(self._candidate(parting, cut, symptom))
+                if isinstance(found[-1], Blamed):
+                    return found
+        return found or Unexplained()
 
     def _pair(self, run: int) -> None:
         forward, outputs = self.torch.forward(self.problem.runs[run]), self.untouched.reference.outputs[run]
         self.tensors.setdefault(run, {}).update(forward.tensors)
-        self._pairings[run] = ModulePairing(self.traced, run, forward, outputs, self.torch.modules)
+        self._pairings[run] = ModulePairing(self.traced, run, forward, outputs)
 
     def _cut(self, parting: Parting, run: int) -> CutResult | None:
         """The nodes on the suspect, given PyTorch's tensors. None unless they go wrong."""
@@ -80,18 +90,36 @@ class ModuleSearcher(ModuleHealer, Searcher):
         seen = self.oracle.observe(problem, expected=Outcome(None, {run: expected}))
         return CutResult(self.traced, spec, problem, seen, seen.symptoms[0]) if seen.symptoms else None
 
-    def _candidate(self, parting: Parting, cut: CutResult, symptom: Symptom) -> Blamed:
+    def _candidate(self, parting: Parting, cut: CutResult, symptom: Symptom) -> Candidate:
         (run,), name = cut.spec.runs, parting.call[0]
+        quantized = self._pairings[run].quantized
+        if quantized & parting.nodes and not cut.symptom.failure:
+            return self._as_quantized(parting, cut)
         module, side = self.torch.modules[name], side_taken_in(cut)
         signature = cut.symptom.signature and (symptom.signature or cut.symptom.signature)
         found = Blamed(parting.nodes, "export", cut, name, cut.seen.suspect.outputs, signature, is_bisected=True)
+        causes = Causes(self.torch, parting, cut, self.problem.runs[run])
+        # onnx.reference gives some operators their newest meaning at any opset, and would then side with PyTorch.
+        cause = None if cut.symptom.failure else causes.old_opset()
+        if cause and side == "reference":
+            side = "unavailable"
         of_runtime = self._faults_of_the_runtime(cut, name or module.type) if side == "reference" else ()
         if of_runtime:
             return replace(found, charge="fault", inside=Inside(of_runtime, explains_all=True))
         self.oracle.step("Looking for the cause")
-        cause = Causes(self.torch, parting, cut, self.problem.runs[run]).first()
-        self.origins[parting.nodes] = Origin(name, module.type, module.source, side, cause)
+        cause = cause or causes.first()
+        # Values that are only near may be paired wrongly, which would make sound nodes differ.
+        if quantized and not (cause or cut.symptom.failure):
+            return self._as_quantized(parting, cut)
+        leading = cause.nodes if cause else ()
+        leading = leading or first_to_differ(self.torch, parting, cut, self.problem.runs[run])
+        note = cause.note if cause else None
+        self.origins[parting.nodes] = Origin(name, module.type, module.source, side, note, leading)
         return replace(found, notes=_where(parting))
+
+    def _as_quantized(self, parting: Parting, cut: CutResult) -> Cleared:
+        self.quantized[parting.nodes] = parting.call[0], cut
+        return Cleared(parting.nodes, "quantized")
 
     def _faults_of_the_runtime(self, cut: CutResult, module: str) -> tuple[Culprit, ...]:
         """By the usual search, with onnx.reference for a reference."""

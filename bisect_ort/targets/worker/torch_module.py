@@ -14,6 +14,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from .files import Files
 from .ort_backend import platform_facts
@@ -36,6 +37,8 @@ class Backend:
         self.modules = dict(self.root.named_modules())
         for parameter in self.root.parameters():
             parameter.requires_grad_(False)
+        # Only now, since the user's file may have asked for less.
+        _compute_in_float32()
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -50,13 +53,44 @@ class Backend:
         named = [*found.named_parameters(module), *found.named_buffers(module)]
         return {name: self._write(tensor) for name, tensor in named if tensor.is_floating_point()}
 
+    def folded(self, layer: str, norm: str) -> dict[str, Any]:
+        """The weight and the bias of a layer that does the work of the batch norm after it too."""
+        first, second = self.modules[layer], self.modules[norm]
+        is_conv = isinstance(first, torch.nn.modules.conv._ConvNd)
+        is_norm = isinstance(second, torch.nn.modules.batchnorm._BatchNorm) and second.running_mean is not None
+        if not (is_norm and (is_conv or isinstance(first, torch.nn.Linear))):
+            return {}
+        statistics = second.running_mean, second.running_var, second.eps, second.weight, second.bias
+        weight, bias = fuse_conv_bn_weights(first.weight, first.bias, *statistics, is_conv and first.transposed)
+        return {"weight": self._write(weight), "bias": self._write(bias)}
+
+    def inside(self, inputs: dict[str, Any], call: list[Any]) -> dict[str, Any]:
+        """The results of the functions that one call of a module runs itself."""
+        notes, write = _Notes(self._write, []), self._write
+        results: list[Any] = []
+
+        class Noting(torch.overrides.TorchFunctionMode):
+            def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+                result = function(*arguments, **(keywords or {}))
+                if notes.is_in(tuple(call)):
+                    results.extend(write(tensor) for _, tensor in _tensors(result) if tensor.is_floating_point())
+                return result
+
+        with Noting():
+            self._run(inputs, notes, None, None)
+        return {str(number): tensor for number, tensor in enumerate(results)}
+
     def run(self, inputs: dict[str, Any], wanted: list[str] | None, within: str | None, branch: int | None) -> Any:
         """Notes the `wanted` tensors, or all. An experiment changes the module named by `within`: it takes the other
         way at its condition number `branch`, or else switches between training and evaluation.
         """
+        notes = _Notes(self._write, wanted)
+        self._run(inputs, notes, within, branch)
+        return {"outputs": notes.outputs, "crossings": notes.crossings, "conditions": notes.conditions}
+
+    def _run(self, inputs: dict[str, Any], notes: _Notes, within: str | None, branch: int | None) -> None:
         device = next(self.root.parameters(), torch.zeros(0)).device
         tensors = tuple(torch.from_numpy(self.files.read(value)).to(device) for value in inputs.values())
-        notes = _Notes(self._write, wanted)
         torch.manual_seed(0)
         with torch.no_grad(), contextlib.ExitStack() as undo:
             for name, module in self.modules.items():
@@ -84,7 +118,6 @@ class Backend:
                 for module in self.modules[within].modules() if within is not None else ():
                     undo.enter_context(mock.patch.object(module, "training", not module.training))
                 forward(*tensors)
-        return {"outputs": notes.outputs, "crossings": notes.crossings, "conditions": notes.conditions}
 
     def _write(self, tensor: Any) -> Any:
         tensor = tensor.detach().cpu()
@@ -111,6 +144,9 @@ class _Notes:
         self._note("output", outputs)
         self._stack.pop()
 
+    def is_in(self, call: tuple[Any, ...]) -> bool:
+        return self._stack[-1:] == [call]
+
     def deciding(self, within: str, branch: int) -> Any:
         as_it_is = torch.Tensor.__bool__
 
@@ -127,6 +163,16 @@ class _Notes:
         keyed = ((f"{self._stack[-1]} {side} {path}", tensor) for path, tensor in _tensors(values))
         tensors = {key: self._write(tensor) for key, tensor in keyed if self._wanted is None or key in self._wanted}
         self.crossings.append({"stack": list(self._stack), "side": side, "tensors": tensors})
+
+
+def _compute_in_float32() -> None:
+    """On a GPU, cuDNN takes TF32 by default, and many scripts allow it for matrix products."""
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
+    # From 2.9 on, that only makes cuDNN's operators inherit from these. PyTorch wants both kinds of switch to agree.
+    for backend in (torch.backends, torch.backends.cudnn):
+        if hasattr(backend, "fp32_precision"):
+            backend.fp32_precision = "ieee"
 
 
 def _tensors(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
