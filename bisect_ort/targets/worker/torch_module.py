@@ -69,7 +69,7 @@ class Backend:
         notes, write = _Notes(self._write, []), self._write
         results: list[Any] = []
 
-        class Noting(torch.overrides.TorchFunctionMode):
+        class Noting(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
                 result = function(*arguments, **(keywords or {}))
                 if notes.is_in(tuple(call)):
