@@ -62,19 +62,20 @@ def keyed():
 
 
 def staged(mix):
-    return seeded(lambda: nn.Sequential(Stage(nn.Tanh()), Stage(mix), Stage(nn.Tanh())))
+    return seeded(lambda: nn.Sequential(Stage(nn.Tanh()), Stage(mix()), Stage(nn.Tanh())))
 
 
 def upsampled():
-    return staged(Upsampled())
+    return staged(Upsampled)
 
 
 def curved():
-    return staged(Curved())
+    return staged(Curved)
 
 
 def pooled():
-    return staged(Pool())
+    """A quantized layer reads the mistake's result itself."""
+    return staged(lambda: nn.Sequential(Pool(), nn.Conv2d(4, 4, 1)))
 
 
 def normed():

@@ -116,7 +116,7 @@ def test_a_mistake_between_quantized_layers_is_found(exports, tmp_path):
     quantize_dynamic(exports / "pooled.onnx", tmp_path / "int8.onnx")
     found = compared(exports, tmp_path / "int8.onnx", "pooled")
     (finding,) = found.findings
-    assert (finding.module, found.complete) == ("1.mix", False)
+    assert (finding.module, found.complete) == ("1.mix.0", False)
     assert "A size was frozen" in finding.cause
 
 

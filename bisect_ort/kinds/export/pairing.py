@@ -21,7 +21,7 @@ from bisect_ort.tensors.compare import compare
 from bisect_ort.tensors.likeness import Likeness
 from bisect_ort.tensors.store import Feed, Tensor, Value, describe, is_float
 
-_NEAR = 0.05
+_NEAR, _NEARER_BY = 0.05, 3
 _GUESSES_FOR_A_TENSOR, _MOST_GUESSES, _EXTRA_NODES = 12, 80, 4
 # A guess is followed through this many nodes, which is some layers of a transformer.
 _REACH = 300
@@ -54,6 +54,8 @@ class ModulePairing:
         scopes = Scopes(forward.crossings)
         self._scopes = {name: scopes.of(node) for name, node in self._graph.nodes.items()}
         self.quantized = quantized_among(self._graph, self._graph.nodes)
+        # A quantizer names a node after the value that it reads, which another module made.
+        self._scopes |= dict.fromkeys(self.quantized)
         self._likeness, self._limit = Likeness(traced.store, _NEAR), traced.criterion_of(self._graph.nodes).at("whole")
         # Where each tensor is first seen: the number of the crossing, and its key.
         self._first: dict[Value, tuple[int, str]] = {}
@@ -261,7 +263,11 @@ class ModulePairing:
         for name, tensor in self._matches(made).items():
             if tensor not in guess.values():
                 gain += name in self._outputs or (graph.producer[name] in telling and self._is_telling(tensor))
-        return gain + sum(tensor not in guess.values() for *_, tensor in self._near_by_quantization(made))
+        # A quantized node never matches, but it can come much nearer.
+        for _, distance, name, tensor in self._near_by_quantization(made):
+            if tensor not in guess.values():
+                gain += _NEARER_BY * distance < self._likeness.distance(tensor, self._values.get(name))
+        return gain
 
     def _is_weight(self, value: str) -> bool:
         typed = self._traced.typed(value)
