@@ -27,7 +27,7 @@ _KEPT: dict[type, str] = {
     result.Comparison: "name run difference top",
     result.Detail: "node inputs outputs source branches",
     result.Workaround: "summary cures model slowdown baseline release stages condition",
-    result.Rewrite: "model paired ranking argument healed format code converted",
+    result.Rewrite: "model paired ranking argument healed format code converted tool sizes",
     result.Loss: "nodes rewritten error kinds",
     result.History: "package reference releases last_good first_bad fixed_in",
     result.Release: "version status",
@@ -55,7 +55,7 @@ _CODE = {"python", "cpp", "javascript"}
 _WHOLE = (
     *(result.Model, result.Row, result.Port, result.Rate, result.Float64, result.Deviation, result.Nonfinite),
     *(result.Leeway, result.Probe, result.Cost, result.ReproFacts, result.Dataset, result.Converted, result.Top),
-    *(result.Tally, Node, Scope),
+    *(result.Tally, result.Sizes, Node, Scope),
 )
 # Any other float is computed from values, and its further digits could give one away.
 _EXACT = {"seconds", "slowdown", "confidence", "narrow", "max_drop"}

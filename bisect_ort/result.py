@@ -274,12 +274,22 @@ class Dataset:
 
 
 @dataclass(frozen=True)
+class Sizes:
+    """In bytes, of the two models that were compared and of the one that is handed over."""
+
+    original: int
+    rewritten: int
+    mixed: int
+
+
+@dataclass(frozen=True)
 class Rewrite:
     """The model that the suspect ran in place of the original.
 
     The results of `paired` nodes of the original were found in it; None if there was no need to look.
     `argument` keeps the nodes of a `precision` finding in float32. `healed` is the worst output with all restored.
-    `code` calls the converter with it. `format` is the narrow one that the rewrite brought in, if any.
+    `code` calls the converter with it, and `tool` is that converter, as told by the operators that it wrote.
+    `format` is the narrow one that the rewrite brought in, if any.
     """
 
     model: Model
@@ -290,6 +300,8 @@ class Rewrite:
     format: str = ""
     code: str = ""
     converted: Converted | None = None
+    tool: str = ""
+    sizes: Sizes | None = None
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from bisect_ort.result import Diagnosis, Finding, History, Row
 _WIDTH, _HEIGHT = 80, 24
 _STYLES = {"agree": "bold green", "fault": "bold red", "noise": "bold yellow", "inconclusive": "bold magenta"}
 _TAKERS = {
-    "node_block_list": "Pass it to ONNX Runtime's OnnxModel.convert_float_to_float16.",
-    "nodes_to_exclude": "Pass it to ONNX Runtime's quantize_dynamic or quantize_static.",
+    "node_block_list": "OnnxModel.convert_float_to_float16",
+    "nodes_to_exclude": "quantize_dynamic or quantize_static",
 }
 
 
@@ -258,7 +258,8 @@ def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]
             yield _copyable("", step.command)
     if argument := advice.converter_argument(diagnosis):
         yield _copyable("Convert", argument)
-        yield Text(" " * 8 + _TAKERS[argument.partition("=")[0]], "dim")
+        tool = (diagnosis.rewrite and diagnosis.rewrite.tool) or _TAKERS[argument.partition("=")[0]]
+        yield Text(" " * 8 + f"Pass it to ONNX Runtime's {tool}.", "dim")
     if diagnosis.history:
         yield from _wrapped(advice.of_history(diagnosis.history), "History ", " " * 8)
 

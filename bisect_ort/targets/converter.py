@@ -38,6 +38,8 @@ quantize_dynamic(
     onnx.load({model!r}),
     out,
     {argument},
+    # Else it passes over the bodies of an If or a Loop, and stops at a value whose type onnx can't infer.
+    extra_options={{"EnableSubgraph": True, "DefaultTensorType": onnx.TensorProto.FLOAT}},
 )"""
 _TO_STATIC = """\
 

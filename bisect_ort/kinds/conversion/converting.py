@@ -84,8 +84,11 @@ class Converting:
         self._last = kept
 
     def _listed(self, kept: Collection[str]) -> list[str]:
-        graph = self.original.graph
-        return list_for(self.conversion, graph, {name: name for name in graph.ordered(graph.nodes.keys() & kept)})
+        """Namesakes in other bodies stay too: in a merged decoder they are the same layer, with the same weight."""
+        labels = self.original.labels
+        in_bodies = {labels[node].name for node in kept if labels[node].scope} - {""}
+        nodes = [node for node, label in labels.items() if node in kept or (label.scope and label.name in in_bodies)]
+        return list_for(self.conversion, self.original.graph, {node: node for node in nodes})
 
     @cached_property
     def _original_file(self) -> Path:

@@ -14,6 +14,7 @@ from bisect_ort.graph.weights import save
 from bisect_ort.kinds.conversion.converting import CONVERTED, NAMED, Converting
 from bisect_ort.kinds.conversion.search import ListHealer, ListSearch, bytes_of
 from bisect_ort.kinds.findings import finding_of
+from bisect_ort.kinds.rewrite.converter_lists import FLOAT16_IN_A_BODY
 from bisect_ort.kinds.rewrite.findings import MOST_DETAILS
 from bisect_ort.kinds.rewrite.search import original_traced
 from bisect_ort.kinds.rewrite.two_models import FIXED_NOISE, TwoModels, worst_output
@@ -33,6 +34,11 @@ from bisect_ort.targets.target import Target
 _MOST_CAUSES = 12
 _NARROW = (TensorProto.FLOAT16, TensorProto.INT8, TensorProto.UINT8)
 _NO_LIST = Note("No list of nodes made the converter's result agree. Run without --convert, to examine the runtime.")
+_IN_A_BODY = Note(
+    "No list of nodes made the converter's result agree. {why} "
+    "Convert the model yourself and name the result as --suspect-model, which can restore such a node.",
+    why=FLOAT16_IN_A_BODY,
+)
 
 
 class ConversionKind(TwoModels):
@@ -50,7 +56,8 @@ class ConversionKind(TwoModels):
         search = self._searched(oracle, confirmed)
         best = search.trials.best
         if best is None:
-            return Unexplained(_NO_LIST)
+            has_bodies = any(label.scope for label in self.original.labels.values())
+            return Unexplained(_IN_A_BODY if has_bodies and self._converting.conversion == "float16" else _NO_LIST)
         if not best.units:
             return Unexplained()
         candidate = _blamed(oracle, confirmed, frozenset(best.units))
@@ -70,7 +77,7 @@ class ConversionKind(TwoModels):
     def describe(self, diagnosis: Diagnosis, oracle: Oracle, partial: PartialResult, out: Path | None) -> Diagnosis:
         """Writes the best model so far into `out`."""
         search, converting = self._search, self._converting
-        diagnosis = self.with_both(diagnosis, partial, search.ranking if search else None)
+        diagnosis = self.with_both(diagnosis, partial, search.rankings if search else ())
         if search is None or search.trials.best is None:
             return diagnosis
         assert diagnosis.rewrite
@@ -109,8 +116,10 @@ class ConversionKind(TwoModels):
 
     def _finding_of(self, culprit: Culprit, search: ListSearch) -> Finding:
         labels, kept = self.original.labels, culprit.cut.spec.nodes
-        finding = finding_of(culprit, labels)
-        worst_first = dict.fromkeys([*search.causes, *search.ranked, *self.original.graph.ordered(kept)])
+        # The trace of the model has no values of its bodies to describe a node by.
+        traced = culprit.cut.spec.of(kept & self.original.graph.nodes.keys())
+        finding = finding_of(replace(culprit, cut=replace(culprit.cut, spec=traced)), labels)
+        worst_first = dict.fromkeys([*search.causes, *search.ranked, *labels])
         nodes = tuple(labels[node] for node in worst_first if node in kept)
         causes = [Note("{node}: {why}.", node=labels[node].title, why=why) for node, why in search.causes.items()]
         return replace(

@@ -2,15 +2,19 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from onnx import TensorProto, helper
 
+from bisect_ort.graph.contents import Contents
 from bisect_ort.graph.flaws import flaws_in
 from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.protos import bodies, walk
 from bisect_ort.kinds.conversion.converting import Converting
 from bisect_ort.kinds.conversion.misfits import misfits
+from bisect_ort.kinds.rewrite.alignment import Alignment
+from bisect_ort.kinds.rewrite.bodies import Place, paired_bodies
 from bisect_ort.kinds.rewrite.conversions import element_types
 from bisect_ort.kinds.rewrite.fewest import Trials
 from bisect_ort.kinds.rewrite.ranking import Ranking
@@ -43,11 +47,14 @@ class ListSearch:
     ) -> None:
         self._oracle, self._confirmed, self._converting, self._on_cpu = oracle, confirmed, converting, on_cpu
         self._lists_left = self._most_lists = _MOST_IF_QUICK if quick else _MOST_LISTS
-        self._bytes = _bytes_of_weights(converting.original.graph)
+        # Only the dynamic quantizer can be told to leave a node inside a body.
+        self._is_dynamic, graph = converting.conversion == "int8-dynamic", converting.original.graph
+        self._bytes = _bytes_at_any_depth(graph) if self._is_dynamic else _bytes_of_weights(graph)
         self.trials = Trials[str](oracle, confirmed, self._observe, self._cost)
         # The nodes whose values don't fit float16, which are on every list, and why.
         self.causes: dict[str, Note] = {}
-        self.ranking: Ranking | None = None
+        # That of the model, and those of its bodies.
+        self.rankings: list[Ranking] = []
         # The other nodes, the most harmful first.
         self.ranked: list[str] = []
         # No node of the search's own choice can be left out of the list.
@@ -114,13 +121,17 @@ class ListSearch:
         problem, reference = self._confirmed.problem, self._confirmed.problem.reference
         run = min(worst_runs(problem.only(self.trials.searched), self._confirmed.seen))
         on_reference = problem.with_suspect(runner=reference.runner, settings=reference.settings)
-        self.ranking = Ranking.of(aligned(self._oracle, on_reference, run), self._on_cpu)
-        # The dynamic quantizer leaves most operators as they are.
-        harm = {} if self._converting.conversion == "int8-dynamic" else dict.fromkeys(self._bytes, 0.0)
-        for region, error in self.ranking.harm().items():
-            if self.ranking.alignment.pairing.formats(region):
-                for node in self._bytes.keys() & region.original:
-                    harm[node] = max(harm.get(node, 0), error)
+        alignment = aligned(self._oracle, on_reference, run)
+        for each in _with_bodies(alignment) if self._is_dynamic else [alignment]:
+            self.rankings.append(Ranking.of(each, self._on_cpu))
+        # The dynamic quantizer leaves most operators as they are. It replaces others, also in a branch not taken.
+        left = {node.name for node in walk(problem.suspect.graph.nodes.values())} if self._is_dynamic else set()
+        harm = {node: 0.0 for node in self._bytes if node not in left}
+        for ranking in self.rankings:
+            for region, error in ranking.harm().items():
+                if ranking.alignment.pairing.formats(region):
+                    for node in self._bytes.keys() & region.original:
+                        harm[node] = max(harm.get(node, 0), error)
         least = _LIGHT * sum(self._bytes.values()) + 1
         self.ranked = sorted(harm, key=lambda node: -harm[node] / math.sqrt(self._bytes[node] + least))
 
@@ -136,6 +147,26 @@ class ListHealer(Healer):
 
     def control(self, tested: Sequence[Candidate], kept: Sequence[Candidate], in_place: bool) -> None:
         """The converter changes the neighbours of a listed node too, so no values can stand for it."""
+
+
+def _with_bodies(alignment: Alignment) -> Iterator[Alignment]:
+    """And after it those of the converted bodies that its run enters, at any depth."""
+    yield alignment
+    places: set[Place] = set()
+    for region in filter(alignment.pairing.formats, alignment.pairing.regions):
+        for body in paired_bodies(alignment, region, places):
+            places.add(body.place)
+            yield from _with_bodies(body.alignment)
+
+
+def _bytes_at_any_depth(graph: Graph) -> dict[str, int]:
+    """With the nodes of the bodies in place of the If, Loop or Scan that holds them."""
+    weights = {name: bytes_of(tensor) for name, tensor in Contents(graph.proto).constants()}
+    found = {name: size for name, size in _bytes_of_weights(graph).items() if not bodies(graph.nodes[name])}
+    for node in walk(graph.nodes.values()):
+        if not (node.name in graph.nodes or node.op_type == "Constant" or bodies(node)):
+            found[node.name] = sum(weights.get(value, 0) for value in node.input)
+    return found
 
 
 def _bytes_of_weights(graph: Graph) -> dict[str, int]:

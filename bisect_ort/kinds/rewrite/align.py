@@ -66,8 +66,21 @@ class Aligner:
             if is_in_both and isinstance(self._expected.get(name), Tensor) and self._is_free(root, name):
                 named[root] = name
         plausible = sum(self._same_operator(*pair) or self._is_near(*pair, plain) for pair in named.items())
-        if 2 * plausible > len(named):
+        if 2 * plausible > len(named) or 2 * self._right_when_forced(named, plain) > len(named):
             self._pairs |= {root: name for root, name in named.items() if self._can_stand_for(root, name)}
+
+    def _right_when_forced(self, named: Mapping[str, str], plain: Feed) -> int:
+        """A fused node has another operator, and past a change another value. Given right inputs, it is right again."""
+        fitting = {}
+        for root, name in named.items():
+            want, got = self._expected[name], plain.get(root)
+            is_of_one_shape = isinstance(want, Tensor) and isinstance(got, Tensor) and want.shape == got.shape
+            if is_of_one_shape and self._can_stand_for(root, name):
+                fitting[root] = name
+        if 2 * len(fitting) <= len(named):
+            return 0
+        forced = self._forced_trace.alignment(Pairing(self._original, self._conversions, fitting)).forced
+        return sum(self._is_near(root, name, forced) for root, name in fitting.items())
 
     def _pair_by_value(self, trace: Feed) -> bool:
         """A pair that differs gives way to one that doesn't."""

@@ -1,11 +1,12 @@
 """The nodes to keep in float32, as ONNX Runtime's converters take them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from onnx import TensorProto
+from onnx import NodeProto, TensorProto
 
 from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.protos import attribute, bodies, walk
 from bisect_ort.kinds.rewrite.alignment import Alignment
 from bisect_ort.kinds.rewrite.conversions import INTEGERS
 from bisect_ort.kinds.rewrite.pairing import Region
@@ -13,7 +14,18 @@ from bisect_ort.notes import Note
 from bisect_ort.probe import LoadedModel, Ports
 from bisect_ort.targets.converter import Conversion, argument_of, lines_of
 
-_TO_INTEGERS = "# Add to your call of quantize_dynamic, quantize_static or MatMulNBitsQuantizer:\n{argument}"
+# ONNX Runtime's tools, each with the conversion whose list it takes.
+_CONVERSIONS: dict[str, Conversion] = {
+    "OnnxModel.convert_float_to_float16": "float16",
+    "quantize_dynamic": "int8-dynamic",
+    "quantize_static": "int8-static",
+    "MatMulNBitsQuantizer": "int8-static",
+    "MatMulBnb4Quantizer": "int8-static",
+}
+FLOAT16_IN_A_BODY = Note(
+    "ONNX Runtime's float16 converter can't leave a node inside an If, a Loop or a Scan: it puts the casts outside."
+)
+_HOLDS_BODIES = Note("No list is given: to name an If, a Loop or a Scan doesn't keep a converter out of its bodies.")
 _UNNAMED = Note("Some of these nodes have no name, so no converter can be told to leave them.")
 _THE_METHOD = Note(
     "Give the list to OnnxModel.convert_float_to_float16: the bare function still casts between blocked nodes."
@@ -22,9 +34,10 @@ _THE_METHOD = Note(
 
 @dataclass(frozen=True)
 class Advice:
-    """The converter's argument, the code around it, and what to know about it."""
+    """An argument, the tool that takes it, the code around it, and what to know about it."""
 
     argument: str = ""
+    tool: str = ""
     code: str = ""
     notes: tuple[Note, ...] = ()
 
@@ -35,42 +48,56 @@ def list_for(conversion: Conversion, graph: Graph, names: Mapping[str, str]) -> 
         return [*_float_constants_read_by(graph, names), *names.values()]
     if conversion == "int8-dynamic":
         # It splits a Gemm and renames it before it reads the list.
-        gemms = [f"{name}_MatMul" for node, name in names.items() if graph.nodes[node].op_type == "Gemm"]
-        return [*names.values(), *gemms]
+        gemms = {node.name for node in walk(graph.nodes.values()) if node.op_type == "Gemm"}
+        return [*names.values(), *(f"{name}_MatMul" for node, name in names.items() if node in gemms)]
     return list(names.values())
 
 
 def needs_symbolic_shapes(graph: Graph) -> bool:
     """Only ONNX Runtime's own shape inference knows its operators."""
-    return any(node.domain for node in graph.nodes.values())
+    return any(node.domain for node in walk(graph.nodes.values()))
 
 
-def advice_on(alignment: Alignment, regions: Sequence[Region], original: LoadedModel, ports: Ports) -> Advice:
-    """For the converter that seems to have made the rewritten model."""
-    conversion = _conversion_of(alignment, regions)
-    if conversion is None:
+def advice_on(regions: Mapping[Region, Alignment], original: LoadedModel, ports: Ports) -> Advice:
+    """For the converter that seems to have made these regions, each of which is given with its graph's alignment."""
+    tool = _tool_of(regions, ports.rewritten)
+    if tool is None:
         return Advice()
-    names = {node: original.labels[node].name for node in alignment.arithmetic(regions)}
+    nodes = [node for region, alignment in regions.items() for node in alignment.arithmetic([region])]
+    labels = sorted(((node, original.labels[node]) for node in set(nodes)), key=lambda entry: entry[1].id)
+    names, conversion = {node: label.name for node, label in labels}, _CONVERSIONS[tool]
+    if any(bodies(node) for node in walk(original.graph.proto.graph.node) if node.name in names):
+        return Advice(notes=(_HOLDS_BODIES,))
+    if conversion == "float16" and not names.keys() <= original.graph.nodes.keys():
+        return Advice(notes=(FLOAT16_IN_A_BODY,))
     if not all(names.values()):
         return Advice(notes=(_UNNAMED,))
-    kept = list_for(conversion, original.graph, names)
+    # The branches of an If may use the same names.
+    kept = list(dict.fromkeys(list_for(conversion, original.graph, names)))
     argument = argument_of(conversion, kept)
     if conversion != "float16":
-        return Advice(argument, _TO_INTEGERS.format(argument=argument))
+        return Advice(argument, tool, f"# Add to your call of {tool}:\n{argument}")
     symbolic = needs_symbolic_shapes(original.graph)
     code = lines_of(conversion, original.name, "converted.onnx", kept, symbolic, _keeps_edges(ports))
-    return Advice(argument, code, (_THE_METHOD,))
+    return Advice(argument, tool, code, (_THE_METHOD,))
 
 
-def _conversion_of(alignment: Alignment, regions: Sequence[Region]) -> Conversion | None:
-    pairing = alignment.pairing
-    formats = set[str]().union(*map(pairing.formats, regions))
+def _tool_of(regions: Mapping[Region, Alignment], rewritten: Graph) -> str | None:
+    """By the operators that it writes. None for a format that ONNX Runtime has no tool for, or for a mix."""
+    formats, nodes = set[str](), list[NodeProto]()
+    for region, alignment in regions.items():
+        formats |= alignment.pairing.formats(region)
+        nodes += map(alignment.pairing.rewritten.nodes.__getitem__, region.rewritten)
     if formats == {"float16"}:
-        return "float16"
+        return "OnnxModel.convert_float_to_float16"
     if formats != {INTEGERS}:
         return None
-    operators = {pairing.rewritten.nodes[node].op_type for region in regions for node in region.rewritten}
-    return "int8-dynamic" if "MatMulInteger" in operators else "int8-static"
+    operators = {node.op_type for node in nodes}
+    if any(attribute(node, "block_size") for node in nodes):
+        return "MatMulBnb4Quantizer" if "MatMulBnb4" in operators else "MatMulNBitsQuantizer"
+    # Only the static quantizer gives a computed value a fixed scale.
+    has_fixed_scales = any(node.op_type == "QuantizeLinear" for node in walk(rewritten.nodes.values()))
+    return "quantize_static" if has_fixed_scales and "DynamicQuantizeLinear" not in operators else "quantize_dynamic"
 
 
 def _keeps_edges(ports: Ports) -> bool:

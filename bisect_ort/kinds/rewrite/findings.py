@@ -43,7 +43,7 @@ def told_of(search: RegionSearch, proof: Proof, confirmed: Confirmed) -> Told:
         for region in chain(*search.regions_behind(culprit)):
             if culprit.charge == "precision" or _fails_in_its_format(search, region):
                 to_keep.append(region)
-    advice = advice_on(search.alignment, to_keep, confirmed.loaded, search.healer.ports)
+    advice = advice_on({region: search.homes[region] for region in to_keep}, confirmed.loaded, search.healer.ports)
     findings = []
     for culprit in culprits:
         regions, finding = search.regions_behind(culprit)[0], finding_of(culprit, search.labels)
@@ -82,7 +82,8 @@ def _of_change(search: RegionSearch, regions: Sequence[Region], finding: Finding
 
 
 def _of_narrowing(search: RegionSearch, regions: Sequence[Region], finding: Finding) -> Finding:
-    regions = sorted(regions, key=lambda region: -search.ranking.effects.get(region, 0))
+    effects = {region: effect for ranking in search.rankings for region, effect in ranking.effects.items()}
+    regions = sorted(regions, key=lambda region: -effects.get(region, 0))
     told, worst_first = [], list[Node]()
     for region in regions:
         title = search.labels[region.original[-1]].title

@@ -43,7 +43,8 @@ class RegionHealer(Healer):
 
     def mixed(self, restored: Collection[Region]) -> Problem:
         """The suspect runs the rewritten model with these regions as in the original."""
-        return self.problem.with_suspect(graph=self._splicer.restoring(restored))
+        ports = self.splicer.restoring(restored)
+        return self.problem.with_suspect(graph=ports.rewritten, ports=ports)
 
     def with_restored(self, restored: Collection[Region], runs: Collection[int] | None = None) -> Observation:
         mixed = self.mixed(restored)
@@ -59,7 +60,11 @@ class RegionHealer(Healer):
 
     def results_of(self, regions: Collection[Region], restored: Collection[Region]) -> RunValues:
         """What these regions hand on to the rest of the mixed model."""
-        graph = self.mixed(restored).suspect.graph
+        # The values of a body can be neither returned nor fed in.
+        if not set(self.alignment.pairing.regions).issuperset(regions):
+            return {}
+        ports = self.splicer.restoring(restored)
+        graph = ports.rewritten
         results = graph.results(self._own_nodes(regions) & graph.nodes.keys())
         # In a loop, feeding that in would reset the state.
         if not results or self.problem.session.loop:
@@ -67,14 +72,14 @@ class RegionHealer(Healer):
         outputs = list(graph.proto.graph.output)
         outputs += [ValueInfoProto(name=value) for value in results if value not in graph.outputs]
         exposing = graph.rebuilt(list(graph.nodes.values()), graph.declared_inputs, outputs)
-        feeds = {run: self.ports.feed(self.oracle.store, feed) for run, feed in self.problem.runs.items()}
+        feeds = {run: ports.feed(self.oracle.store, feed) for run, feed in self.problem.runs.items()}
         found = {}
         for run, values in self.oracle.run(self.problem.suspect.of(exposing), Session(feeds)).outputs.items():
             found[run] = {name: values[name] for name in results if name in values}
         return found
 
     @cached_property
-    def _splicer(self) -> Splicer:
+    def splicer(self) -> Splicer:
         return Splicer(self.alignment, self.ports)
 
     def _own_nodes(self, regions: Collection[Region]) -> set[str]:

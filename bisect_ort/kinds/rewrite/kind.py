@@ -1,16 +1,19 @@
 """`--suspect-model`: the user's own rewrite, and the mixed model that is handed over."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from bisect_ort.describe.dataset import with_cure
 from bisect_ort.describe.use_model import use_model
+from bisect_ort.graph.contents import Contents
+from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.noise import random_again, random_names
 from bisect_ort.graph.weights import save
 from bisect_ort.kinds.rewrite.conversions import Conversions
 from bisect_ort.kinds.rewrite.converter_lists import Advice, advice_on
+from bisect_ort.kinds.rewrite.fewest import Verified
 from bisect_ort.kinds.rewrite.findings import Told, told_of
 from bisect_ort.kinds.rewrite.pairing import Region
 from bisect_ort.kinds.rewrite.repro import with_rewrite_repro
@@ -24,8 +27,9 @@ from bisect_ort.method.proof import NothingToExplain, SearchResult, Unexplained
 from bisect_ort.notes import Note
 from bisect_ort.probe import LoadedModel, Observation, Oracle, Ports
 from bisect_ort.probe.allowance import group_allowance
-from bisect_ort.result import Diagnosis, Workaround
+from bisect_ort.result import Diagnosis, Sizes
 from bisect_ort.targets.target import Target
+from bisect_ort.tensors.store import Store
 
 _MIXED = "mixed.onnx"
 
@@ -79,12 +83,12 @@ class RewriteKind(TwoModels):
     def describe(self, diagnosis: Diagnosis, oracle: Oracle, partial: PartialResult, out: Path | None) -> Diagnosis:
         """Writes the mixed model into `out`."""
         search, proof = self._search, partial.examination.proof
-        diagnosis = self.with_both(diagnosis, partial, search.ranking if search else None)
+        diagnosis = self.with_both(diagnosis, partial, search.rankings if search else ())
         if search and proof and self._told:
             diagnosis = _with_advice(diagnosis, self._told.advice, proof.healed.seen)
             if out and proof.complete:
-                fix = _mixed(search, partial, search.healer.regions_of(proof.kept), "these nodes", out)
-                return _handing_over(diagnosis, search, partial, fix, proof.healed.seen)
+                healing = Verified(search.healer.regions_of(proof.kept), proof.healed.seen)
+                return _handing_over(diagnosis, search, partial, healing, "these nodes", out)
         elif search and out and oracle.expired.is_set():
             return _with_best_so_far(diagnosis, search, partial, out)
         return diagnosis
@@ -108,33 +112,50 @@ def _is_only_rounding(oracle: Oracle, confirmed: Confirmed) -> bool:
 
 def _with_best_so_far(diagnosis: Diagnosis, search: RegionSearch, partial: PartialResult, out: Path) -> Diagnosis:
     """A search that was cut short hands over the smallest set that it had seen to heal the model."""
-    best, alignment = search.trials.best, search.alignment
-    if best is None or not 0 < len(best.units) < len(alignment.pairing.regions):
+    best, homes = search.trials.best, search.homes
+    if best is None or not best.units or set(best.units).issuperset(search.alignment.pairing.regions):
         return diagnosis
-    fix = _mixed(search, partial, best.units, f"{len(alignment.arithmetic(best.units))} nodes", out)
-    fix = replace(fix, condition="The search was cut short, so fewer may do.")
-    narrow = list(filter(alignment.pairing.formats, best.units))
-    diagnosis = _with_advice(diagnosis, advice_on(alignment, narrow, partial.loaded, search.healer.ports), best.seen)
-    return _handing_over(diagnosis, search, partial, fix, best.seen)
+    narrow = {region: homes[region] for region in best.units if homes[region].pairing.formats(region)}
+    diagnosis = _with_advice(diagnosis, advice_on(narrow, partial.loaded, search.healer.ports), best.seen)
+    nodes = f"{len(search.arithmetic(best.units))} nodes"
+    return _handing_over(diagnosis, search, partial, best, nodes, out, "The search was cut short, so fewer may do.")
 
 
 def _with_advice(diagnosis: Diagnosis, advice: Advice, healed: Observation) -> Diagnosis:
     assert diagnosis.rewrite
-    rewrite = replace(diagnosis.rewrite, argument=advice.argument, code=advice.code, healed=worst_output(healed))
-    return replace(diagnosis, rewrite=rewrite)
-
-
-def _mixed(
-    search: RegionSearch, partial: PartialResult, regions: Sequence[Region], nodes: str, out: Path
-) -> Workaround:
-    save(random_again(search.healer.mixed(regions).suspect.graph).proto, out / _MIXED, search.oracle.store)
-    summary = f"Use {_MIXED}: the rewritten model, with {nodes} as in the original"
-    return use_model(partial.problem.suspect, summary, _MIXED, range(len(partial.found.findings)))
+    rewrite = replace(diagnosis.rewrite, argument=advice.argument, tool=advice.tool, code=advice.code)
+    return replace(diagnosis, rewrite=replace(rewrite, healed=worst_output(healed)))
 
 
 def _handing_over(
-    diagnosis: Diagnosis, search: RegionSearch, partial: PartialResult, fix: Workaround, cured: Observation
+    diagnosis: Diagnosis,
+    search: RegionSearch,
+    partial: PartialResult,
+    healing: Verified[Region],
+    nodes: str,
+    out: Path,
+    condition: str = "",
 ) -> Diagnosis:
-    findings = tuple(replace(finding, workarounds=(fix,)) for finding in diagnosis.findings)
-    diagnosis = replace(diagnosis, findings=findings, workarounds=(fix,))
-    return with_cure(diagnosis, search.oracle, cured, search.trials.is_blind)
+    """Writes the mixed model, and makes it the workaround of every finding."""
+    assert diagnosis.rewrite
+    store, ports = search.oracle.store, search.healer.ports
+    mixed = search.healer.mixed(healing.units).suspect.graph
+    save(random_again(mixed).proto, out / _MIXED, store)
+    sizes = Sizes(*(_bytes_of(random_again(graph), store) for graph in (ports.original, ports.rewritten, mixed)))
+    summary = f"Use {_MIXED}: the rewritten model, with {nodes} as in the original"
+    fix = use_model(partial.problem.suspect, summary, _MIXED, range(len(partial.found.findings)))
+    fixes = (replace(fix, condition=condition),)
+    findings = tuple(replace(finding, workarounds=fixes) for finding in diagnosis.findings)
+    diagnosis = replace(
+        diagnosis, findings=findings, workarounds=fixes, rewrite=replace(diagnosis.rewrite, sizes=sizes)
+    )
+    return with_cure(diagnosis, search.oracle, healing.seen, search.trials.is_blind)
+
+
+def _bytes_of(graph: Graph, store: Store) -> int:
+    """As one file. The store holds equal weights once, and a file holds each."""
+    size: int = graph.proto.ByteSize()
+    for tensor in Contents(graph.proto).external():
+        reference = sum(entry.ByteSize() for entry in tensor.external_data)
+        size += (store.folder / tensor.external_data[0].value).stat().st_size - reference
+    return size

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from bisect_ort.graph.feeding import given_name
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.labels import Labels, labelled
-from bisect_ort.graph.protos import renamed
+from bisect_ort.graph.protos import renamed, walk
 from bisect_ort.kinds.rewrite.alignment import Alignment
 from bisect_ort.kinds.rewrite.pairing import Region
 from bisect_ort.kinds.rewrite.ranges import causes
@@ -61,27 +61,35 @@ class Ranking:
             found[region] = inf if _fails(self.alignment, region) else max([self.effects.get(region, 0), *inherited])
         return found
 
-    def least_suspect_first(self) -> list[Region]:
-        errors = _own_errors(self.alignment)
-        if not self.alignment.pairing.conversions.formats:
-            return sorted(errors, key=errors.__getitem__)
-        harm = self.harm()
-        return sorted(errors, key=lambda region: (harm[region], errors[region]))
 
-    def losses(self, labels: Labels, own_labels: Labels) -> tuple[Loss, ...]:
-        """For the report, the largest first."""
-        top, losses = max(filter(isfinite, self.effects.values()), default=0), []
-        for region, effect in sorted(self.effects.items(), key=lambda entry: -entry[1]):
-            found = causes(self.alignment, region) if effect >= _NOTABLE * top else []
-            loss = Loss(
-                labelled(region.original, labels),
-                labelled(region.rewritten, own_labels),
-                error=effect if isfinite(effect) else None,
-                causes=tuple(cause.note for cause in found),
-                kinds=tuple(dict.fromkeys(cause.kind for cause in found)),
-            )
-            losses.append(loss)
-        return tuple(losses)
+def least_suspect_first(rankings: Sequence[Ranking]) -> list[Region]:
+    suspicion = {}
+    for ranking in rankings:
+        harm = ranking.harm() if ranking.alignment.pairing.conversions.formats else {}
+        for region, error in _own_errors(ranking.alignment).items():
+            suspicion[region] = harm.get(region, 0), error
+    return sorted(suspicion, key=suspicion.__getitem__)
+
+
+def losses(rankings: Sequence[Ranking], labels: Labels, own_labels: Labels) -> tuple[Loss, ...]:
+    """For the report, the largest first. An If, Loop or Scan makes way for its nodes, if those are ranked."""
+    entries = [(ranking.alignment, *entry) for ranking in rankings for entry in ranking.effects.items()]
+    ranked = {node for _, region, _ in entries for node in region.original}
+    top, found = max((effect for *_, effect in entries if isfinite(effect)), default=0), []
+    for alignment, region, effect in sorted(entries, key=lambda entry: -entry[2]):
+        at_any_depth = {node.name for node in walk(map(alignment.pairing.original.nodes.__getitem__, region.original))}
+        if not ranked.isdisjoint(at_any_depth.difference(region.original)):
+            continue
+        its_causes = causes(alignment, region) if effect >= _NOTABLE * top else []
+        loss = Loss(
+            labelled(region.original, labels),
+            labelled(region.rewritten, own_labels),
+            error=effect if isfinite(effect) else None,
+            causes=tuple(cause.note for cause in its_causes),
+            kinds=tuple(dict.fromkeys(cause.kind for cause in its_causes)),
+        )
+        found.append(loss)
+    return tuple(found)
 
 
 def _own_errors(alignment: Alignment) -> dict[Region, float]:

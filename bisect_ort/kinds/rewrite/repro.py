@@ -58,7 +58,7 @@ def with_rewrite_repro(
     (before, _), (after, feed) = sides
     failure = oracle.run(search.problem.suspect.of(after), Session({0: feed})).failure
     graphs = [graph_text(TestCase(search.problem.of(graph, {}), oracle.store)) for graph in (before, after)]
-    change, producer = search.change_in(regions), alignment.pairing.rewritten.proto.producer_name
+    change, producer = search.change_in(regions), search.alignment.pairing.rewritten.proto.producer_name
     text = rewrite_issue(finding, producer, graphs, [*change.edits, *change.others], failure)
     (folder / files.ISSUE).write_bytes(text.encode(errors="replace"))
     archive, size = files.write_archive(folder), sum((folder / name).stat().st_size for name in files.OF_A_REWRITE)

@@ -4,16 +4,18 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import combinations
 
+from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.labels import Labels
 from bisect_ort.kinds.rewrite.align import Aligner
 from bisect_ort.kinds.rewrite.alignment import Alignment
 from bisect_ort.kinds.rewrite.blame import Blame, blame
+from bisect_ort.kinds.rewrite.bodies import PairedBody, Place, holders, paired_bodies
 from bisect_ort.kinds.rewrite.changes import ChangeReader, RegionChange
 from bisect_ort.kinds.rewrite.fewest import Trials
 from bisect_ort.kinds.rewrite.forced_trace import ForcedTrace
 from bisect_ort.kinds.rewrite.healer import RegionHealer
 from bisect_ort.kinds.rewrite.pairing import Region, adjoining
-from bisect_ort.kinds.rewrite.ranking import Ranking
+from bisect_ort.kinds.rewrite.ranking import Ranking, least_suspect_first
 from bisect_ort.kinds.rewrite.reasons import HIDDEN, MISRUN, STALE, UNMEASURED, by_chance, unhealed
 from bisect_ort.method.candidates import Blamed, Candidate, Charge, Cleared, Culprit, blamed_among, nodes_of
 from bisect_ort.method.events import Confirmed
@@ -23,15 +25,17 @@ from bisect_ort.method.proof import Proof, Unexplained
 from bisect_ort.method.prove import prove
 from bisect_ort.method.run_history import runs_needed
 from bisect_ort.notes import Note
-from bisect_ort.probe import CutResult, CutSpec, Oracle, Problem, TracedModel
+from bisect_ort.probe import CutResult, CutSpec, Observation, Oracle, Problem, TracedModel
 from bisect_ort.probe.events import Narrowed, Suspected
 from bisect_ort.probe.metric import held_back
+from bisect_ort.search import Answer
 from bisect_ort.search.minimal import minimal
 from bisect_ort.targets.target import Target
 
 # Past this many regions, the set that heals is no longer thinned one region at a time.
 MOST_THINNED = 64
 _MOST_FIRSTS, _MOST_COMBINED, _MOST_RUNS = 3, 8, 4
+_AT_FAULT: tuple[Blame, ...] = ("changed", "broken", "narrowed")
 _BROKEN = Note("Its error is far beyond what the steps of its integers explain, so this is no loss of precision.")
 
 
@@ -61,21 +65,27 @@ class RegionSearch:
         self.oracle, self.problem = oracle, confirmed.problem
         self.labels, self.own_labels = confirmed.loaded.labels, own_labels
         self.alignment = aligned(oracle, self.problem, run_to_trace(confirmed))
-        self.ranking = Ranking.of(self.alignment, on_cpu)
+        self._on_cpu = on_cpu
+        # The first is that of the model, and the others are those of the bodies that were looked into.
+        self.rankings = [Ranking.of(self.alignment, on_cpu)]
+        # For every region at any depth, the first alignment of the graph that it lies in.
+        self.homes = dict.fromkeys(self.alignment.pairing.regions, self.alignment)
+        self._bodies: dict[Place, PairedBody] = {}
         self.healer = RegionHealer(self.problem, self.alignment.traced, self.alignment)
-        self.trials = Trials[Region](oracle, confirmed, self.healer.with_restored, lambda regions: (len(regions),))
+        self.trials = Trials[Region](oracle, confirmed, self.healer.with_restored, self._cost)
         # Why each region had to be restored, and the run in which that was seen.
         self.blames: dict[Region, Blame] = {}
         self.alignments: dict[Region, Alignment] = {}
 
     def run(self) -> Proof | Unexplained:
         self.oracle.step("Restoring")
-        regions = self.ranking.least_suspect_first()
+        regions = least_suspect_first(self.rankings)
         if self.trials.heals([]) == "same":
             return Unexplained(STALE)
         if self.trials.heals(regions) != "same":
             return Unexplained(self._why_nothing_heals(regions))
-        self._blame(self._fewest_that_heal(regions))
+        needed = self._fewest_that_heal(regions)
+        self._blame(self._with_bodies_opened(needed, []))
         doubt = self._doubt()
         if doubt:
             return Unexplained(doubt)
@@ -94,47 +104,118 @@ class RegionSearch:
         repeats = [each for each in regions if each.group_key == first.group_key and each is not first]
         return [regions[each] for each in (first, *repeats)]
 
+    def arithmetic(self, regions: Iterable[Region]) -> list[str]:
+        """The original's nodes in these regions that a format can make less precise."""
+        return [node for some in self._by_graph(regions) for node in self.homes[some[0]].arithmetic(some)]
+
+    def _by_graph(self, regions: Iterable[Region]) -> list[list[Region]]:
+        found: dict[Graph, list[Region]] = {}
+        for region in regions:
+            found.setdefault(self.homes[region].pairing.original, []).append(region)
+        return list(found.values())
+
+    def _holds_bodies(self, region: Region) -> bool:
+        return bool(holders(self.homes[region].pairing.original, region.original))
+
+    def _cost(self, regions: Sequence[Region]) -> tuple[int, int]:
+        return sum(map(self._holds_bodies, regions)), len(regions)
+
     def _why_nothing_heals(self, regions: list[Region]) -> Note:
         original_on_suspect = self.oracle.observe(self.problem.of(self.problem.graph))
         restored = self.healer.with_restored(regions)
         return unhealed(self.alignment, self.healer.ports, restored, original_on_suspect, self.labels)
 
-    def _fewest_that_heal(self, regions: list[Region]) -> list[Region]:
-        """In the order of the original."""
-        in_order = self.alignment.pairing.regions
+    def _fewest_that_heal(self, regions: list[Region], others: Sequence[Region] = ()) -> list[Region]:
+        """With the `others` restored too. In the order of the original."""
+        in_order = [region for region in self.homes if region in regions]
+
+        def heals(some: Sequence[Region]) -> Answer:
+            return self.trials.heals([*others, *some])
+
         wrong = list(filter(self._is_plainly_wrong, in_order))
         guesses = [wrong[:count] for count in range(1, min(len(wrong), _MOST_FIRSTS) + 1)]
-        needed = minimal(regions, self.trials.heals, guesses, MOST_THINNED)
+        needed = minimal(regions, heals, guesses, MOST_THINNED)
         # Changes that undo each other, as a scale moved to another layer does, heal together or both left alone.
         for two in combinations([region for region in wrong if region in needed][:_MOST_COMBINED], 2):
             rest = [region for region in needed if region not in two]
-            if len(rest) == len(needed) - 2 and self.trials.heals(rest) == "same":
+            if len(rest) == len(needed) - 2 and heals(rest) == "same":
                 needed = rest
         return [region for region in in_order if region in needed]
 
     def _is_plainly_wrong(self, region: Region) -> bool:
-        if self.alignment.miswiring(region):
+        alignment = self.homes[region]
+        if alignment.miswiring(region):
             return True
-        return self.alignment.is_wrong(region) and not self.alignment.pairing.formats(region)
+        return alignment.is_wrong(region) and not alignment.pairing.formats(region)
+
+    def _with_bodies_opened(self, needed: list[Region], others: list[Region]) -> list[Region]:
+        """An If, Loop or Scan gives way to regions inside it, where those heal as well and are shown to be at fault."""
+        for region in list(filter(self._holds_bodies, needed)):
+            at = needed.index(region)
+            before, after = needed[:at], needed[at + 1 :]
+            needed = [*before, *(self._inside(region, [*others, *before, *after]) or [region]), *after]
+        return needed
+
+    def _inside(self, region: Region, others: list[Region]) -> list[Region]:
+        """The fewest regions of its bodies that can stand for it, each with its blame. Empty if there are none."""
+        rankings = [Ranking.of(body.alignment, self._on_cpu) for body in self._bodies_that_heal(region, others)]
+        if not rankings:
+            return []
+        self.oracle.step("Restoring")
+        needed = self._fewest_that_heal(least_suspect_first(rankings), others)
+        blames = {}
+        for inner in needed:
+            self.alignments[inner] = self.homes[inner]
+            blames[inner] = blame(self.homes[inner], inner, self.change_in([inner]))
+        found = set(blames.values())
+        if found.isdisjoint(_AT_FAULT) or not found.issubset([*_AT_FAULT, "reshaped", "rounded"]):
+            return []
+        self.rankings += rankings
+        needed = self._with_bodies_opened(needed, others)
+        self.blames |= {inner: blames[inner] for inner in needed if inner in blames}
+        return needed
+
+    def _bodies_that_heal(self, region: Region, others: list[Region]) -> list[PairedBody]:
+        """Empty if restoring all of them leaves a symptom. A branch is paired in a run that takes it."""
+        alignment: Alignment | None = self.homes[region]
+        bodies, runs_traced = list[PairedBody](), set(self.alignment.traced.runs)
+        while alignment:
+            for body in paired_bodies(alignment, region, self._bodies):
+                self._bodies[body.place] = body
+                self.homes |= dict.fromkeys(body.alignment.pairing.regions, body.alignment)
+                self.healer.splicer.add(body)
+                bodies.append(body)
+            inner = [each for body in bodies for each in body.alignment.pairing.regions]
+            seen = self.healer.with_restored([*others, *inner])
+            if not seen.symptoms:
+                return bodies
+            alignment = self._traced_again(seen, runs_traced) if self.homes[region] is self.alignment else None
+        return []
+
+    def _traced_again(self, seen: Observation, runs_traced: set[int]) -> Alignment | None:
+        """In one more of the runs that have a symptom, which is added to `runs_traced`."""
+        runs = [each.run for each in seen.symptoms if each.run is not None and each.run not in runs_traced]
+        if not runs or len(runs_traced) == _MOST_RUNS:
+            return None
+        runs_traced.add(runs[0])
+        traced, pairing = original_traced(self.oracle, self.problem, runs[0]), self.alignment.pairing
+        return ForcedTrace(traced, self.healer.ports, pairing.conversions).alignment(pairing)
 
     def _blame(self, needed: list[Region]) -> None:
         """A region that is right in the traced run is traced again in a run that needs it."""
-        alignment, open_regions, runs_traced = self.alignment, needed, set(self.alignment.traced.runs)
-        while True:
+        alignment: Alignment | None = self.alignment
+        open_regions = [region for region in needed if region not in self.blames]
+        runs_traced = set(self.alignment.traced.runs)
+        while alignment:
             reader = ChangeReader(alignment, self.labels, self.own_labels)
             for region in open_regions:
                 self.blames[region] = blame(alignment, region, reader.read([region]))
                 self.alignments[region] = alignment
-            open_regions = self.blamed_as("rounded")
+            open_regions = [region for region in open_regions if self.blames[region] == "rounded"]
             if not open_regions:
                 return
             seen = self.healer.with_restored([region for region in needed if region not in open_regions])
-            runs = [each.run for each in seen.symptoms if each.run is not None and each.run not in runs_traced]
-            if not runs or len(runs_traced) == _MOST_RUNS:
-                return
-            runs_traced.add(runs[0])
-            traced, pairing = original_traced(self.oracle, self.problem, runs[0]), alignment.pairing
-            alignment = ForcedTrace(traced, self.healer.ports, pairing.conversions).alignment(pairing)
+            alignment = self._traced_again(seen, runs_traced)
 
     def _doubt(self) -> Note | None:
         """Why the regions that heal the model can't be blamed, if they can't."""
@@ -159,10 +240,10 @@ class RegionSearch:
         for regions in adjoining(self.blamed_as("changed")):
             self._add(regions, self.change_in(regions).original, "fault")
         for regions in adjoining(self.blamed_as("broken")):
-            self._add(regions, self.alignment.arithmetic(regions), "fault", (_BROKEN,))
-        narrowed, others = self.blamed_as("narrowed"), self.blamed_as("reshaped", "rounded")
-        if narrowed:
-            self._add(narrowed, self.alignment.arithmetic(narrowed), "precision")
+            self._add(regions, self.arithmetic(regions), "fault", (_BROKEN,))
+        for regions in self._by_graph(self.blamed_as("narrowed")):
+            self._add(regions, self.arithmetic(regions), "precision")
+        others = self.blamed_as("reshaped", "rounded")
         if others:
             self._add_innocent(others)
         return list(self.healer.regions)

@@ -9,7 +9,7 @@ from bisect_ort.graph.noise import random_names, with_fixed_noise
 from bisect_ort.graph.prepare import prepare
 from bisect_ort.kinds.rewrite.alignment import Alignment
 from bisect_ort.kinds.rewrite.conversions import Conversions
-from bisect_ort.kinds.rewrite.ranking import Ranking
+from bisect_ort.kinds.rewrite.ranking import Ranking, losses
 from bisect_ort.method.kind import Kind
 from bisect_ort.method.partial import PartialResult
 from bisect_ort.notes import Note
@@ -51,16 +51,18 @@ class TwoModels(Kind):
         criterion = replace(criterion, judged=frozenset(ports.outputs.values()))
         return replace(one_model.with_suspect(graph=graph, ports=ports), criterion=criterion)
 
-    def with_both(self, diagnosis: Diagnosis, partial: PartialResult, ranking: Ranking | None) -> Diagnosis:
-        """The second model, and what its `ranking` has measured, if it came to one."""
+    def with_both(self, diagnosis: Diagnosis, partial: PartialResult, rankings: Sequence[Ranking]) -> Diagnosis:
+        """The second model, and what its `rankings` have measured, if it came to any."""
         ports = partial.problem.suspect.ports
         assert ports
         formats = Conversions(ports.rewritten, ports.original).formats
         rewrite = Rewrite(self.rewritten.summary(), format=" and ".join(sorted(formats)))
         rows = tuple(replace(row, provider=None) for row in diagnosis.nodes)
-        if ranking:
-            losses = ranking.losses(partial.loaded.labels, self.rewritten.inlined().labels)
-            rewrite = replace(rewrite, paired=len(ranking.alignment.pairing.regions), ranking=losses)
+        if rankings:
+            paired = sum(len(ranking.alignment.pairing.regions) for ranking in rankings)
+            ranked = losses(rankings, partial.loaded.labels, self.rewritten.inlined().labels)
+            rewrite = replace(rewrite, paired=paired, ranking=ranked)
+        for ranking in rankings:
             rows = _measured(ranking.alignment, rows, partial.loaded.labels)
         return replace(
             diagnosis,
