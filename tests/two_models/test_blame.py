@@ -163,8 +163,8 @@ CHANGES = {
     ("name", "kind", "change"),
     [
         ("small", "wrong-result", "a: k was 1.0, and is 1.00002."),
-        ("captured", "wrong-result", "y: k was 1.0, and is 2.0."),
-        ("body", "wrong-result", "y: at Elu in its then_branch, alpha was 1, and is 2."),
+        ("captured", "wrong-result", "p: k was 1.0, and is 2.0."),
+        ("body", "wrong-result", "e: alpha was 1, and is 2."),
         ("unconnected", "load-error", "b: input 0 was computed, and is not."),
     ],
 )

@@ -171,3 +171,9 @@ def test_an_interruption_hands_the_best_model_over(tmp_path, monkeypatch):
 def test_a_mistake_is_named(tmp_path, no_workers, options, says):
     with pytest.raises(BisectError, match=says):
         diagnose(save(tmp_path, norm()), **options)
+
+
+def test_a_model_without_weights_to_quantize_is_not_said_to_miss_the_limit(tmp_path):
+    model, out = save(tmp_path, "g (float[N, 32] x) => (float[N, 32] y) { y = Tanh(x) }"), tmp_path / "out"
+    told = " ".join(summary(diagnose(model, ROWS, convert="int8-dynamic", out=out), out).plain.split())
+    assert "The converter found no weight to convert." in told and "within the limit." not in told

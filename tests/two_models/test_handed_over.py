@@ -2,18 +2,31 @@
 
 import subprocess
 import sys
+from copy import deepcopy
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 from bisect_ort.api.run_job import Interrupted
 from bisect_ort.kinds.rewrite import search
+from bisect_ort.report.terminal import summary
 from tests.models import parse
 from tests.planted import blamed
-from tests.two_models.rewrites import IMAGE, ROWS, compared, edited, network, quantized, with_an_outlier
+from tests.two_models.rewrites import (
+    IMAGE,
+    ROWS,
+    compared,
+    edited,
+    network,
+    outputs,
+    quantized,
+    weighted,
+    with_an_outlier,
+)
 
 pytestmark = pytest.mark.usefixtures("no_workers")
 EDGES = "g (float[N, 32] x) => (float[N, 32] y) "
@@ -103,3 +116,30 @@ def test_a_search_that_is_cut_short_hands_over_what_healed(tmp_path, monkeypatch
     sources = (model.SerializeToString(), tmp_path / "out/mixed.onnx")
     want, got = (onnxruntime.InferenceSession(each).run(None, ROWS)[0] for each in sources)
     assert np.abs(got - want).max() < 0.04 * np.abs(want).max()
+
+
+@pytest.mark.parametrize(
+    ("rest", "kind"), [("{ y = Add(gate, x) }", "load-error"), ("{ y = Identity(x) }", "wrong-result")]
+)
+def test_a_lost_input_is_back_in_the_mixed_model(tmp_path, rest, kind):
+    original = parse("g (float[N, 32] x, float[N, 32] z) => (float[N, 32] y) { gate = Tanh(z) y = Add(gate, x) }")
+    feed = {**ROWS, "z": ROWS["x"][::-1].copy()}
+    found = compared(tmp_path, original, parse(EDGES + rest), feed, out=tmp_path / "out")
+    assert "gate" in blamed(found)[0] and found.findings[0].kind == kind
+    np.testing.assert_allclose(outputs(tmp_path / "out/mixed.onnx", feed), np.tanh(feed["z"]) + feed["x"], atol=1e-6)
+
+
+@pytest.mark.parametrize("tool", ["quantize_dynamic", "quantize_static", "MatMulNBitsQuantizer"])
+def test_the_advice_names_the_tool_and_the_three_sizes(tmp_path, tool):
+    model, out = weighted(EDGES + "{ y = MatMul(x, w) }", w=(32, 32)), tmp_path / "out"
+    if tool == "MatMulNBitsQuantizer":
+        quantizer = MatMulNBitsQuantizer(deepcopy(model), block_size=32)
+        quantizer.process()
+        rewritten = quantizer.model.model
+    else:
+        rewritten = quantized(model, tmp_path, ROWS if tool == "quantize_static" else None)
+    found = compared(tmp_path, model, rewritten, ROWS, rtol=1e-4, out=out)
+    told, sizes = " ".join(summary(found, out).plain.split()), found.rewrite.sizes
+    assert f"Pass it to ONNX Runtime's {tool}." in told and "None of the saving is left." in told
+    files = [tmp_path / "original.onnx", tmp_path / "rewritten.onnx", out / "mixed.onnx"]
+    assert [sizes.original, sizes.rewritten, sizes.mixed] == pytest.approx([f.stat().st_size for f in files], rel=0.03)

@@ -18,13 +18,13 @@ from bisect_ort.graph.protos import keep_only, schema_of
 from bisect_ort.graph.shapes import Knowledge
 from bisect_ort.graph.weights import array_in
 from bisect_ort.kinds.rewrite.alignment import Alignment
-from bisect_ort.kinds.rewrite.pairing import Region, data_values
+from bisect_ort.kinds.rewrite.pairing import Pairing, Region, data_values
 from bisect_ort.kinds.rewrite.ranking import output_error
 from bisect_ort.notes import Note, Values
 from bisect_ort.probe import Session
 from bisect_ort.tensors.store import Array
 
-_SHOWN_VALUES = 8
+_SHOWN_VALUES, _SHOWN_NODES = 8, 6
 _WAS_AND_IS = "{name} was {old}, and is {new}"
 # What converters and simplifiers add to a body, or take out of it, without changing its meaning.
 _PLUMBING = ("Cast", "Constant", "Identity")
@@ -89,7 +89,11 @@ class ChangeReader:
         ones = [self._original.nodes[name] for name in theirs]
         others = [self._rewritten.nodes[name] for name in own]
         start = own_start = 0
+        is_fused = fused_among(self._pairing, theirs, own)
         for at, own_at in _in_common(ones, others):
+            # A Cast that feeds a fused node need not be any of the original's.
+            if is_fused and ones[at].op_type in _PLUMBING and theirs[at] != own[own_at]:
+                continue
             if (start, own_start) != (at, own_at):
                 yield _Stretch(theirs[start:at], own[own_start:own_at], are_one_node=False)
             yield _Stretch([theirs[at]], [own[own_at]], are_one_node=True)
@@ -226,6 +230,13 @@ class ChangeReader:
         return None if old is None or new is None or _is_rounded(old, new) else _gap(value, old, new)
 
 
+def fused_among(pairing: Pairing, theirs: Sequence[str], own: Sequence[str]) -> list[str]:
+    """Those of the `own` nodes that stand for several of `theirs`: they are fewer, and of a runtime's own domain."""
+    had = {pairing.original.nodes[name].op_type for name in theirs}
+    nodes = map(pairing.rewritten.nodes.__getitem__, own) if len(own) < len(theirs) else ()
+    return [node.name for node in nodes if node.domain and node.op_type not in had]
+
+
 def _about(node: str, edit: Note) -> Note:
     return Note("{node}: {edit}.", node=node, edit=edit)
 
@@ -288,6 +299,8 @@ def _listed(nodes: Sequence[str], labels: Labels) -> str:
     told = []
     for node in map(labels.__getitem__, nodes):
         told.append(f"{node.name} ({node.op_type})" if node.name else node.title)
+    if len(told) > _SHOWN_NODES:
+        told[2:-2] = [f"{len(told) - 4} more"]
     return ", ".join(told)
 
 

@@ -25,7 +25,7 @@ _CONVERSIONS: dict[str, Conversion] = {
 FLOAT16_IN_A_BODY = Note(
     "ONNX Runtime's float16 converter can't leave a node inside an If, a Loop or a Scan: it puts the casts outside."
 )
-_HOLDS_BODIES = Note("No list is given: to name an If, a Loop or a Scan doesn't keep a converter out of its bodies.")
+_HOLDS_BODIES = Note("No list is given: to name an If, a Loop or a Scan doesn't keep a quantizer out of its bodies.")
 _UNNAMED = Note("Some of these nodes have no name, so no converter can be told to leave them.")
 _THE_METHOD = Note(
     "Give the list to OnnxModel.convert_float_to_float16: the bare function still casts between blocked nodes."
@@ -66,7 +66,8 @@ def advice_on(regions: Mapping[Region, Alignment], original: LoadedModel, ports:
     nodes = [node for region, alignment in regions.items() for node in alignment.arithmetic([region])]
     labels = sorted(((node, original.labels[node]) for node in set(nodes)), key=lambda entry: entry[1].id)
     names, conversion = {node: label.name for node, label in labels}, _CONVERSIONS[tool]
-    if any(bodies(node) for node in walk(original.graph.proto.graph.node) if node.name in names):
+    holds_bodies = any(bodies(node) for node in walk(original.graph.nodes.values()) if node.name in names)
+    if holds_bodies and conversion != "float16" and tool != "quantize_static":
         return Advice(notes=(_HOLDS_BODIES,))
     if conversion == "float16" and not names.keys() <= original.graph.nodes.keys():
         return Advice(notes=(FLOAT16_IN_A_BODY,))

@@ -112,7 +112,7 @@ def _with_regions(
         finding,
         tensors=tuple(tensors),
         details=tuple(each for each in finding.details if each.node in finding.nodes[:MOST_DETAILS]),
-        rewritten=labelled(own, search.own_labels),
+        rewritten=tuple(sorted(labelled(own, search.own_labels), key=lambda node: node.op_type == "Cast")),
         changes=tuple(changes),
     )
 

@@ -10,7 +10,7 @@ from bisect_ort.kinds.rewrite.align import Aligner
 from bisect_ort.kinds.rewrite.alignment import Alignment
 from bisect_ort.kinds.rewrite.blame import Blame, blame
 from bisect_ort.kinds.rewrite.bodies import PairedBody, Place, holders, paired_bodies
-from bisect_ort.kinds.rewrite.changes import ChangeReader, RegionChange
+from bisect_ort.kinds.rewrite.changes import ChangeReader, RegionChange, fused_among
 from bisect_ort.kinds.rewrite.fewest import Trials
 from bisect_ort.kinds.rewrite.forced_trace import ForcedTrace
 from bisect_ort.kinds.rewrite.healer import RegionHealer
@@ -238,7 +238,10 @@ class RegionSearch:
 
     def _candidates(self) -> list[Candidate]:
         for regions in adjoining(self.blamed_as("changed")):
-            self._add(regions, self.change_in(regions).original, "fault")
+            if self._are_one_fusion(regions):
+                self._add_repeats(regions)
+            else:
+                self._add(regions, self.change_in(regions).original, "fault")
         for regions in adjoining(self.blamed_as("broken")):
             self._add(regions, self.arithmetic(regions), "fault", (_BROKEN,))
         for regions in self._by_graph(self.blamed_as("narrowed")):
@@ -252,6 +255,27 @@ class RegionSearch:
         blamed = self._blamed(regions, frozenset(nodes), charge)
         candidate = replace(blamed, notes=notes) if blamed else Cleared(frozenset(nodes), "follower")
         self.healer.regions[candidate] = regions
+
+    def _are_one_fusion(self, regions: list[Region]) -> bool:
+        """In several places that share some nodes, as the attention layers of a transformer share its mask."""
+        pairing, forms = self.homes[regions[0]].pairing, set()
+        for region in regions:
+            change = self.change_in([region])
+            if change.edits or not fused_among(pairing, change.original, change.rewritten):
+                return False
+            theirs = tuple(pairing.original.nodes[node].op_type for node in change.original)
+            forms.add((theirs, tuple(pairing.rewritten.nodes[node].op_type for node in change.rewritten)))
+        return len(forms) == 1
+
+    def _add_repeats(self, regions: list[Region]) -> None:
+        """The nodes that they share are named with the first."""
+        named: set[str] = set()
+        for region in regions:
+            nodes = frozenset(self.change_in([region]).original) - named
+            named |= nodes
+            blamed = self._blamed([region], nodes, "fault")
+            candidate = replace(blamed, group_key=tuple(regions)) if blamed else Cleared(nodes, "follower")
+            self.healer.regions[candidate] = [region]
 
     def _add_innocent(self, regions: list[Region]) -> None:
         """They follow the others, or are the source of noise if there are none."""
