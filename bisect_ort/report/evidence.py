@@ -31,12 +31,17 @@ def proof(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
 
 
 def background(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
-    told = (*_third_opinion(finding), *_causes(diagnosis, finding), *_patterns(finding))
+    told = (*_third_opinion(diagnosis, finding), *_causes(diagnosis, finding), *_patterns(finding))
     return (*told, *finding.notes, *_checks(diagnosis, finding))
 
 
 def reference_name(diagnosis: Diagnosis) -> str:
     return "PyTorch" if diagnosis.reference.runtime.package == TORCH else "the reference"
+
+
+def is_misrun(diagnosis: Diagnosis, finding: Finding) -> bool:
+    """Of two models, the second is right here, and the runtime is at fault."""
+    return diagnosis.rewrite is not None and finding.referee == "reference"
 
 
 def is_proven(finding: Finding) -> bool:
@@ -182,8 +187,8 @@ def _causes(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
         yield "It shows with optimizations off too."
 
 
-def _third_opinion(finding: Finding) -> Iterator[str]:
-    if finding.referee == "reference" and finding.kind not in ("export", "overflow"):
+def _third_opinion(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
+    if finding.referee == "reference" and finding.kind not in ("export", "overflow") and not diagnosis.rewrite:
         deed = "runs these nodes" if finding.failure else "gets the same values as the reference"
         yield f"{_referee(finding)} {deed}."
 
@@ -206,6 +211,8 @@ def _whose_fault(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
         yield f"{_referee(finding)} ends on these nodes with: {words.cause(finding.newer_failure.message)}"
     if diagnosis.alone and finding.referee != "reference":
         yield "No side runs this model, so the model or its input may be at fault as well as the runtime."
+    elif is_misrun(diagnosis, finding):
+        yield f"{_referee(finding)} gets the original's values from the rewritten nodes, as far as their type allows."
     elif finding.kind == "overflow":
         yield "The runtime is right by the specification: the model needs float32 here."
     elif finding.kind == "export":

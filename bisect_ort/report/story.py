@@ -155,6 +155,10 @@ def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
     if diagnosis.rewrite and finding.kind == "wrong-result":
         deed = "compute something else" if several else "computes something else"
     where, suspect = _on_suspect(diagnosis), suspect_name(diagnosis)
+    if evidence.is_misrun(diagnosis, finding):
+        runtime = diagnosis.suspect.runtime
+        deed = f"{'are' if several else 'is'} rewritten rightly, and then computed wrongly"
+        where = f"by {runtime.package} {runtime.release} ({runtime.label})"
     if finding.kind == "precision" and diagnosis.rewrite and diagnosis.rewrite.format:
         where = "when quantized" if diagnosis.rewrite.format == "integers" else f"in {diagnosis.rewrite.format}"
     if finding.kind == "nondeterministic" and "reference" in finding.unsteady:

@@ -4,6 +4,7 @@ import onnx_graphsurgeon as surgeon
 import pytest
 
 from bisect_ort import BisectError
+from bisect_ort.report import story
 from bisect_ort.report.page import render
 from bisect_ort.report.stored import load
 from tests.models import parse
@@ -128,7 +129,9 @@ def test_another_opset_and_other_names_at_the_edges(tmp_path):
 def test_a_fault_of_the_runtime_is_not_blamed_on_the_rewrite(tmp_path):
     with planted(Fault(("n4",))):
         diagnosis = compared(tmp_path, network(), anonymous(network()), IMAGE)
-    assert diagnosis.verdict == "inconclusive" and "the runtime wrong" in diagnosis.reason
+    (finding,) = diagnosis.findings
+    assert (finding.referee, finding.changes, [node.name for node in finding.rewritten]) == ("reference", (), ["n4"])
+    assert "is rewritten rightly, and then computed wrongly by planted" in story.of_verdict(diagnosis).headline
 
 
 def test_rounding_that_the_model_amplifies_is_noise(tmp_path):

@@ -7,22 +7,21 @@ from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
-from onnx import TensorProto, ValueInfoProto
+from onnx import TensorProto
 
-from bisect_ort.graph.cut import cut_out
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import attribute
-from bisect_ort.graph.shapes import Knowledge
 from bisect_ort.graph.weights import array_in
 from bisect_ort.kinds.rewrite.alignment import Alignment
 from bisect_ort.kinds.rewrite.broken import is_broken
 from bisect_ort.kinds.rewrite.changes import RegionChange
 from bisect_ort.kinds.rewrite.conversions import INTEGERS, element_types, formats_of
+from bisect_ort.kinds.rewrite.misrun import misrun_of, rewritten_alone
 from bisect_ort.kinds.rewrite.pairing import Region, data_values
 from bisect_ort.method.flakiness import random_nodes
 from bisect_ort.probe import CutSpec, Session, converted
 from bisect_ort.probe.allowance import group_allowance
-from bisect_ort.probe.limits import BEYOND_ANOTHER_KERNEL, BEYOND_ROUNDED_WEIGHTS, NARROW
+from bisect_ort.probe.limits import BEYOND_ROUNDED_WEIGHTS, NARROW
 from bisect_ort.tensors.compare import compare
 from bisect_ort.tensors.float16 import misfit_in_float16
 from bisect_ort.tensors.pair import Limit
@@ -45,12 +44,14 @@ def blame(alignment: Alignment, region: Region, change: RegionChange) -> Blame:
         return "random"
     if pairing.formats(region):
         if not _was_edited_too(alignment, region, change):
-            return "broken" if is_broken(alignment, region) else "narrowed"
+            if not is_broken(alignment, region):
+                return "narrowed"
+            return "misrun" if misrun_of(alignment, region) else "broken"
     elif own is None:
         return "unmeasured"
     elif own.agrees and not (own.error and _is_another_formula(alignment, region, change)):
         return "rounded"
-    return "misrun" if _is_misrun(alignment, region) else "changed"
+    return "misrun" if misrun_of(alignment, region) else "changed"
 
 
 def _was_edited_too(alignment: Alignment, region: Region, change: RegionChange) -> bool:
@@ -112,7 +113,7 @@ def _differs_in_float32(alignment: Alignment, region: Region) -> bool:
     feed = {value: _in_float32(alignment, value) for value in graph.needs(region.rewritten)}
     if None in feed.values():
         return False
-    model = _without_narrow_casts(_alone(alignment, region, feed))
+    model = _without_narrow_casts(rewritten_alone(alignment, region, feed))
     results = traced.oracle.run(traced.problem.reference.of(model), Session({0: feed})).outputs.get(0, {})
     return any(_differs(alignment, region, root, got) for root, got in results.items())
 
@@ -149,25 +150,6 @@ def _differs(alignment: Alignment, region: Region, root: str, got: Value) -> boo
         low, high = store.get(kept).min(initial=np.inf), store.get(kept).max(initial=-np.inf)
         want, got = (store.put(np.asarray(store.get(side).clip(low, high))) for side in (want, got))
     return want is not None and not compare(store, want, got, BEYOND_ROUNDED_WEIGHTS).agrees
-
-
-def _is_misrun(alignment: Alignment, region: Region) -> bool:
-    """Does a third opinion get the original's results out of the rewritten nodes?"""
-    pairing, store, graph = alignment.pairing, alignment.store, alignment.pairing.rewritten
-    given = {value: alignment.given(value) for value in graph.needs(region.rewritten) if value not in graph.constants}
-    if not region.rewritten or None in given.values() or not alignment.is_wrong(region):
-        return False
-    oracle = alignment.traced.oracle
-    opinion = oracle.referee.evaluate(oracle.file_of(_alone(alignment, region, given)), given)
-    if not opinion:
-        return False
-    limit = alignment.traced.problem.criterion.tolerance.loosen(BEYOND_ANOTHER_KERNEL)
-    return all(compare(store, alignment.expected[pairing.pairs[root]], opinion[root], limit).agrees for root in opinion)
-
-
-def _alone(alignment: Alignment, region: Region, feed: Feed) -> Graph:
-    outputs = [ValueInfoProto(name=root) for root in region.made]
-    return cut_out(alignment.pairing.rewritten, region.rewritten, outputs, Knowledge({}), [feed], alignment.store)
 
 
 def _without_narrow_casts(graph: Graph) -> Graph:

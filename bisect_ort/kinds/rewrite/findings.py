@@ -1,6 +1,6 @@
 """The culprits of a rewrite as findings: what changed in their regions, or how their values miss the format."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -8,6 +8,7 @@ from bisect_ort.graph.labels import Node, labelled
 from bisect_ort.kinds.findings import culprits_of, finding_of
 from bisect_ort.kinds.rewrite.blame import Blame
 from bisect_ort.kinds.rewrite.converter_lists import Advice, advice_on
+from bisect_ort.kinds.rewrite.misrun import Misrun, misrun_of
 from bisect_ort.kinds.rewrite.pairing import Region
 from bisect_ort.kinds.rewrite.ranges import causes
 from bisect_ort.kinds.rewrite.search import MOST_THINNED, RegionSearch
@@ -34,6 +35,8 @@ class Told:
     culprits: Sequence[Culprit]
     findings: Sequence[Finding]
     advice: Advice
+    # By the number of each finding that is the runtime's fault.
+    misruns: Mapping[int, Misrun]
 
 
 def told_of(search: RegionSearch, proof: Proof, confirmed: Confirmed) -> Told:
@@ -44,15 +47,21 @@ def told_of(search: RegionSearch, proof: Proof, confirmed: Confirmed) -> Told:
             if culprit.charge == "precision" or _fails_in_its_format(search, region):
                 to_keep.append(region)
     advice = advice_on({region: search.homes[region] for region in to_keep}, confirmed.loaded, search.healer.ports)
-    findings = []
-    for culprit in culprits:
+    findings, misruns = [], {}
+    for number, culprit in enumerate(culprits):
         regions, finding = search.regions_behind(culprit)[0], finding_of(culprit, search.labels)
-        if culprit.charge == "precision":
+        is_misrun = search.blames[regions[0]] == "misrun"
+        misrun = misrun_of(search.alignments[regions[0]], regions[0]) if is_misrun else None
+        if misrun:
+            misruns[number] = misrun
+            finding = _of_change(search, regions, finding, confirmed)
+            findings.append(replace(finding, changes=(), referee="reference", newer_release=misrun.newer_release))
+        elif culprit.charge == "precision":
             findings.append(_of_narrowing(search, regions, replace(finding, notes=advice.notes + finding.notes)))
         else:
             findings.append(_of_change(search, regions, finding, confirmed))
     findings[0] = _with_followers(search, findings[0])
-    return Told(culprits, findings, advice)
+    return Told(culprits, findings, advice, misruns)
 
 
 def _fails_in_its_format(search: RegionSearch, region: Region) -> bool:

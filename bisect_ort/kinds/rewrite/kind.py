@@ -15,6 +15,7 @@ from bisect_ort.kinds.rewrite.conversions import Conversions
 from bisect_ort.kinds.rewrite.converter_lists import Advice, advice_on
 from bisect_ort.kinds.rewrite.fewest import Verified
 from bisect_ort.kinds.rewrite.findings import Told, told_of
+from bisect_ort.kinds.rewrite.misrun import with_runtime_repro
 from bisect_ort.kinds.rewrite.pairing import Region
 from bisect_ort.kinds.rewrite.repro import with_rewrite_repro
 from bisect_ort.kinds.rewrite.search import RegionSearch
@@ -76,8 +77,12 @@ class RewriteKind(TwoModels):
         for number, culprit in enumerate(self._told.culprits):
             if wanted.out and culprit.charge == "fault":
                 with optional_step("Writing a repro", oracle):
-                    finding = findings[number]
-                    findings[number] = with_rewrite_repro(search, culprit, finding, number, wanted.out, wanted.private)
+                    finding, misrun, out = findings[number], self._told.misruns.get(number), wanted.out
+                    if misrun:
+                        finding = with_runtime_repro(oracle, misrun, finding, number, search.own_labels, out, wanted)
+                    else:
+                        finding = with_rewrite_repro(search, culprit, finding, number, out, wanted.private)
+                    findings[number] = finding
                     oracle.progress(Found(tuple(findings)))
 
     def describe(self, diagnosis: Diagnosis, oracle: Oracle, partial: PartialResult, out: Path | None) -> Diagnosis:

@@ -17,7 +17,6 @@ STALE = Note(
     "The symptom goes once the shapes and types that the rewritten model declares inside (value_info) "
     "and its unused nodes are left out. Those are the likely cause, unless the symptom comes and goes."
 )
-MISRUN = Note(f"By onnx.reference, the rewrite of these nodes is right, and the runtime wrong. {_BY_ITSELF}")
 UNMEASURED = Note("Restoring these nodes heals the model, but their results could not be traced and compared.")
 HIDDEN = Note(f"The symptom goes when inner tensors are exposed, which stops optimizations. {_BY_ITSELF}")
 

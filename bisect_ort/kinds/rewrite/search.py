@@ -16,7 +16,7 @@ from bisect_ort.kinds.rewrite.forced_trace import ForcedTrace
 from bisect_ort.kinds.rewrite.healer import RegionHealer
 from bisect_ort.kinds.rewrite.pairing import Region, adjoining
 from bisect_ort.kinds.rewrite.ranking import Ranking, least_suspect_first
-from bisect_ort.kinds.rewrite.reasons import HIDDEN, MISRUN, STALE, UNMEASURED, by_chance, unhealed
+from bisect_ort.kinds.rewrite.reasons import HIDDEN, STALE, UNMEASURED, by_chance, unhealed
 from bisect_ort.method.candidates import Blamed, Candidate, Charge, Cleared, Culprit, blamed_among, nodes_of
 from bisect_ort.method.events import Confirmed
 from bisect_ort.method.flakiness import random_nodes
@@ -35,7 +35,7 @@ from bisect_ort.targets.target import Target
 # Past this many regions, the set that heals is no longer thinned one region at a time.
 MOST_THINNED = 64
 _MOST_FIRSTS, _MOST_COMBINED, _MOST_RUNS = 3, 8, 4
-_AT_FAULT: tuple[Blame, ...] = ("changed", "broken", "narrowed")
+_AT_FAULT: tuple[Blame, ...] = ("changed", "broken", "narrowed", "misrun")
 _BROKEN = Note("Its error is far beyond what the steps of its integers explain, so this is no loss of precision.")
 
 
@@ -219,10 +219,8 @@ class RegionSearch:
 
     def _doubt(self) -> Note | None:
         """Why the regions that heal the model can't be blamed, if they can't."""
-        is_explained = bool(self.blamed_as("changed", "broken", "narrowed"))
-        if self.blamed_as("misrun"):
-            regions, doubt = self.blamed_as("misrun"), MISRUN
-        elif self.blamed_as("random"):
+        is_explained = bool(self.blamed_as(*_AT_FAULT))
+        if self.blamed_as("random"):
             regions = self.blamed_as("random")
             doubt = by_chance(random_nodes(self.alignment.traced, _original_nodes(regions)), self.labels)
         elif self.blamed_as("unmeasured"):
@@ -244,6 +242,8 @@ class RegionSearch:
                 self._add(regions, self.change_in(regions).original, "fault")
         for regions in adjoining(self.blamed_as("broken")):
             self._add(regions, self.arithmetic(regions), "fault", (_BROKEN,))
+        for region in self.blamed_as("misrun"):
+            self._add([region], self.arithmetic([region]), "fault")
         for regions in self._by_graph(self.blamed_as("narrowed")):
             self._add(regions, self.arithmetic(regions), "precision")
         others = self.blamed_as("reshaped", "rounded")
