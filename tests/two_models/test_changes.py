@@ -188,7 +188,8 @@ def test_two_models_get_a_rate_for_a_symptom_that_comes_and_goes(tmp_path):
 
     with planted(Fault(("n4",), when=in_two_of_three)):
         diagnosis = compared(tmp_path, network(), anonymous(network()), IMAGE)
-    assert (diagnosis.rate.shown, diagnosis.rate.tried, diagnosis.findings) == (9, 12, ())
+    assert (diagnosis.rate.shown, diagnosis.rate.tried) == (9, 12)
+    assert [(finding.rewritten[0].name, finding.referee) for finding in diagnosis.findings] == [("n4", "reference")]
 
 
 def test_siblings_that_swapped_their_work_are_blamed_and_not_their_reader(tmp_path):
