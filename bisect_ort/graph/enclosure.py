@@ -14,6 +14,8 @@ from bisect_ort.graph.shapes import infer_types
 
 # A fault may need what the first iteration leaves behind.
 _TRIPS = 2
+# It ends the names of the copies that never run.
+IN_OTHER_BRANCH = "_again_0"
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def _in_an_if(members: _Members, enclosure: Enclosure) -> _Around:
     for role in ("then_branch", "else_branch"):
         nodes = members.copied(f"{role}_0/")
         for node in walk(nodes) if role == "else_branch" else ():
-            node.name += "_again_0"
+            node.name += IN_OTHER_BRANCH
         branches[role] = helper.make_graph(nodes, role, [], members.declared(f"{role}_0/", members.results))
     condition = f"{enclosure.name}_condition_0"
     node = helper.make_node("If", [condition], members.results, enclosure.name, **branches)

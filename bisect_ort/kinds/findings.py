@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from onnx import AttributeProto, NodeProto, helper
 
 from bisect_ort.describe.comparisons import comparisons
 from bisect_ort.graph.attributes import attribute_text
+from bisect_ort.graph.enclosure import IN_OTHER_BRANCH
 from bisect_ort.graph.labels import Labels, labelled
 from bisect_ort.graph.protos import bodies
 from bisect_ort.graph.shapes import describe_type, infer_types
@@ -43,12 +45,16 @@ def finding_of(culprit: Culprit, labels: Labels) -> Finding:
         earlier_runs=tuple(earlier_runs),
         iterations=culprit.iterations,
         repeats=tuple(labelled(others, labels) for others in _repeats(culprit)),
-        failure=cut.symptom.failure and cut.symptom.failure.trimmed(),
+        failure=cut.symptom.failure and _in_the_users_names(cut.symptom.failure),
         tensors=tuple(each for each in comparisons(traced.store, cut.seen) if each.run == cut.symptom.run),
         details=tuple(detail(traced, node, run_of_the_cut, labels) for node in nodes),
         notes=(*culprit.notes, *_notes(culprit, earlier_runs)),
         unsteady=culprit.unsteady if kind in ("nondeterministic", "wrong-result") else (),
     )
+
+
+def _in_the_users_names(failure: Failure) -> Failure:
+    return replace(failure, message=failure.message.replace(IN_OTHER_BRANCH, "")).trimmed()
 
 
 def _notes(culprit: Culprit, earlier_runs: list[int]) -> Iterator[Note]:
@@ -63,7 +69,7 @@ def _notes(culprit: Culprit, earlier_runs: list[int]) -> Iterator[Note]:
 def _repeats(culprit: Culprit) -> Iterator[frozenset[str]]:
     yield from culprit.repeats
     for other in culprit.elsewhere:
-        yield other.cut.spec.nodes
+        yield other.cut.spec.nodes - other.bystanders
         yield from other.repeats
 
 

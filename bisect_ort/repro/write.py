@@ -8,7 +8,7 @@ from pathlib import Path
 from onnx.checker import MAXIMUM_PROTOBUF
 
 from bisect_ort.censor import file_name_only
-from bisect_ort.graph.protos import count_nodes
+from bisect_ort.graph.protos import count_nodes, walk
 from bisect_ort.graph.weights import weight_files, with_large_marked_external
 from bisect_ort.method.candidates import Culprit
 from bisect_ort.notes import Note
@@ -153,6 +153,6 @@ def _doubts_of_script(suspect: Target, folder: Path, symptom: Symptom) -> Iterat
 
 def _operators(case: TestCase, finding: Finding) -> list[str]:
     """A local function's name is the user's."""
-    own = {node.op_type for node in case.problem.graph.nodes.values()}
+    own = {node.op_type for node in walk(case.problem.graph.nodes.values())}
     own -= {function.name for function in case.problem.graph.proto.functions}
     return [node.op_type if node.op_type in own else "Function" for node in finding.nodes]

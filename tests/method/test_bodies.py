@@ -198,3 +198,9 @@ def test_a_repro_behind_a_node_that_no_side_runs_has_inputs(tmp_path):
     )
     inputs = [tmp_path / "o" / finding.repro / "test_data_set_0" / "input_0.pb" for finding in diagnosis.findings]
     assert [path.is_file() for path in inputs] == [True, True]
+
+
+@pytest.mark.parametrize("kind", ["wrong-result", "load-error"])
+def test_a_node_that_is_right_once_it_is_lifted_out_is_found_in_place(tmp_path, kind):
+    fault = Fault(("c",), kind, when=lambda model, feeds: "c" in inner_nodes(model))
+    assert blamed(diagnose_with(save(tmp_path, LONG_BRANCH), X, fault)) == [["c"]]

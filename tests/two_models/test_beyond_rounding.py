@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from tests.models import parse
 from tests.two_models.rewrites import ROWS, compared, outputs, quantized, weighted
@@ -67,3 +67,17 @@ def test_a_slice_that_float16_loses_by_cancellation_is_no_fault(tmp_path):
         h = Cast <to = 10> (x) wide = Cast <to = 1> (h) y = Sub(wide, level) }""")
     assert not outputs(narrow, {"x": x})[:, 2].any()
     assert compared(tmp_path, original, narrow, {"x": x}, quick=True).verdict == "agree"
+
+
+def test_the_nodes_behind_one_that_a_converter_made_invalid_are_not_blamed(tmp_path):
+    def model(number):
+        text = f"""g (float[N, 32] x) => (float[N, 64] y) <float scales = {{0}}, float w = {{0}}> {{
+            h = Cast<to = {number}>(x) wide = Resize(h, , scales) a = MatMul(wide, w) b = Tanh(a) c = MatMul(b, w)
+            y = Cast<to = 1>(c) }}"""
+        parsed, dtype = parse(text), helper.tensor_dtype_to_np_dtype(number)
+        for tensor, values in zip(parsed.graph.initializer, (np.array([1, 2]), np.eye(64)), strict=True):
+            tensor.CopyFrom(numpy_helper.from_array(values.astype(dtype), tensor.name))
+        return parsed
+
+    diagnosis = compared(tmp_path, model(TensorProto.FLOAT), model(TensorProto.FLOAT16), ROWS, quick=True)
+    assert named(diagnosis, "load-error") == ["wide"]

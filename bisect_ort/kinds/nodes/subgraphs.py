@@ -61,9 +61,8 @@ def descend(candidate: Blamed, search_body: SearchBody) -> Candidate | None:
     lifted = list(_lifted(cut)) if is_liftable else []
     showing = [searched(each) for each in lifted if _shows(cut, each.seen, each.body.taken)]
 
-    # 2. In place, if that may have lost the symptom.
-    is_nothing_lost = is_liftable and _are_accounted_for(cut, lifted)
-    if not showing and len(enclosing) == 1 and not is_nothing_lost:
+    # 2. In place, since lifting may have lost the symptom.
+    if not showing and len(enclosing) == 1:
         showing = _searched_in_place(cut, enclosing[0], search_body)
 
     # 3. A failure may hide wrong values in a body that it does not come from.

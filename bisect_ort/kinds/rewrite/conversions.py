@@ -7,7 +7,7 @@ from functools import cached_property
 from onnx import NodeProto
 
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.protos import walk
+from bisect_ort.graph.protos import schema_of, walk
 from bisect_ort.graph.shapes import infer_types
 from bisect_ort.probe.limits import NARROW
 from bisect_ort.tensors.store import is_float
@@ -17,7 +17,28 @@ _QUANTIZED = re.compile(r"[qQ]uantize|Integer|NBits|Bnb4|^Q[A-Z]")
 
 
 def element_types(graph: Graph) -> dict[str, int]:
-    return {value: known.tensor_type.elem_type for value, known in infer_types(graph).items()}
+    """Inference ends at an invalid node, and the nodes behind it must still get values in their own format."""
+    types = {value: known.tensor_type.elem_type for value, known in infer_types(graph).items()}
+    for node in graph.nodes.values():
+        if not all(types.get(value) for value in node.output if value):
+            types |= _passed_on(node, graph.opset, types)
+    return types
+
+
+def _passed_on(node: NodeProto, opset: int, types: Mapping[str, int]) -> dict[str, int]:
+    """The types that its operator gives the unknown results, as those of some inputs."""
+    schema = schema_of(node, opset)
+    if schema is None:
+        return {}
+    bound: dict[str, int] = {}
+    for formal, value in zip(schema.inputs, node.input, strict=False):
+        if types.get(value):
+            bound.setdefault(formal.type_str, types[value])
+    found = {}
+    for formal, value in zip(schema.outputs, node.output, strict=False):
+        if formal.type_str in bound and not types.get(value):
+            found[value] = bound[formal.type_str]
+    return found
 
 
 def formats_of(nodes: Iterable[NodeProto], types: Mapping[str, int]) -> set[str]:
