@@ -10,17 +10,24 @@ import msgspec
 
 from bisect_ort.errors import BisectError
 from bisect_ort.notes import Note, Quoted
-from bisect_ort.recording.hook.bisect_ort_files import CARRIED, FORKED, FORMAT, MANIFEST, MOST_SESSIONS, fingerprint
+from bisect_ort.recording.hook.bisect_ort_files import (
+    CARRIED,
+    FORKED,
+    FORMAT,
+    LIBRARY,
+    MANIFEST,
+    MOST_SESSIONS,
+    OF_THE_PROCESS,
+    fingerprint,
+    reads_a_file,
+)
 from bisect_ort.targets.binding import CAPTURES_A_GRAPH
 from bisect_ort.targets.providers import AZURE, CPU
 from bisect_ort.targets.session_options import IO_BINDING
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.target import BEHIND
 
-# Addresses meant something only in the script's process, and a replay must not read or write the script's files.
-_TIED_TO_THE_SCRIPT = re.compile(
-    r"cache|dump|(?<!pro)file|folder|_dir$|(?<!backend)_path|compute_stream|gpu_external|^context$|^ep\.context"
-)
+_NAMES_A_PATH = re.compile(r"(?<!pro)file|folder|_dir$|(?<!backend)_path")
 _STOPPED = re.compile(r"The recording stops before run (\d+): (.*)", re.S)
 _Content = TypeVar("_Content")
 
@@ -64,6 +71,7 @@ class _Manifest(msgspec.Struct):
     notes: list[str]
     started: list[str] | None = None  # the providers of the InferenceSession, if it loaded
     session: dict[str, str] = {}
+    files: dict[str, str] = {}
 
 
 def sessions_in(folder: Path) -> list[Path]:
@@ -121,13 +129,10 @@ def _read_session(folder: Path) -> Recording:
         notes.append(f"The script asked for {failed}, which did not start: it ran on {provider}, as the replay does.")
 
     settings = [manifest.config, *(manifest.providers.get(name, {}) for name in (provider, *others))]
-    # A captured graph can be replayed only on the buffers of a binding.
     is_bound = IO_BINDING in manifest.session
-    keys = (key for given in settings for key in given)
-    dropped = [
-        key for key in keys if _TIED_TO_THE_SCRIPT.search(key) or (CAPTURES_A_GRAPH.search(key) and not is_bound)
-    ]
-    config, options, *later = ({key: value for key, value in given.items() if key not in dropped} for given in settings)
+    replayed = [_replayed(given, manifest, folder) for given in settings]
+    dropped = [key for given, kept in zip(settings, replayed, strict=True) for key in given if key not in kept]
+    config, options, *later = replayed
     if dropped:
         notes.append(f"Options that concern the script's own files or memory are not replayed: {', '.join(dropped)}.")
     if is_bound and not any(CAPTURES_A_GRAPH.search(key) for key in (*options, *config)) and provider != CPU.name:
@@ -148,6 +153,25 @@ def _read_session(folder: Path) -> Recording:
     was_run = bool(runs) or was_forked or any(map(_STOPPED.fullmatch, manifest.notes))
     model = _inside(folder, manifest.model)
     return Recording(model, runs, suspect, tuple(notes), carried, has_loaded, has_loaded and not was_run)
+
+
+def _replayed(given: dict[str, str], manifest: _Manifest, folder: Path) -> dict[str, str]:
+    """The options that a replay gets. Of the files that they name, it reads the recording's copies."""
+    kept = {}
+    for key, value in given.items():
+        if reads_a_file(key) and value in manifest.files:
+            kept[key] = str(_inside(folder, manifest.files[value]).absolute())
+        elif LIBRARY.search(key):
+            # A recording from elsewhere must not choose code to load.
+            if _still_installed(manifest):
+                kept[key] = value
+        elif CAPTURES_A_GRAPH.search(key):
+            # A captured graph can be replayed only on the buffers of a binding.
+            if IO_BINDING in manifest.session:
+                kept[key] = value
+        elif not (OF_THE_PROCESS.search(key) or _NAMES_A_PATH.search(key)):
+            kept[key] = value
+    return kept
 
 
 def _as_note(text: str) -> str:

@@ -179,3 +179,54 @@ def test_the_providers_that_started_are_replayed_in_order_with_their_options():
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"providers": asked, "started": list(asked)[1:]}))
     suspect = read_recording(OUT).suspect
     assert in_order(suspect.name, Settings("all", suspect.options, suspect.config)) == list(asked.items())[1:]
+
+
+def test_a_file_that_an_option_names_goes_along_and_a_library_stays_on_its_machine():
+    write("vaip.json", "{}")
+    write("timing.cache", "")
+    given = {"config_file": "vaip.json", "trt_extra_plugin_lib_paths": "vaip.json", "cache_file": "timing.cache"}
+    record(f'ort.InferenceSession("model.onnx", None, ["CPUExecutionProvider"], [{given}])')
+    Path("vaip.json").unlink()
+    options = read_recording(OUT).suspect.options
+    assert (options.keys(), options["trt_extra_plugin_lib_paths"]) == (given.keys() - {"cache_file"}, "vaip.json")
+
+    shutil.move(OUT, "moved")
+    manifest = Path("moved/session-1/recording.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"fingerprint": "of another machine"}))
+    options = read_recording(Path("moved")).suspect.options
+    assert {key: Path(file).read_text() for key, file in options.items()} == {"config_file": "{}"}
+
+
+# The card's memory is the CPU's, which is read as the CUDA Array Interface says. The runtime has no card, and raises.
+ON_A_CARD = """
+import contextlib, types
+def read(memory, device=None):
+    host = np.array(types.SimpleNamespace(__array_interface__={**memory.__cuda_array_interface__, "version": 3}))
+    return types.SimpleNamespace(get=lambda: host, cpu=lambda: types.SimpleNamespace(numpy=lambda: host))
+cuda = types.SimpleNamespace(is_initialized=lambda: True, Device=contextlib.nullcontext)
+sys.modules[LIBRARY] = types.SimpleNamespace(cuda=cuda, as_tensor=read, asarray=read)
+session, buffer = ort.InferenceSession("model.onnx"), x(7)
+binding = session.io_binding()
+with contextlib.suppress(Exception): binding.bind_input("file", "cuda", 0, np.float32, [2], buffer.ctypes.data)
+with contextlib.suppress(Exception): session.run_with_iobinding(binding)
+"""
+
+
+@pytest.mark.parametrize(("library", "runs"), [("torch", [7]), ("cupy", [7]), ("another", [])])
+def test_an_input_on_the_card_is_copied_by_the_scripts_own_library(library, runs):
+    record(ON_A_CARD.replace("LIBRARY", repr(library)))
+    recording = read_recording(OUT)
+    assert fed(recording) == runs
+    assert ("use_io_binding=False" in " ".join(recording.notes)) == (not runs)
+
+
+def test_the_scripts_choice_among_a_plugins_devices_is_kept():
+    record("""
+import contextlib, types
+card = types.SimpleNamespace(type=ort.OrtHardwareDeviceType.GPU)
+devices = [types.SimpleNamespace(ep_name="Pair", device=card, ep_options={"device_id": number}) for number in "10"]
+ort.get_ep_devices, options = lambda: devices, ort.SessionOptions()
+with contextlib.suppress(TypeError): options.add_provider_for_devices(devices[:1], {})
+ort.InferenceSession("model.onnx", options)
+""")
+    assert json.loads((OUT / "session-1/recording.json").read_text())["providers"] == {"Pair": {"device_id": "1"}}

@@ -32,6 +32,20 @@ MOST_SESSIONS = 16
 MOST_RUNS, MOST_STEPS = 20, 256
 FOLDER_VARIABLE = "BISECT_ORT_RECORD_FOLDER"
 RUNS_VARIABLE = "BISECT_ORT_RECORD_RUNS"
+# Options by the form of their names, so that it holds for a provider that we don't know. Addresses meant something
+# only in the script's process, and a replay must not write the script's files.
+OF_THE_PROCESS = re.compile(
+    r"cache|dump|profiling_\w*file|_to_file|compute_stream|user_aux_stream|gpu_external"
+    r"|^context$|^ep\.context|context_file"
+)
+LIBRARY = re.compile(r"(^|_)lib(rary|_)")
+_MAY_NAME_A_FILE = re.compile(r"file|_path|config|table")
+
+
+def reads_a_file(option: str) -> bool:
+    """If its value names one. A library is no such file: it needs those beside it."""
+    is_library = option == "backend_path" or LIBRARY.search(option)
+    return bool(_MAY_NAME_A_FILE.search(option)) and not (is_library or OF_THE_PROCESS.search(option))
 
 
 def fingerprint(python: str, runtime_file: str) -> str:
@@ -59,6 +73,7 @@ def start(model: Any, settings: dict[str, Any], providers: dict[str, Any]) -> Wr
             "fingerprint": fingerprint(sys.executable, runtime.__file__),
             "runs": [],
         }
+        manifest["files"] = _copy_named_files([manifest["config"], *manifest["providers"].values()], folder)
         return Writer(folder, manifest)
     return None
 
@@ -141,6 +156,18 @@ def _copy_model(model: Any, folder: Path) -> str:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)
     return f"model/{path.name}"
+
+
+def _copy_named_files(settings: list[dict[str, str]], folder: Path) -> dict[str, str]:
+    """The copy of each file that an option names, such as Vitis AI's config_file, by the option's value."""
+    copies: dict[str, str] = {}
+    for options in settings:
+        for option, value in options.items():
+            if reads_a_file(option) and value not in copies and os.path.isfile(value):
+                copies[value] = f"files/{len(copies) + 1}/{Path(value).name}"
+                (folder / copies[value]).parent.mkdir(parents=True)
+                shutil.copyfile(value, folder / copies[value])
+    return copies
 
 
 def _locations(path: Path) -> set[str]:

@@ -8,6 +8,7 @@ import functools
 import importlib
 import inspect
 import sys
+import types
 import weakref
 from typing import Any, Callable
 
@@ -38,7 +39,7 @@ def patch(runtime: Any) -> None:
     options, session, binding = runtime.C.SessionOptions, runtime.InferenceSession, runtime.IOBinding
     # SessionOptions can't list what it was given, so we listen.
     _watch(options, "add_session_config_entry", lambda self, key, value: _facts(self, "config").update({key: value}))
-    _watch(options, "add_provider_for_devices", lambda self, devices, given: _plugin(self, devices[0].ep_name, given))
+    _watch(options, "add_provider_for_devices", _plugin_on_devices)
     _watch(options, "add_provider", _plugin)
     _watch(options, "add_free_dimension_override_by_name", functools.partial(_fixed, "dimension"))
     _watch(options, "add_free_dimension_override_by_denotation", functools.partial(_fixed, "denotation"))
@@ -102,6 +103,18 @@ def _facts(owner: Any, topic: str) -> dict[str, Any]:
 
 def _plugin(options: Any, provider: str, given: Any) -> None:
     _facts(options, "plugins")[provider] = dict(given)
+
+
+def _plugin_on_devices(options: Any, devices: Any, given: Any) -> None:
+    """Where the provider has several, the script's choice becomes the options with which a target makes it."""
+    device, chosen = devices[0], {}
+    offered = [each for each in sys.modules["onnxruntime"].get_ep_devices() if each.ep_name == device.ep_name]
+    alike = [each for each in offered if each.device.type == device.device.type]
+    if len(alike) < len(offered):
+        chosen["device_type"] = device.device.type.name
+    if len(alike) > 1:
+        chosen["device_id"] = device.ep_options.get("device_id", str(alike.index(device)))
+    _plugin(options, device.ep_name, {**chosen, **given})
 
 
 def _fixed(kind: str, options: Any, name: str, size: int) -> None:
@@ -195,11 +208,32 @@ def _is_float_value(value: Any) -> bool:
 
 def _bound_by_address(binding: Any, name: str, device: str, index: int, dtype: Any, shape: Any, address: int) -> None:
     def read() -> Any:
-        if device != "cpu":
-            raise ValueError(f"{name} is bound by its address on {device}; bind it with bind_ortvalue_input")
         numpy = sys.modules["numpy"]
         size = int(numpy.prod(shape)) * numpy.dtype(dtype).itemsize
-        return numpy.frombuffer(ctypes.string_at(address, size), dtype).reshape(shape)
+        if not size:
+            return numpy.zeros(shape, dtype)
+        data = ctypes.string_at(address, size) if device == "cpu" else _from_the_card(device, index, address, size)
+        if data is None:
+            raise ValueError(
+                f"{name} is bound by its address on {device}; bind it with bind_ortvalue_input, "
+                "or give optimum use_io_binding=False"
+            )
+        return numpy.frombuffer(data, dtype).reshape(shape)
 
     # Read at the run: a script may fill the buffer after binding it.
     _facts(binding, "inputs")[name] = read
+
+
+def _from_the_card(device: str, index: int, address: int, size: int) -> Any:
+    """The bytes there, through the library that the script has on the card. None if it has none that we know."""
+    if device != "cuda":
+        return None
+    interface = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
+    memory = types.SimpleNamespace(__cuda_array_interface__=interface)
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and torch.cuda.is_initialized():
+        return torch.as_tensor(memory, device=f"cuda:{index}").cpu().numpy()
+    if cupy:
+        with cupy.cuda.Device(index):
+            return cupy.asarray(memory).get()
+    return None
