@@ -195,6 +195,7 @@ def _facts(finding: Finding, suspect: Target) -> Iterator[str]:
     settings = shareable(suspect.settings)
     if page := suspect.runner.page_setup(settings):
         yield f"Script: {_span(page.script)}, with the session options {_span(json.dumps(page.options))}"
+        yield from (f"It sets {_span(line)}" for line in page.settings_of_webgpu)
         yield from (f"{key.capitalize()}: {_span(value)}" for key, value in suspect.runtime.details.items())
         return
     if suspect.runtime.api != "Python":

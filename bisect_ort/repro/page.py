@@ -45,6 +45,7 @@ def write_page(case: TestCase, setup: PageSetup, seen: Observation, symptom: Sym
         model=MODEL,
         weights=_javascript([WEIGHTS] * (folder / WEIGHTS).exists()),
         options=_javascript(setup.options),
+        webgpu=_javascript(setup.webgpu),
         runs=list(map(_javascript, runs)),
         session=(STATIC / "session.js").read_text("utf-8").strip(),
     )

@@ -106,16 +106,25 @@ def named_unlike(file: str, *users: str) -> str:
 
 @dataclass(frozen=True)
 class PageSetup:
-    """A page loads a `script` of the release, and a bundler imports the `module`. `options` are the session's."""
+    """A page loads a `script` of the release, and a bundler imports the `module`. `options` are the session's.
+
+    `webgpu` goes into `ort.env.webgpu`.
+    """
 
     script: str
     module: str
     options: Mapping[str, Any]
+    webgpu: Mapping[str, str]
+
+    @property
+    def settings_of_webgpu(self) -> list[str]:
+        return [f"ort.env.webgpu.{key} = {json.dumps(value)};" for key, value in self.webgpu.items()]
 
     def javascript(self, model: str) -> str:
         lines = [
             f'import * as ort from "{self.module}"; // or the script {self.script}',
             "",
+            *self.settings_of_webgpu,
             f"const session = await ort.InferenceSession.create({json.dumps(model)}, {{",
             "  // Keep your other options, such as externalData.",
             *(f"  {key}: {json.dumps(value)}," for key, value in self.options.items()),

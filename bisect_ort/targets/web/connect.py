@@ -13,7 +13,7 @@ from bisect_ort.targets.web.browsers import Browser, find_browser
 from bisect_ort.targets.web.facts import details_of
 from bisect_ort.targets.web.npm import find_release
 from bisect_ort.targets.web.runner import WebRunner
-from bisect_ort.targets.web.tab import Place, first_tab
+from bisect_ort.targets.web.tab import Place, Tab, first_tab
 from bisect_ort.tensors.store import Store
 
 
@@ -29,12 +29,13 @@ def connect_web(spec: TargetSpec, side: str, folder: Path, timeout: float, notif
     browser = find_browser(settings.options.get("browser", ""))
     release = find_release((spec.name or "").partition("@")[2].strip(), notify)
     options.page_setup(settings, release)
-    place = Place(browser, release.folder, Store(folder), folder / f"{side}.log")
+    place = Place(browser, release.folder, Store(folder), folder / f"{side}.log", options.power_preference(settings))
 
     opened = ExitStack()
 
     def ready() -> Target:
-        runner = WebRunner(release, opened.enter_context(closing(first_tab(place))), settings, timeout)
+        tab = Tab(place) if settings.options["backend"] == "wasm" else first_tab(place)
+        runner = WebRunner(release, opened.enter_context(closing(tab)), settings, timeout)
         opened.callback(runner.close)
         # The other two always compute in the tensors' own types.
         may_narrow = settings.options["backend"] in ("webgl", "webnn")
@@ -47,4 +48,4 @@ def connect_web(spec: TargetSpec, side: str, folder: Path, timeout: float, notif
 def adapter_of(browser: Browser | None, folder: Path) -> dict[str, str]:
     """The browser's name and its WebGPU adapter, without a runtime."""
     with closing(first_tab(Place(browser, None, Store(folder), folder / "browser.log"))) as tab:
-        return details_of(tab.facts, needs_adapter=True)
+        return details_of(tab, needs_adapter=True)

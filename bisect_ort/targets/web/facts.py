@@ -5,14 +5,16 @@ import re
 from bisect_ort.errors import BisectError
 from bisect_ort.targets.target import Runtime, Settings
 from bisect_ort.targets.web import options
+from bisect_ort.targets.web.browsers import UNSAFE
 from bisect_ort.targets.web.npm import PACKAGE, NpmRelease
-from bisect_ort.targets.web.tab import Facts
+from bisect_ort.targets.web.tab import Tab
 
 # Edge claims to be Chrome too, and both claim to be Safari.
 _BROWSERS = {"Edg": "Edge", "Firefox": "Firefox", "Chrome": "Chrome", "Version": "Safari"}
 
 
-def details_of(facts: Facts, needs_adapter: bool) -> dict[str, str]:
+def details_of(tab: Tab, needs_adapter: bool) -> dict[str, str]:
+    facts, started = tab.facts, tab.place.browser
     products = dict(re.findall(r"(?:Headless)?(\w+)/(\d+)", facts.user_agent))
     browser = next((f"{name} {products[key]}" for key, name in _BROWSERS.items() if key in products), "The browser")
     if not needs_adapter:
@@ -24,16 +26,16 @@ def details_of(facts: Facts, needs_adapter: bool) -> dict[str, str]:
         )
     kind = " (software)" * facts.is_software
     return {
-        "browser": browser,
+        "browser": f"{browser} with {UNSAFE}" if started and started.is_unsafe else browser,
         "adapter": f"{facts.adapter}{kind}, {'with' if facts.has_float16 else 'without'} shader-f16",
     }
 
 
-def runtime_of(release: NpmRelease, settings: Settings, facts: Facts) -> Runtime:
+def runtime_of(release: NpmRelease, settings: Settings, tab: Tab) -> Runtime:
     """The system is the browser's, which may run on a phone."""
     on_webgpu = settings.options["backend"] == "webgpu"
     build = {"build": options.BUILDS[settings.options["build"]]} if on_webgpu else {}
-    system, _, machine = facts.platform.partition(" ")
+    system, _, machine = tab.facts.platform.partition(" ")
     return Runtime(
         provider=settings.options["backend"],
         label=options.label_of(settings),
@@ -44,6 +46,6 @@ def runtime_of(release: NpmRelease, settings: Settings, facts: Facts) -> Runtime
         system=system,
         system_version="",
         machine=machine,
-        details=build | details_of(facts, on_webgpu),
+        details=build | details_of(tab, on_webgpu),
         api="JavaScript",
     )

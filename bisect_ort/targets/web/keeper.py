@@ -21,13 +21,16 @@ PROFILE = "<profile>"
 _LONGEST_PARENT = 25
 
 
-def main(command: list[str], preferences: str) -> int:
-    """Returns the browser's exit code if it ended by itself."""
+def main(command: list[str], preferences: str, parent: str | None) -> int:
+    """Returns the browser's exit code if it ended by itself. The profile goes into `parent`, if there is one."""
     ended = threading.Event()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: ended.set())
     threading.Thread(target=_watch_stdin, args=(ended,), daemon=True).start()
-    parent = "/tmp" if sys.platform != "win32" and len(tempfile.gettempdir()) > _LONGEST_PARENT else None
+    if parent:
+        os.makedirs(parent, exist_ok=True)
+    elif sys.platform != "win32" and len(tempfile.gettempdir()) > _LONGEST_PARENT:
+        parent = "/tmp"
     with tempfile.TemporaryDirectory(prefix="bisect-ort-browser-", dir=parent, ignore_cleanup_errors=True) as profile:
         Path(profile, "user.js").write_text(preferences, "utf-8")
         browser = psutil.Popen(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from bisect_ort.errors import BisectError
@@ -18,13 +19,21 @@ _NATIVE_SINCE = 23
 _ALL_EXPORTED_SINCE = 19
 # The runtime ignores an option that it does not know, so a misspelt one would test something else than was meant.
 _OURS = ("backend", "build", "browser")
-_OF_A_BACKEND = ("preferredLayout", "forceCpuNodeNames", "validationMode", "deviceType", "powerPreference")
+_POWER, _FASTEST = "powerPreference", "high-performance"
+_FLOAT32_SUMS = "enableMatmulFp32Accumulation"
+_CACHE_MODES = tuple(f"{kind}BufferCacheMode" for kind in ("storage", "uniform", "queryResolve", "default"))
+# What each build of webgpu reads, and each other backend.
+_READ_BY = {
+    "jsep": ("preferredLayout", _POWER),
+    "native": ("preferredLayout", _POWER, "forceCpuNodeNames", "validationMode", _FLOAT32_SUMS, *_CACHE_MODES),
+    "webnn": ("deviceType", _POWER),
+}
 _OF_A_SESSION = (CAPTURE, "enableCpuMemArena", "enableMemPattern", "executionMode", "freeDimensionOverrides")
 
 
 def completed(settings: Settings) -> Settings:
     """With the backend and the build spelt out. Raises BisectError for what the runtime would ignore."""
-    _check("The option", settings.options, (*_OURS, *_OF_A_BACKEND))
+    _check("The option", settings.options, dict.fromkeys(chain(_OURS, *_READ_BY.values())))
     _check("The session option", settings.session, _OF_A_SESSION)
     if settings.custom_ops:
         raise BisectError("A browser loads no custom operator library. Leave it out for that side.")
@@ -34,7 +43,30 @@ def completed(settings: Settings) -> Settings:
     if captures_graph(settings) and backend != "webgpu":
         raise BisectError(f"{CAPTURE} is for the backend webgpu. Leave it out.")
     chosen = {"backend": backend, "build": build} if backend == "webgpu" else {"backend": backend}
-    return replace(settings, options={**settings.options, **chosen})
+    settings = replace(settings, options={**settings.options, **chosen})
+    _check_that_it_is_read(settings)
+    return settings
+
+
+def _check_that_it_is_read(settings: Settings) -> None:
+    options = settings.options
+    reader = options["build"] if options["backend"] == "webgpu" else options["backend"]
+    for key in options.keys() - {*_OURS, *_READ_BY.get(reader, ())}:
+        others = [f"{'build' if name in BUILDS else 'backend'}={name}" for name in _READ_BY if key in _READ_BY[name]]
+        raise BisectError(f"{label_of(settings)} ignores {key}. Leave it out, or use {' or '.join(others)}.")
+    if not isinstance(_value(options.get(_FLOAT32_SUMS, "false")), bool):
+        raise BisectError(f"{_FLOAT32_SUMS} is true or false.")
+    if reader == "jsep":
+        _check(f"The {_POWER}", [options.get(_POWER, _FASTEST)], (_FASTEST, "low-power"))
+    if reader == "native" and options.get(_POWER, _FASTEST) != _FASTEST:
+        raise BisectError(f"The native build always asks for {_FASTEST}. Leave {_POWER} out, or use build=jsep.")
+
+
+def power_preference(settings: Settings) -> str | None:
+    """What the runtime asks the browser for. With two GPUs, that picks one."""
+    if settings.options["backend"] != "webgpu":
+        return None
+    return _FASTEST if settings.options["build"] == "native" else settings.options.get(_POWER)
 
 
 def label_of(settings: Settings) -> str:
@@ -57,6 +89,12 @@ def page_setup(settings: Settings, release: NpmRelease) -> PageSetup:
     if not (release.folder / script).is_file():
         raise BisectError(f"{release.folder} has no {script}. Name the whole package, or a newer release.")
     given = {key: _value(text) for key, text in settings.options.items() if key not in _OURS}
+    # Options came with later releases. A script that reads one holds its name.
+    for key in [*given, *[CAPTURE] * captures_graph(settings)]:
+        if key.encode() not in (release.folder / script).read_bytes():
+            raise BisectError(f"Release {release.version} ignores {key}. Leave it out, or name a newer release.")
+    # Only WebNN takes it among the backend's options.
+    webgpu = {_POWER: given.pop(_POWER)} if backend == "webgpu" and _POWER in given else {}
     options: dict[str, Any] = {
         # With a second backend, one that does not start would silently leave the model to that.
         "executionProviders": [{"name": backend, **given} if given else backend],
@@ -71,7 +109,7 @@ def page_setup(settings: Settings, release: NpmRelease) -> PageSetup:
     if captures_graph(settings):
         options["preferredOutputLocation"] = "gpu-buffer"
     module = "experimental" if bundle == "all" and release.minor < _ALL_EXPORTED_SINCE else bundle
-    return PageSetup(script, f"onnxruntime-web/{module}", options)
+    return PageSetup(script, f"onnxruntime-web/{module}", options, webgpu)
 
 
 def variants(settings: Settings, release: NpmRelease) -> Iterator[Variant]:
@@ -83,10 +121,17 @@ def variants(settings: Settings, release: NpmRelease) -> Iterator[Variant]:
     if settings.options["backend"] == "webgpu":
         (other,) = BUILDS.keys() - {settings.options["build"]}
         if release.minor >= _NATIVE_SINCE:
-            yield Variant(f"the {BUILDS[other]} build", replace(settings, options={**settings.options, "build": other}))
+            yield Variant(f"the {BUILDS[other]} build", _in_build(other, settings))
         if "preferredLayout" not in settings.options:
             yield Variant("NCHW layout", replace(settings, options={**settings.options, "preferredLayout": "NCHW"}))
     yield Variant("the wasm backend", replace(uncaptured, options={"backend": "wasm"}), is_on_cpu=True)
+
+
+def _in_build(build: str, settings: Settings) -> Settings:
+    """With the options that it reads, and on the same GPU where it can be."""
+    kept = {key: text for key, text in settings.options.items() if key in (*_OURS, *_READ_BY[build]) and key != _POWER}
+    same_gpu = {_POWER: _FASTEST} if build == "jsep" else {}
+    return replace(settings, options={**kept, **same_gpu, "build": build})
 
 
 def _check(what: str, given: Collection[str], known: Collection[str]) -> None:

@@ -21,7 +21,7 @@ from bisect_ort.targets.pasted import PageSetup
 from bisect_ort.targets.providers import CPU
 from bisect_ort.targets.target import Capabilities, Precision, Runner, Settings, Variant
 from bisect_ort.targets.web import options
-from bisect_ort.targets.web.browsers import end
+from bisect_ort.targets.web.browsers import UNSAFE, end
 from bisect_ort.targets.web.facts import runtime_of
 from bisect_ort.targets.web.npm import PACKAGE, NpmRelease
 from bisect_ort.targets.web.replies import failure_in, placement_in, plain
@@ -33,6 +33,11 @@ _TYPES = {type_name(number): number for number in map(TensorProto.DataType.Value
 _EXTERNAL_DATA_SINCE = 18
 # For what the page does itself, without the runtime.
 _PAGE_SECONDS = 30
+_ON_SOFTWARE = "The browser computed on a software device, not on a GPU. To test yours, use browser=manual."
+_ONLY_UNSAFE = (
+    "The browser had an adapter only with {flag}, which can switch on kernels that a stock browser lacks. "
+    "To test yours, use browser=manual."
+)
 _GO_ON = "The same command goes on from here."
 
 
@@ -43,11 +48,12 @@ class WebRunner(Runner):
         self._release, self._timeout, self._place, self._facts = release, timeout, tab.place, tab.facts
         self._browser, self._store = tab.place.browser, tab.place.store
         self._tab: Tab | None = tab
-        self.runtime = runtime_of(release, settings, tab.facts)
-        if self._browser and tab.facts.is_software and settings.options["backend"] == "webgpu":
-            self.notes = (
-                Note("The browser computed on a software device, not on a GPU. To test yours, use browser=manual."),
-            )
+        self.runtime = runtime_of(release, settings, tab)
+        if self._browser and settings.options["backend"] == "webgpu":
+            if tab.facts.is_software:
+                self.notes = (Note(_ON_SOFTWARE),)
+            elif self._browser.is_unsafe:
+                self.notes = (Note(_ONLY_UNSAFE, flag=UNSAFE),)
         self._precision: Precision = "float32"
         self._placement: Mapping[str, str] | None = None
         self._lines: list[str] = []
@@ -76,7 +82,13 @@ class WebRunner(Runner):
         nodes = [node.name for node in walk(proto.graph.node)]
         numbered = {str(number): path for number, path in enumerate(files.values())}
         weights = list(zip(files, numbered, strict=True))[1:]
-        arguments = {"script": setup.script, "options": setup.options, "model": "0", "weights": weights}
+        arguments = {
+            "script": setup.script,
+            "options": setup.options,
+            "webgpu": setup.webgpu,
+            "model": "0",
+            "weights": weights,
+        }
         self._captures, self._captured, self._placement = options.captures_graph(settings), {}, None
         reply = self._call("load", numbered, nodes=len(nodes), **arguments)
         if isinstance(reply, Failure):

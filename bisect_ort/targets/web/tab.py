@@ -68,12 +68,16 @@ class NoAnswer(Exception):
 
 @dataclass(frozen=True)
 class Place:
-    """Without a `browser`, the user is told the address and opens it. `release` is the folder of the runtime."""
+    """Without a `browser`, the user is told the address and opens it. `release` is the folder of the runtime.
+
+    The page describes the adapter that it gets with the `power_preference`.
+    """
 
     browser: Browser | None
     release: Path | None
     store: Store
     log: Path
+    power_preference: str | None = None
 
 
 class Tab:
@@ -122,7 +126,7 @@ class Tab:
 
     def _describe(self) -> Facts:
         with contextlib.suppress(TabGone, NoAnswer):
-            if facts := self.call("describe", _START_SECONDS).facts:
+            if facts := self.call("describe", _START_SECONDS, powerPreference=self.place.power_preference).facts:
                 return facts
         raise BisectError(f"The browser ended or hung before it ran anything. {_ANOTHER}")
 
@@ -133,9 +137,11 @@ class Tab:
 
 
 def first_tab(place: Place) -> Tab:
-    """On the GPU if the browser finds one, and else on its software device."""
+    """In the browser as its users have it, if that finds a GPU. At the last, on its software device."""
     tab = Tab(place)
-    if tab.facts.adapter or place.browser is None:
-        return tab
-    tab.close()
-    return Tab(replace(place, browser=replace(place.browser, asks_for_gpu=False)))
+    for browser in place.browser.fallbacks() if place.browser else ():
+        if tab.facts.adapter:
+            break
+        tab.close()
+        tab = Tab(replace(place, browser=browser))
+    return tab

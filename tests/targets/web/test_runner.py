@@ -128,6 +128,13 @@ def test_the_address_is_whole_for_a_quiet_and_private_job(tmp_path):
         ("--suspect-option build=native", "came with release 1.23"),
         ("--suspect-option backend=cuda", "There are: webgpu, wasm"),
         ("--suspect-option preferedLayout=NCHW", "preferredLayout"),
+        ("--suspect-option validationMode=full", "WebGPU/JSEP ignores validationMode"),
+        ("--suspect-option backend=wasm --suspect-option powerPreference=low-power", "wasm ignores powerPreference"),
+        ("--suspect-option powerPreference=fast", "There are: high-performance, low-power"),
+        (
+            "--suspect-option build=native --suspect-option powerPreference=low-power",
+            "always asks for high-performance",
+        ),
         ("--suspect-option browser=netscape", "The browser netscape was not found"),
         ("--suspect-session intra_op_num_threads=1", "unknown for a browser"),
         ("--suspect-python python3", "browser=manual and forward the port"),

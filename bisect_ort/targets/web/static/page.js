@@ -15,10 +15,10 @@ function answer(id, reply) {
   return fetch("answer", {method: "POST", body: JSON.stringify({id, ...reply})});
 }
 
-async function describe() {
+async function describe({powerPreference}) {
   // A GPU process that can't start its driver may never answer.
   const noAdapter = new Promise(resolve => setTimeout(resolve, 20000, null));
-  const adapter = await Promise.race([navigator.gpu?.requestAdapter(), noAdapter]);
+  const adapter = await Promise.race([navigator.gpu?.requestAdapter({powerPreference: powerPreference ?? undefined}), noAdapter]);
   const info = adapter?.info ?? {};
   const names = [info.vendor, info.architecture, info.description].filter(Boolean);
   return {
@@ -36,7 +36,7 @@ function reset() {
 }
 
 async function take(job) {
-  if (job.call === "describe") return answer(job.id, {facts: await describe()});
+  if (job.call === "describe") return answer(job.id, {facts: await describe(job)});
   if (job.call === "reset") return answer(job.id, reset());
   if (job.call === "load") show(`Running model ${++models}, of ${job.nodes} node${job.nodes === 1 ? "" : "s"}.`);
   worker ??= new Worker("worker.js");

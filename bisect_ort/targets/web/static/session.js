@@ -25,7 +25,8 @@ async function bytesOf(url) {
 }
 
 class Session {
-  static async create(model, options) {
+  static async create(model, options, webgpu) {
+    Object.assign(ort.env.webgpu, webgpu);
     ort.env.wasm.wasmPaths = new URL("dist/", location).href;
     ort.env.wasm.numThreads = 1;
     return new Session(await ort.InferenceSession.create(new Uint8Array(model), options), options.enableGraphCapture);

@@ -44,14 +44,14 @@ async function sent({name, type, dims, data}) {
 }
 
 const calls = {
-  async load({script, model, weights, options}) {
+  async load({script, model, weights, options, webgpu}) {
     const [bytes, ...externalData] = await transferring(() => {
       if (!self.ort) importScripts(`dist/${script}`);
       const external = weights.map(async ([path, file]) => ({path, data: await bytesOf(`file/${file}`)}));
       return Promise.all([bytesOf(`file/${model}`), ...external]);
     });
     const verbose = {logSeverityLevel: 0, logVerbosityLevel: 1};
-    sessions.push(await Session.create(bytes, {...options, ...verbose, ...(weights.length && {externalData})}));
+    sessions.push(await Session.create(bytes, {...options, ...verbose, ...(weights.length && {externalData})}, webgpu));
   },
 
   async run({number, inputs}) {
