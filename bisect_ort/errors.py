@@ -22,6 +22,10 @@ class ConnectionLost(BisectError):
     """The line to another machine broke, which says nothing of what was being tried there."""
 
 
+class TooSlow(BisectError):
+    """A compiler needs more time than it is given, so no wait for it proves a hang."""
+
+
 class RunsNowhere(BisectError):
     """The model fails on both sides, so only a search without a reference can go on."""
 

@@ -445,6 +445,8 @@ class Diagnosis:
     quick: bool = False
     private: bool = False
     interrupted: bool = False
+    # It was cut short by a build that took too long.
+    too_slow: bool = False
     cost: Cost
     probes: tuple[Probe, ...] = ()
     nodes: tuple[Row, ...] = ()

@@ -8,7 +8,7 @@ from pathlib import Path
 from bisect_ort.api.context import JobContext, set_up
 from bisect_ort.api.job import Job, no_recorded_run
 from bisect_ort.api.output import check_writable, holds_any, publish
-from bisect_ort.errors import BisectError
+from bisect_ort.errors import BisectError, TooSlow
 from bisect_ort.graph.shapes import infer_types
 from bisect_ort.method.examine import trace_only
 from bisect_ort.method.kind import Wanted, optional_step
@@ -106,7 +106,7 @@ def _until_stopped(context: JobContext, steps: Callable[[], None]) -> BaseExcept
         steps()
     except (OutOfTime, KeyboardInterrupt, BisectError) as stop:
         # The time limit ends the workers, which a runner may take for an error.
-        if isinstance(stop, BisectError) and not context.oracle.expired.is_set():
+        if isinstance(stop, BisectError) and not (isinstance(stop, TooSlow) or context.oracle.expired.is_set()):
             raise
         context.scratch.keep = True
         context.oracle.expired.set()
@@ -115,8 +115,11 @@ def _until_stopped(context: JobContext, steps: Callable[[], None]) -> BaseExcept
 
 
 def _cut_short(diagnosis: Diagnosis, stop: BaseException) -> Diagnosis:
+    diagnosis = replace(diagnosis, too_slow=isinstance(stop, TooSlow))
     if diagnosis.verdict != "inconclusive":
         return replace(diagnosis, interrupted=True)
+    if isinstance(stop, TooSlow):
+        return replace(diagnosis, interrupted=True, reason=Note("{why}", why=stop.message))
     cause = "It was interrupted" if isinstance(stop, KeyboardInterrupt) else "The time ran out"
     reason = Note("{cause} before anything was proven. The same command goes on from here.", cause=cause)
     return replace(diagnosis, interrupted=True, reason=reason)

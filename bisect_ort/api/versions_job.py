@@ -25,7 +25,7 @@ from bisect_ort.repro.issue import with_history
 from bisect_ort.result import Diagnosis, Finding, History, Release, Workaround
 from bisect_ort.targets.connect import connect
 from bisect_ort.targets.installs.cache import WEB
-from bisect_ort.targets.installs.releases import as_version, list_releases
+from bisect_ort.targets.installs.releases import as_version, list_releases, requirement
 from bisect_ort.targets.providers import find_provider
 from bisect_ort.targets.target import Target
 from bisect_ort.targets.web import npm
@@ -199,5 +199,5 @@ def _by_release(package: str, release: str) -> Workaround:
     plain = Workaround(f"Use release {release}", "", "", (0,), release=release)
     if package == npm.PACKAGE:
         return replace(plain, javascript=f"// npm install {package}@{release}")
-    python, cpp = f"# pip install {package}=={release}", f"// Ship the libraries of ONNX Runtime {release}."
+    python, cpp = f"# pip install {requirement(package, release)}", f"// Ship the libraries of ONNX Runtime {release}."
     return replace(plain, python=python, cpp=cpp)

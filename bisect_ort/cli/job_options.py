@@ -88,7 +88,7 @@ def _job(
     ] = None,
     max_drop: Annotated[float | None, _limit("X", "By how much the suspect's score may be lower (default: 0).")] = None,
     timeout: Annotated[
-        float, _limit("SECONDS", "A load or run that takes longer hangs (default: 300).", min=0.01)
+        float, _limit("SECONDS", "For a load or run (default: 300). A compiler gets ten times that.", min=0.01)
     ] = 300,
     max_time: Annotated[float | None, _limit("SECONDS", "Stop then, and report what is known.", min=0)] = None,
     max_memory: Annotated[

@@ -171,7 +171,7 @@ def at_full_precision(oracle: Oracle, confirmed: Confirmed) -> tuple[Variant, Co
         return None
     for variant in suspect.runner.variants(suspect.settings, {}):
         precise = replace(problem.with_suspect(settings=variant.settings), criterion=strict)
-        if precise.suspect.precision != "float32":
+        if precise.suspect.precision != "float32" or variant.is_another_backend:
             continue
         try:
             seen = oracle.observe(precise)

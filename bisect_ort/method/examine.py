@@ -72,9 +72,11 @@ def _in_float32_first(oracle: Oracle, kind: Kind, confirmed: Confirmed) -> Gathe
     oracle.progress(confirmed)
     if in_float32.evidence.beyond_limit:
         return gather(oracle, kind, confirmed)
-    sentence = "With {setting}, every output agrees: {narrow} is the whole difference."
-    oracle.warn(sentence, setting=setting.summary, narrow=confirmed.problem.suspect.precision)
     as_given = gather(oracle, kind, confirmed)
+    # The setting may also avoid a broken kernel, which is no matter of precision.
+    is_rounding = decide(as_given.evidence)[0] in ("agree", "noise")
+    sentence = "With {setting}, every output agrees" + (": {narrow} is the whole difference." if is_rounding else ".")
+    oracle.warn(sentence, setting=setting.summary, narrow=confirmed.problem.suspect.precision)
     return replace(as_given, basis=replace(as_given.basis, precise=setting))
 
 

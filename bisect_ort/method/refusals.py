@@ -101,9 +101,11 @@ def check_suspect(oracle: Oracle, found: Confirmed) -> None:
         _check_domains(found.problem, failure, "suspect")
         _check_tiny_model(oracle, suspect, failure, "suspect")
     elif outcome.placement and not outcome.failure and suspect.runtime.provider not in outcome.placement.values():
-        raise BisectError(
-            f"{suspect.runtime.label} took no node of this model, so there is nothing to compare. "
+        advice = suspect.runner.advice_on_refusal(suspect.settings) or (
             "It may lack these operators, their types or their opset: try a newer release, or another opset."
+        )
+        raise BisectError(
+            f"{suspect.runtime.label} took no node of this model, so there is nothing to compare. {advice}"
         )
 
 

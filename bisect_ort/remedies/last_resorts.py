@@ -13,6 +13,7 @@ from bisect_ort.method.proof import Proof
 from bisect_ort.probe import TracedModel
 from bisect_ort.probe.limits import is_coarse
 from bisect_ort.remedies.fixes import Fix, at_level, variants_of
+from bisect_ort.targets.installs.releases import requirement
 from bisect_ort.targets.target import LEVELS
 
 # Nobody would ship more.
@@ -100,10 +101,8 @@ def by_release(proof: Proof) -> Iterator[Fix]:
     """The reference's release, with the suspect's settings."""
     reference, suspect = proof.healer.problem.reference, proof.healer.problem.suspect
     theirs, ours = reference.runtime, suspect.runtime
-    is_another_release = (theirs.provider, theirs.package) == (
-        ours.provider,
-        ours.package,
-    ) and theirs.release != ours.release
+    is_same_build = requirement(ours.package, theirs.release) == requirement(theirs.package, theirs.release)
+    is_another_release = is_same_build and theirs.provider == ours.provider and theirs.release != ours.release
     if is_another_release and not proof.oracle.alone:
         for level in dict.fromkeys([suspect.settings.level, reference.settings.level]):
             at = f" at the optimization level {level}" * (level != suspect.settings.level)

@@ -10,6 +10,7 @@ from bisect_ort.remedies.fixes import Fix
 from bisect_ort.remedies.lines import Handover
 from bisect_ort.remedies.timing import Timing, timed
 from bisect_ort.result import Workaround
+from bisect_ort.targets.installs.releases import requirement
 
 
 class Written(NamedTuple):
@@ -36,7 +37,7 @@ def written(
     if python and files:
         python = f"# Copy {', '.join(files)} here from the folder of the report.\n{python}"
     if python and release:
-        python = f"# pip install {changed.runtime.package}=={release}\n{python}"
+        python = f"# pip install {requirement(changed.runtime.package, release)}\n{python}"
         cpp = f"// Ship the libraries of ONNX Runtime {release}.\n{cpp}"
     page, javascript = changed.runner.page_setup(fix.settings), ""
     if page:

@@ -26,6 +26,8 @@ def next_step(diagnosis: Diagnosis) -> NextStep:
         return NextStep(f"{text} If it takes earlier runs, repeat the flag for each, in order.")
     if diagnosis.verdict == "noise":
         return NextStep(_for_noise(diagnosis))
+    if diagnosis.too_slow:
+        return NextStep("Run again with a higher `--timeout`.")
     if diagnosis.interrupted:
         text = "Run again to the end, without `--max-time`. The search goes on from here."
         return NextStep(text, commands.again(typed, without=["--max-time"]))

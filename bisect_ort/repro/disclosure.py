@@ -20,7 +20,7 @@ _COMMON_NUMBERS = (0, 1, -1, 2, 3, 6, 0.5)
 MOST_KEPT_AS_RANKS = 64
 _MOST_LISTED = 6
 # They name the inputs or the files of the user's model, and the cuts ran without them.
-_MODEL_BOUND = ("trt_profile_", "trt_engine_cache_", "trt_dump_ep_context_model")
+_MODEL_BOUND = ("trt_profile_", "nv_profile_", "trt_engine_cache_", "trt_dump_ep_context_model")
 
 
 def is_theirs(case: TestCase, slot: HeldTensor) -> bool:

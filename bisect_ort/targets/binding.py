@@ -39,9 +39,7 @@ def device_of(provider: str, settings: Settings) -> tuple[str, int] | None:
 
 def variants(settings: Settings) -> Iterator[Variant]:
     if is_bound(settings):
-        options, config = (
-            {**given, **dict.fromkeys(_capturing(given), "0")} for given in (settings.options, settings.config)
-        )
+        options, config = _without_capture(settings.options), _without_capture(settings.config)
         if (options, config) != (settings.options, settings.config):
             yield Variant("graph capture off", replace(settings, options=options, config=config))
         else:
@@ -52,6 +50,11 @@ def source() -> str:
     """Of the class that the worker runs, for a script."""
     text = (Path(__file__).with_name("worker") / "binding.py").read_text("utf-8")
     return "from typing import Any\n\n\n" + text[text.index("class Bound") :]
+
+
+def _without_capture(given: Mapping[str, str]) -> dict[str, str]:
+    """In the user's spelling: TensorRT takes only True and False, and a config entry only 1 and 0."""
+    return {**given, **{key: "0" if given[key] == "1" else "False" for key in _capturing(given)}}
 
 
 def _capturing(given: Mapping[str, str]) -> list[str]:

@@ -12,7 +12,7 @@ from bisect_ort.targets.tuning import openvino_config
 
 # By the form of the name, so that it holds for a provider that we don't know.
 _STORES = re.compile(
-    r"cache_?(dir|folder|path|key|enable)|dump|graph_dir$|(save|load)_(compiled|model)|profiling_file|_to_file$"
+    r"cache_?(dir|folder|path|key|enable)|dump|graph_dir$|(save|load)_(compiled|model)|profiling_\w*file|_to_file$"
     r"|^ep\.context_(enable|file)",
     re.I,
 )

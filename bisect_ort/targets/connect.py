@@ -19,11 +19,11 @@ from bisect_ort.targets.installs.environments import python_for, python_with_plu
 from bisect_ort.targets.installs.releases import as_version
 from bisect_ort.targets.native import RUNTIME_NAME, find_library, is_plugin
 from bisect_ort.targets.ort import OrtRunner, describe
+from bisect_ort.targets.patience import CompilerPatience, Patience
 from bisect_ort.targets.process import Worker
 from bisect_ort.targets.programs.command_line import DIALECTS, connect_program
 from bisect_ort.targets.providers import (
     CPU,
-    CUDA,
     PROVIDERS,
     Provider,
     default_suspect,
@@ -50,13 +50,17 @@ class Workspace:
     # A worker may take so many bytes, even where less memory is free.
     max_memory: int = 0
 
+    def patience(self, label: str, compiles: bool) -> Patience:
+        return CompilerPatience(self.timeout, label, self.notify) if compiles else Patience(self.timeout)
+
 
 def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: Workspace) -> Starting:
     """Starts the worker and returns at once."""
     word = (spec.name or "").partition("@")[0].strip() or ("cpu" if side == "reference" else "")
     if word.lower() in DIALECTS:
         start_there = _workers(spec, "program", [], _named_python(spec) or Path(sys.executable), side, workspace)
-        return connect_program(spec, side, Store(workspace.folder), lambda: start_there({}), workspace.timeout)
+        patience = workspace.patience(word.lower(), DIALECTS[word.lower()].compiles)
+        return connect_program(spec, side, Store(workspace.folder), lambda: start_there({}), patience)
     if word.lower() == TORCH:
         return _connect_torch(spec, side, workspace)
     if word.lower() == WEB:
@@ -77,7 +81,7 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: 
         options = provider.tuning.options(spec.options, facts["variables"], runtime.machine)
         level = spec.level or ("disable" if side == "reference" else "all")
         settings, left_out = without_caches(Settings(level, options, spec.config, session=spec.session))
-        runner = OrtRunner(runtime, provider, worker, start, workspace.timeout)
+        runner = OrtRunner(runtime, provider, worker, start, workspace.patience(provider.label, provider.compiles))
         if provider is not CPU or runtime.api == "C" or spec.config:
             runner.try_out(settings)
         if spec.precision:
@@ -179,7 +183,7 @@ def _interpreter(word: str, where: str, plugin_library: bool, side: str, workspa
     if not where:
         return Path(sys.executable)
     # Said before gigabytes of CUDA libraries are downloaded.
-    if provider and provider.packages == CUDA.packages and (problem := missing_driver()):
+    if provider and provider.is_nvidias and (problem := missing_driver()):
         raise BisectError(f"{provider.label} can't start. {problem} It needs an NVIDIA card and its driver.")
     return python_for(provider or CPU, where, workspace.notify)
 
@@ -196,7 +200,7 @@ def _choose(word: str, facts: dict[str, Any], side: str, machine: str | None) ->
         raise BisectError(
             f"Unknown provider {word!r}. {build} has: {', '.join(names)}. Known by name: {known}. {problems}".strip()
         )
-    if provider.name not in listed and provider.short in problems.lower():
+    if provider.name not in listed and provider.short in problems.lower().replace("_", "-"):
         raise BisectError(f"{provider.label} did not start in {build}. {problems} {provider.needs}".strip())
     if provider.name not in listed and machine:
         raise BisectError(

@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from bisect_ort.errors import BisectError
+from bisect_ort.errors import BisectError, TooSlow
 from bisect_ort.notes import Note
 from bisect_ort.targets import binding, optimizers, session_options
 from bisect_ort.targets.caches import switched_off_variables
 from bisect_ort.targets.failure import Failure, Phase
 from bisect_ort.targets.ort_errors import cure_of, failure_of, logged_errors, without_tokens
 from bisect_ort.targets.pasted import SetupCode
+from bisect_ort.targets.patience import Patience
 from bisect_ort.targets.process import (
     START_SECONDS,
     CallError,
@@ -24,7 +25,7 @@ from bisect_ort.targets.process import (
     out_of_memory,
     run_script,
 )
-from bisect_ort.targets.providers import CPU, TENSORRT, Provider, in_order
+from bisect_ort.targets.providers import CPU, TENSORRT, TENSORRT_RTX, Provider, in_order
 from bisect_ort.targets.setup_code import in_cpp, in_python
 from bisect_ort.targets.target import (
     DISABLED_KEY,
@@ -37,7 +38,7 @@ from bisect_ort.targets.target import (
     Variant,
     coarsest,
 )
-from bisect_ort.targets.tensorrt import TensorrtOptions
+from bisect_ort.targets.tensorrt import TIMING_CACHE_SINCE, TensorrtOptions
 from bisect_ort.targets.trial import NODES, measured_precision, trial_model
 from bisect_ort.targets.worker.nvidia import missing_driver
 from bisect_ort.tensors.store import Array, Feed, Store, Tensor
@@ -64,16 +65,18 @@ class OrtRunner(Runner):
         provider: Provider,
         worker: Worker,
         start: Callable[[Mapping[str, str]], Worker],
-        timeout: float,
+        patience: Patience,
     ) -> None:
-        self.runtime, self._provider, self._start, self._timeout = runtime, provider, start, timeout
+        self.runtime, self._provider, self._start, self._patience = runtime, provider, start, patience
         self._worker: Worker | None = worker
         self._spare: Worker | None = None
         self._beside: Worker | None = None
         self._environ: Mapping[str, str] = {}
         self._folder = worker.folder
         self._minor = int(runtime.release.split(".")[1])
-        self._tensorrt = TensorrtOptions(self._minor, self._folder) if provider is TENSORRT else None
+        has_timing_cache = provider is TENSORRT and self._minor >= TIMING_CACHE_SINCE
+        is_tensorrt = provider in (TENSORRT, TENSORRT_RTX)
+        self._tensorrt = TensorrtOptions(self._folder if has_timing_cache else None) if is_tensorrt else None
         self._trial = trial_model(self._folder)
         self._loaded = self._spoiled = self._profile = False
         self._errors_stick = True
@@ -119,6 +122,9 @@ class OrtRunner(Runner):
     def cure_of(self, failure: Failure) -> str:
         return cure_of(failure, self.runtime.details)
 
+    def advice_on_refusal(self, settings: Settings) -> str:
+        return self._provider.tuning.advice_on_refusal(settings)
+
     def _run_trial(self, x: Array) -> Array | None:
         assert self._worker
         store = Store(self._folder)
@@ -145,7 +151,7 @@ class OrtRunner(Runner):
         failure = self._load(model, settings, _ON_THE_CPU if on_cpu else {})
         if failure is None:
             assert self._worker
-            self._worker.call("keep_as_stage", self._timeout)
+            self._worker.call("keep_as_stage", self._patience.seconds)
             self._stages += 1
         return failure
 
@@ -159,13 +165,13 @@ class OrtRunner(Runner):
     def start_beside(self, backend: str, settings: Settings) -> tuple[Worker, float]:
         self._worker = self._worker or self._start(self._environ)
         self._beside = self._worker.beside(backend, {**switched_off_variables(), **settings.environ})
-        return self._beside, self._timeout
+        return self._beside, self._patience.seconds
 
     def unload(self) -> Mapping[str, str] | None:
         placement = None
         if self._worker and self._loaded:
             try:
-                placement = self._worker.call("unload", self._timeout)
+                placement = self._worker.call("unload", self._patience.seconds)
             except (CallError, WorkerDied, WorkerHung):
                 self._spoiled = True
         self._loaded = False
@@ -263,7 +269,11 @@ class OrtRunner(Runner):
         worker, label = self._worker, self._provider.label
         assert worker
         try:
-            return worker.call(call, self._timeout, **arguments)
+            with self._patience.waiting() as seconds:
+                return worker.call(call, seconds, **arguments)
+        except TooSlow:
+            self.close()
+            raise
         except CallError as error:
             self._spoiled |= self._errors_stick
             if error.type in ("ProviderError", "FellBack"):
@@ -318,7 +328,7 @@ class OrtRunner(Runner):
                 self._add_devices(settings)
         self.close()
         problem = self.runtime.details.get("problem")
-        if not (isinstance(error, CallError) or self.runtime.host) and self._provider.packages == TENSORRT.packages:
+        if not (isinstance(error, CallError) or self.runtime.host) and self._provider.is_nvidias:
             problem = missing_driver()
         sentences = (
             problem,

@@ -26,6 +26,9 @@ class Provider:
     # What to try when it does not start.
     needs: str = ""
     approximated: tuple[str, ...] = ()
+    # It builds an engine for each model, which can take minutes. So do most that we don't know.
+    compiles: bool = True
+    is_nvidias: bool = False
 
     @property
     def short(self) -> str:
@@ -39,7 +42,7 @@ class Provider:
 
 # It calls a web service and computes nothing.
 AZURE = "AzureExecutionProvider"
-CPU = Provider("CPUExecutionProvider", "CPU", tuning=tuning.CPU)
+CPU = Provider("CPUExecutionProvider", "CPU", tuning=tuning.CPU, compiles=False)
 CUDA = Provider(
     "CUDAExecutionProvider",
     "CUDA",
@@ -47,6 +50,8 @@ CUDA = Provider(
     tuning.CUDA,
     needs="It needs an NVIDIA card, its driver, and the CUDA libraries, which cuda@VERSION installs.",
     approximated=("Conv",),
+    compiles=False,
+    is_nvidias=True,
 )
 TENSORRT = Provider(
     "TensorrtExecutionProvider",
@@ -56,19 +61,35 @@ TENSORRT = Provider(
     needs="It needs an NVIDIA card, its driver, the CUDA libraries, and TensorRT 10 on the library path: "
     "the wheels load libnvinfer.so.10 or nvinfer_10.dll, which TensorRT 11 does not have.",
     approximated=("Conv",),
+    is_nvidias=True,
+)
+TENSORRT_RTX = Provider(
+    "NvTensorRTRTXExecutionProvider",
+    "TensorRT-RTX",
+    ("onnxruntime", "onnxruntime-ep-nv-tensorrt-rtx"),
+    tuning.TENSORRT_RTX,
+    since="1.24",
+    needs="It needs an RTX card of the 30 series or later, and a driver for CUDA 13. "
+    "For CUDA 12, use tensorrt-rtx@onnxruntime-ep-nv-tensorrt-rtx-cu12.",
+    approximated=("Conv",),
+    is_nvidias=True,
+)
+DIRECTML = Provider(
+    "DmlExecutionProvider",
+    "DirectML",
+    ("onnxruntime-windowsml",),
+    tuning.DIRECTML,
+    {"enable_mem_pattern": False},
+    former_packages=("onnxruntime-directml",),
+    needs="It needs a DirectX 12 adapter, which the option device_id picks.",
+    approximated=("Sin", "Cos"),
+    compiles=False,
 )
 _ACCELERATORS = (
     CUDA,
     TENSORRT,
-    Provider(
-        "DmlExecutionProvider",
-        "DirectML",
-        ("onnxruntime-directml",),
-        tuning.DIRECTML,
-        {"enable_mem_pattern": False},
-        needs="It needs a DirectX 12 adapter, which the option device_id picks.",
-        approximated=("Sin", "Cos"),
-    ),
+    TENSORRT_RTX,
+    DIRECTML,
     Provider("OpenVINOExecutionProvider", "OpenVINO", ("onnxruntime-openvino",), tuning.OPENVINO),
     Provider(
         "WebGpuExecutionProvider",
@@ -78,6 +99,7 @@ _ACCELERATORS = (
         former_packages=("onnxruntime-webgpu",),
         since="1.24.4",
         needs="It needs a GPU, and on Linux a Vulkan driver.",
+        compiles=False,
     ),
     Provider("MIGraphXExecutionProvider", "MIGraphX", ("onnxruntime-migraphx",), tuning.MIGRAPHX),
     Provider(

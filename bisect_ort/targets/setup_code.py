@@ -25,7 +25,12 @@ _CPP_PROVIDERS = {
     "TensorrtExecutionProvider": _THROUGH_THE_C_API.replace("@", "TensorRT"),
     "OpenVINOExecutionProvider": "options.AppendExecutionProvider_OpenVINO_V2({0});",
     "DmlExecutionProvider": 'options.AppendExecutionProvider("DML", {0});',
+    "CoreMLExecutionProvider": 'options.AppendExecutionProvider("CoreML", {0});',
 }
+_TENSORRT_FROM_PIP = """try:
+    import tensorrt_libs  # loads the TensorRT that pip installed
+except ImportError:
+    pass"""
 _OPENVINO_ON_WINDOWS = """if os.name == "nt":
     from onnxruntime.tools.add_openvino_win_libs import add_openvino_libs_to_path
 
@@ -45,6 +50,8 @@ def in_python(runtime: Runtime, settings: Settings, path_of: Callable[[str], str
     lines += [f"options.register_custom_ops_library(os.path.abspath({path_of(p)!a}))" for p in settings.custom_ops]
     if known in (CUDA, TENSORRT):
         once.append('if hasattr(onnxruntime, "preload_dlls"):\n    onnxruntime.preload_dlls()')
+    if known is TENSORRT:
+        once.append(_TENSORRT_FROM_PIP)
     if runtime.plugin:
         library = f"os.path.abspath({path_of(runtime.plugin)!a})"
         if PureWindowsPath(runtime.plugin).name == runtime.plugin:
@@ -53,7 +60,12 @@ def in_python(runtime: Runtime, settings: Settings, path_of: Callable[[str], str
         kind = options.pop("device_type", "CPU" if runtime.provider == OPENVINO else "")[:3].upper()
         wanted = f"d.ep_name == {runtime.provider!a}" + (f" and d.device.type.name == {kind!a}" if kind else "")
         once.append(f"onnxruntime.register_execution_provider_library({runtime.provider!a}, {library})")
-        once.append(f"device = [d for d in onnxruntime.get_ep_devices() if {wanted}][0]")
+        once.append(f"devices = [d for d in onnxruntime.get_ep_devices() if {wanted}]")
+        if "device_id" in options:
+            by_id = "{d.ep_options.get('device_id', str(place)): d for place, d in enumerate(devices)}"
+            once.append(f"device = {by_id}[{options['device_id']!a}]")
+        else:
+            once.append("device = devices[0]")
         lines.append(f"options.add_provider_for_devices([device], {options!a})")
     else:
         once += [_OPENVINO_ON_WINDOWS] * (runtime.provider == OPENVINO and runtime.system == "Windows")

@@ -96,6 +96,8 @@ class Variant:
     is_on_cpu: bool = False
     # It keeps an optimizer from fusing nodes into a narrower arithmetic.
     widens_fusions: bool = False
+    # It translates the nodes anew, so a fault seen with it may be none of the user's.
+    is_another_backend: bool = False
 
 
 @dataclass(frozen=True)
@@ -198,6 +200,10 @@ class Runner(ABC):
 
     def cure_of(self, failure: Failure) -> str:
         """What to mend in the set-up where a tiny model fails like this, if the message tells."""
+        return ""
+
+    def advice_on_refusal(self, settings: Settings) -> str:
+        """What to change where it takes no node of a model, if these settings are a likely cause."""
         return ""
 
     def precision(self, settings: Settings) -> Precision:

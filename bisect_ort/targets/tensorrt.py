@@ -5,22 +5,23 @@ from pathlib import Path
 
 import onnx
 
-_PROFILES = "trt_profile_"
+# The second is TensorRT RTX's.
+_PROFILES = ("trt_profile_", "nv_profile_")
 # An engine is filed under its tensors' names, not its weights or attributes, so two cuts would share one.
 _ENGINE_CACHES = ("trt_engine_cache_enable", "trt_dump_ep_context_model")
-_TIMING_CACHE_SINCE = 17
+TIMING_CACHE_SINCE = 17
 
 
 class TensorrtOptions:
-    def __init__(self, minor: int, folder: Path) -> None:
-        self._minor, self._folder = minor, folder
+    def __init__(self, timing_cache: Path | None) -> None:
+        self._timing_cache = timing_cache
         self._original_inputs: set[str] | None = None
 
     def options(self, model: Path | None, given: Mapping[str, str]) -> dict[str, str]:
         """No `model` means the one that tests the provider."""
         options = {key: "False" if key in _ENGINE_CACHES else value for key, value in given.items()}
-        if self._minor >= _TIMING_CACHE_SINCE:
-            options = {"trt_timing_cache_enable": "True", **options, "trt_timing_cache_path": str(self._folder)}
+        if self._timing_cache:
+            options = {"trt_timing_cache_enable": "True", **options, "trt_timing_cache_path": str(self._timing_cache)}
         if any(key.startswith(_PROFILES) for key in options) and not (model and self._profiles_fit(model)):
             options = {key: value for key, value in options.items() if not key.startswith(_PROFILES)}
         return options

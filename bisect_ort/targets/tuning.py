@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from bisect_ort.targets.target import Precision, Settings, Variant
@@ -105,6 +106,27 @@ def _qnn(settings: Settings) -> Precision:
     return "float16" if "htp" in backend.lower() else "float32"
 
 
+def _is_coreml_program(settings: Settings) -> bool:
+    """Before 1.21 the provider had one option, `flags`."""
+    options = settings.options
+    return options.get("ModelFormat") == "MLProgram" or "CREATE_MLPROGRAM" in options.get("flags", "")
+
+
+def _coreml(settings: Settings) -> Precision:
+    """An MLProgram keeps its tensors' types on any units. A NeuralNetwork has float32 on the CPU alone."""
+    options = settings.options
+    is_on_cpu = options.get("MLComputeUnits") == "CPUOnly" or "USE_CPU_ONLY" in options.get("flags", "")
+    return "float32" if is_on_cpu or _is_coreml_program(settings) else "float16"
+
+
+def _coreml_refusal(settings: Settings) -> str:
+    if settings.options.get("RequireStaticInputShapes") == "1":
+        return "With RequireStaticInputShapes it takes no node whose sizes are open: fix them, or leave that out."
+    if not _is_coreml_program(settings):
+        return "Its NeuralNetwork format takes no float16 nodes: try --suspect-option ModelFormat=MLProgram."
+    return ""
+
+
 @dataclass(frozen=True)
 class Switch:
     """A change of settings, for the minor releases `since` to `until` and, if any are given, these `operators`.
@@ -125,6 +147,8 @@ class Switch:
     operators: tuple[str, ...] = ()
     widens: bool = False
     widens_fusions: bool = False
+    is_on_cpu: bool = False
+    is_another_backend: bool = False
 
     def apply(self, settings: Settings) -> Settings:
         present = {key: value for key, value in self.only_if_set.items() if key in settings.options}
@@ -166,10 +190,10 @@ def _pin_webgpu(settings: Settings, nodes: Mapping[str, str]) -> Iterator[Switch
         yield Switch(f"{', '.join(nodes)} on the CPU", config={key: "\n".join(names)})
 
 
-def _exclude_from_tensorrt(settings: Settings, nodes: Mapping[str, str]) -> Iterator[Switch]:
+def _exclude_by_operator(option: str, behind: str, settings: Settings, nodes: Mapping[str, str]) -> Iterator[Switch]:
     if operators := sorted(set(nodes.values())):
-        excluded = ",".join(filter(None, (settings.options.get("trt_op_types_to_exclude"), *operators)))
-        yield Switch(f"{', '.join(operators)} left to CUDA", {"trt_op_types_to_exclude": excluded}, since=21)
+        excluded = ",".join(filter(None, (settings.options.get(option), *operators)))
+        yield Switch(f"{', '.join(operators)} left to {behind}", {option: excluded}, since=21)
     yield from _pin_by_session(settings, nodes)
 
 
@@ -185,6 +209,7 @@ class Tuning:
     for_nodes: Callable[[Settings, Mapping[str, str]], Iterator[Switch]] = _pin_by_session
     options: Callable[[Mapping[str, str], Mapping[str, str], str], Mapping[str, str]] = lambda given, *machine: given
     errors_stick: Callable[[Settings], bool] = lambda settings: True
+    advice_on_refusal: Callable[[Settings], str] = lambda settings: ""
 
     def variants(self, settings: Settings, nodes: Mapping[str, str], minor: int) -> Iterator[Variant]:
         for switch in (*self.switches, *self.for_nodes(settings, nodes), *(_OF_THE_SESSION if nodes else ())):
@@ -192,7 +217,9 @@ class Tuning:
             bears = not switch.operators or not set(switch.operators).isdisjoint(nodes.values())
             differs = self.precision(changed) != self.precision(settings) if switch.widens else changed != settings
             if switch.since <= minor <= switch.until and bears and differs:
-                yield Variant(switch.summary, changed, widens_fusions=switch.widens_fusions)
+                yield Variant(
+                    switch.summary, changed, switch.is_on_cpu, switch.widens_fusions, switch.is_another_backend
+                )
 
 
 _FULL_TENSORRT = dict.fromkeys(("trt_fp16_enable", "trt_bf16_enable", "trt_int8_enable"), "False")
@@ -236,8 +263,12 @@ TENSORRT = Tuning(
         Switch(f"float32 throughout ({_NO_TF32}=0)", environ={_NO_TF32: "0"}, only_if_set=_FULL_TENSORRT, widens=True),
         Switch("builder optimizations off", {"trt_builder_optimization_level": "0"}, since=15),
     ),
-    _exclude_from_tensorrt,
+    partial(_exclude_by_operator, "trt_op_types_to_exclude", "CUDA"),
     _tensorrt_options,
+)
+# It keeps the model's types, and has no option for TF32.
+TENSORRT_RTX = Tuning(
+    lambda settings: "tf32", for_nodes=partial(_exclude_by_operator, "nv_op_types_to_exclude", "the CPU")
 )
 DIRECTML = Tuning(
     switches=(
@@ -275,6 +306,14 @@ MIGRAPHX = Tuning(
 )
 QNN = Tuning(_qnn, options=_qnn_options)
 COREML = Tuning(
-    lambda settings: "float32" if settings.options.get("MLComputeUnits") == "CPUOnly" else "float16",
-    (Switch("Core ML on the CPU only", {"MLComputeUnits": "CPUOnly"}, since=21, widens=True),),
+    _coreml,
+    (
+        Switch("the MLProgram format", {"ModelFormat": "MLProgram"}, since=21, is_another_backend=True),
+        Switch("the NeuralNetwork format", only_if_set={"ModelFormat": "NeuralNetwork"}, is_another_backend=True),
+        Switch("Core ML off the Neural Engine", {"MLComputeUnits": "CPUAndGPU"}, since=21),
+        Switch("Core ML off the GPU", {"MLComputeUnits": "CPUAndNeuralEngine"}, since=21),
+        Switch("Core ML on the CPU only", {"MLComputeUnits": "CPUOnly"}, since=21, is_on_cpu=True),
+        Switch("nodes of open sizes left to the CPU", {"RequireStaticInputShapes": "1"}, since=21, is_on_cpu=True),
+    ),
+    advice_on_refusal=_coreml_refusal,
 )

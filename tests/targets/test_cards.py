@@ -1,13 +1,18 @@
 """Whole jobs on stand-ins for a card: a broken set-up, its precision and its rules are no fault of a node."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
 
 from bisect_ort import BisectError, TargetSpec, diagnose
 from bisect_ort.targets.checkup import examine
+from bisect_ort.targets.worker.ort_backend import platform_facts
 from tests.models import parse, save
 from tests.planted import blamed
+from tests.targets.runtimes import evaluate
 
 ROOT = "g (float[4] x) => (float[4] y) { root = Sqrt(x)  y = Neg(root) }"
 SQUARES = {"x": np.float32([4, 9, 16, 25])}
@@ -98,3 +103,58 @@ def test_tensorrts_variables_count_where_it_gets_no_option(stand_in, tmp_path, m
     monkeypatch.setenv("ORT_TENSORRT_FP16_ENABLE", "1")
     suspect = TargetSpec("tensorrt", options=options)
     assert blamed(diagnose(save(tmp_path, ROOT), SQUARES, suspect=suspect, quick=True)) == nodes
+
+
+def test_the_lines_for_tensorrt_load_the_libraries_that_pip_installed(stand_in, start, tmp_path):
+    stand_in("as_tensorrt")
+    (tmp_path / "site" / "tensorrt_libs.py").write_text("print('loaded', end='')")
+    target = start("tensorrt")
+    lines = target.runner.setup_code(target.settings).script(str(save(tmp_path, ROOT)))
+    assert subprocess.check_output([sys.executable, "-c", lines], text=True) == "loaded"
+
+
+def test_a_fault_of_one_core_ml_format_is_not_laid_to_float16_and_the_other_is_a_workaround(stand_in, tmp_path):
+    stand_in("as_coreml", wrong_in="NeuralNetwork")
+    found = diagnose(save(tmp_path, ROOT), SQUARES, suspect="coreml")
+    assert blamed(found) == [["root"]]
+    assert "whole difference" not in " ".join(found.warnings)
+    assert "'ModelFormat': 'MLProgram'" in found.workarounds[0].python
+
+
+def test_a_fault_of_the_format_that_the_user_does_not_run_is_not_blamed(stand_in, network):
+    stand_in("as_coreml", wrong_in="MLProgram")
+    found = diagnose(network, suspect="coreml", quick=True)
+    assert (found.verdict in ("agree", "noise"), found.findings) == (True, ())
+    assert "float16 is the whole difference" in " ".join(found.warnings)
+
+
+def test_a_float16_model_is_sent_to_the_format_that_takes_it(stand_in, tmp_path):
+    stand_in("as_coreml")
+    with pytest.raises(BisectError, match=r"took no node.*ModelFormat=MLProgram"):
+        diagnose(save(tmp_path, ROOT.replace("float", "float16")), {"x": np.float16(SQUARES["x"])}, suspect="coreml")
+
+
+def test_a_mac_tells_its_system_and_its_chip(monkeypatch):
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    monkeypatch.setattr("platform.mac_ver", lambda: ("15.3", ("", "", ""), "arm64"))
+    monkeypatch.setattr(
+        "subprocess.check_output", lambda command, text: {"machdep.cpu.brand_string": "Apple M2\n"}[command[-1]]
+    )
+    assert platform_facts()["system_version"] == "macOS 15.3 on Apple M2"
+
+
+@pytest.mark.parametrize(("numbers", "wrong_on"), [(["1", "0"], "1"), (["first", "second"], "second")])
+def test_device_id_picks_a_plugins_device_in_the_worker_and_in_the_lines(
+    stand_in, start, store, tmp_path, numbers, wrong_on
+):
+    stand_in("as_plugin", numbers=numbers, wrong_on=wrong_on)
+    (tmp_path / "site" / "onnxruntime_ep_pair.py").write_text("get_library_path = lambda: 'pair'")
+    model = save(tmp_path, ROOT)
+    for number, first in [("0", -2), ("1", -4)]:
+        target = start("pair", options={"device_id": number})
+        outputs, _ = evaluate(target, model, {"x": store.put(SQUARES["x"])})
+        lines = target.runner.setup_code(target.settings).script(str(model))
+        lines += "\nimport numpy\nprint(session.run(None, {'x': numpy.float32([4] * 4)})[0][0])"
+        assert store.get(outputs["y"])[0] == float(subprocess.check_output([sys.executable, "-c", lines])) == first
+    with pytest.raises(BisectError, match="no device_id 2"):
+        start("pair", options={"device_id": "2"})

@@ -17,7 +17,7 @@ from bisect_ort.errors import BisectError
 from bisect_ort.targets.installs.cache import Environment
 from bisect_ort.targets.installs.environments import clear_executable_stack, python_for
 from bisect_ort.targets.installs.index import Index, configured_index
-from bisect_ort.targets.installs.releases import list_releases, published
+from bisect_ort.targets.installs.releases import list_releases, published, requirement
 from bisect_ort.targets.providers import CPU, find_provider
 
 HERE = f"cp3{sys.version_info.minor}-none-{next(iter(platform_tags()))}"
@@ -70,8 +70,22 @@ def test_releases_are_the_final_ones_for_this_platform(index):
     assert list_releases(CPU) == ["1.18.1", "1.22.0", "1.22.1", "1.24.4", "1.26.0"]
     with pytest.raises(BisectError, match=r"no release 1\.23 .*1\.22\.1, 1\.24\.4"):
         python_for(CPU, "1.23", print)
-    with pytest.raises(BisectError, match="no release of onnxruntime-directml"):
+    with pytest.raises(BisectError, match="no release of onnxruntime-windowsml"):
         list_releases(find_provider("directml"))
+
+
+def test_directml_goes_on_in_windowsml_whose_versions_end_in_a_time(index):
+    publish(index, "onnxruntime-directml", "1.24.4")
+    for version in ("1.23.5.202603312053", "1.24.4.202603181718", "1.30.0.202609102321"):
+        publish(index, "onnxruntime-windowsml", version)
+    directml = find_provider("directml")
+    assert list_releases(directml) == ["1.24.4", "1.30.0"]
+    script = "import onnxruntime_windowsml as runtime; print(runtime.__version__, end='')"
+    assert (
+        subprocess.check_output([python_for(directml, "latest", print), "-I", "-c", script]) == b"1.30.0.202609102321"
+    )
+    assert requirement("onnxruntime-directml", "1.30.0") == "onnxruntime-windowsml==1.30.0.*"
+    assert requirement("onnxruntime-windowsml", "1.24.4") == "onnxruntime-directml==1.24.4"
 
 
 def test_webgpu_is_its_own_build_while_there_is_one_and_then_the_plugin(index):

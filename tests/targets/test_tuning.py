@@ -1,6 +1,6 @@
 import pytest
 
-from bisect_ort.targets import tuning
+from bisect_ort.targets import binding, tuning
 from bisect_ort.targets.target import Settings
 
 
@@ -37,6 +37,11 @@ def variants(provider, minor, nodes=None, **options):
         (tuning.MIGRAPHX, {"migraphx_fp8_enable": "1"}, "bfloat16"),
         (tuning.QNN, {"backend_path": "QnnHtp.dll"}, "float16"),
         (tuning.QNN, {"backend_type": "cpu"}, "float32"),
+        (tuning.COREML, {}, "float16"),
+        (tuning.COREML, {"MLComputeUnits": "CPUAndGPU"}, "float16"),
+        (tuning.COREML, {"MLComputeUnits": "CPUOnly"}, "float32"),
+        (tuning.COREML, {"ModelFormat": "MLProgram"}, "float32"),
+        (tuning.COREML, {"flags": "COREML_FLAG_CREATE_MLPROGRAM"}, "float32"),
     ],
 )
 def test_precision_follows_the_options(provider, options, precision):
@@ -65,6 +70,14 @@ def test_an_exclusion_adds_to_the_users():
 def test_a_node_is_pinned_where_the_release_and_its_name_allow(name, minor, pinned):
     entries = [settings.config for settings in variants(tuning.CUDA, minor, {name: "Relu"}).values()]
     assert ({"session.name_based_layer_assignment": f"cpu({name})"} in entries) == pinned
+
+
+@pytest.mark.parametrize(
+    ("key", "on", "off"), [("trt_cuda_graph_enable", "True", "False"), ("enable_cuda_graph", "1", "0")]
+)
+def test_graph_capture_is_switched_off_in_a_spelling_that_the_provider_takes(key, on, off):
+    [variant] = binding.variants(Settings("all", {key: on}, session={"io_binding": "true"}))
+    assert variant.settings.options == {key: off}
 
 
 def test_an_npu_is_not_asked_for_float32():

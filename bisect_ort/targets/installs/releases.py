@@ -8,8 +8,11 @@ from packaging.version import InvalidVersion, Version
 from bisect_ort.errors import BisectError
 from bisect_ort.targets.installs.cache import cached_environments
 from bisect_ort.targets.installs.index import wheels
-from bisect_ort.targets.providers import Provider
+from bisect_ort.targets.providers import DIRECTML, Provider
 
+# Its versions have a fourth part, the time of the build, which the runtime does not report.
+_WINDOWS_ML = "onnxruntime-windowsml"
+_LAST_OF_DIRECTML = Version("1.24.4")
 _CUDA_PARTS = ("cuda-runtime", "cuda-nvrtc", "cublas", "cufft", "curand")
 # On Windows onnxruntime-openvino needs the release of OpenVINO that it was built with.
 _OPENVINO = {
@@ -39,7 +42,7 @@ class Installable:
         package, minor = self.packages[0], self.version.minor
         extras = "[cuda,cudnn]" if package == "onnxruntime-gpu" and minor >= 21 else ""
         wanted = [
-            f"{package}{extras}=={self.version}",
+            _pinned(package + extras, self.version),
             *self.packages[1:],
             "numpy<2" if self.version < Version("1.19") else "numpy",
         ]
@@ -49,6 +52,17 @@ class Installable:
         if package == "onnxruntime-openvino" and sys.platform == "win32":
             wanted.append(f"openvino=={_OPENVINO[minor]}.*" if minor in _OPENVINO else "openvino")
         return wanted
+
+
+def requirement(package: str, release: str) -> str:
+    """What pip takes for another release of the provider in `package`. DirectML's are in two packages."""
+    if package in (*DIRECTML.former_packages, *DIRECTML.packages):
+        package = DIRECTML.former_packages[0] if Version(release) <= _LAST_OF_DIRECTML else _WINDOWS_ML
+    return _pinned(package, release)
+
+
+def _pinned(package: str, release: Version | str) -> str:
+    return f"{package}=={release}.*" if package == _WINDOWS_ML else f"{package}=={release}"
 
 
 def list_releases(provider: Provider) -> list[str]:
@@ -67,7 +81,9 @@ def published(provider: Provider) -> dict[Version, Installable]:
     found: dict[Version, Installable] = {}
     for packages in filter(None, (provider.former_packages, provider.packages)):
         newest = max(found, default=None)
-        for version, pythons in wheels(packages[0]).items():
+        for version, pythons in sorted(wheels(packages[0]).items()):
+            if packages[0] == _WINDOWS_ML:
+                version = Version(f"{version.major}.{version.minor}.{version.micro}")
             if version >= Version(provider.since) and (newest is None or version > newest):
                 found[version] = Installable(version, packages, frozenset(minor for minor in pythons if minor >= 7))
     return found

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import get_args
 
 from bisect_ort.errors import BisectError
+from bisect_ort.targets.patience import Patience
 from bisect_ort.targets.process import Worker
 from bisect_ort.targets.programs.command import Command
 from bisect_ort.targets.programs.dialect import Dialect
@@ -18,7 +19,9 @@ from bisect_ort.tensors.store import Store
 DIALECTS: dict[str, type[Dialect]] = {dialect.name: dialect for dialect in (Command, Pplnn, Trtexec)}
 
 
-def connect_program(spec: TargetSpec, side: str, store: Store, start: Callable[[], Worker], timeout: float) -> Starting:
+def connect_program(
+    spec: TargetSpec, side: str, store: Store, start: Callable[[], Worker], patience: Patience
+) -> Starting:
     name, _, line = (spec.name or "").partition("@")
     dialect = DIALECTS[name.strip().lower()](store)
     if spec.level not in (None, "all") or spec.config or spec.session or spec.options.keys() - {PRECISION}:
@@ -28,7 +31,7 @@ def connect_program(spec: TargetSpec, side: str, store: Store, start: Callable[[
         )
     if spec.options.get(PRECISION, "float32") not in get_args(Precision):
         raise BisectError(f"The option {PRECISION} is one of: {', '.join(get_args(Precision))}.")
-    runner = ProgramRunner(dialect, _command(dialect, line, side), start, timeout)
+    runner = ProgramRunner(dialect, _command(dialect, line, side), start, patience)
 
     def ready() -> Target:
         settings = Settings("all", {**spec.options, PRECISION: spec.precision} if spec.precision else spec.options)

@@ -52,6 +52,8 @@ class Dialect(ABC):
     results: ClassVar[str] = "*"
     # It refuses an output that has no type.
     typed_outputs: ClassVar[bool] = False
+    # Each run builds an engine first.
+    compiles: ClassVar[bool] = False
     # Flags that are set for each run, or that hold for one model only.
     reserved: ClassVar[tuple[str, ...]] = ()
 

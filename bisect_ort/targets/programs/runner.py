@@ -10,9 +10,10 @@ from typing import Any, cast
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
-from bisect_ort.errors import BisectError
+from bisect_ort.errors import BisectError, TooSlow
 from bisect_ort.graph.weights import stored_model
 from bisect_ort.targets.failure import Failure
+from bisect_ort.targets.patience import Patience
 from bisect_ort.targets.process import (
     START_SECONDS,
     CallError,
@@ -51,8 +52,8 @@ class ProgramRunner(Runner):
 
     capabilities = Capabilities(levels=False, state=False, placement=False, timing=False, releases=False)
 
-    def __init__(self, dialect: Dialect, command: list[str], start: Callable[[], Worker], timeout: float) -> None:
-        self.dialect, self._command, self._start, self._timeout = dialect, command, start, timeout
+    def __init__(self, dialect: Dialect, command: list[str], start: Callable[[], Worker], patience: Patience) -> None:
+        self.dialect, self._command, self._start, self._patience = dialect, command, start, patience
         self._store = dialect.store
         self._worker: Worker | None = start()
         self._loaded: tuple[ModelProto, Settings] | None = None
@@ -94,7 +95,7 @@ class ProgramRunner(Runner):
     def run(self, feed: Feed) -> Feed | Failure:
         assert self._loaded
         model, settings = self._loaded
-        return self._attempt(model, feed, settings, self._timeout).result
+        return self._attempt(model, feed, settings, self._patience).result
 
     def unload(self) -> None:
         self._loaded = None
@@ -125,7 +126,7 @@ class ProgramRunner(Runner):
         return kept + [flag for flag, change in settings.options.items() if change == _ADDED]
 
     def command_line(self, model: ModelProto, feed: Feed, settings: Settings) -> CommandLine:
-        attempt, trial = self._attempt(model, feed, settings, self._timeout), self._trial(settings)
+        attempt, trial = self._attempt(model, feed, settings, self._patience), self._trial(settings)
         reader = textwrap.dedent(inspect.getsource(self.dialect.read_outputs)).removeprefix("@staticmethod").strip()
         return CommandLine(
             self.dialect.flags_for(self.command(settings), model),
@@ -141,7 +142,8 @@ class ProgramRunner(Runner):
         x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, _TRIAL_INPUT.shape) for name in "xy")
         graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"], "relu")], "trial", [x], [y])
         model = helper.make_model(graph, ir_version=6, opset_imports=[helper.make_opsetid("", 11)])
-        return self._attempt(model, {"x": self._store.put(_TRIAL_INPUT)}, settings, max(self._timeout, START_SECONDS))
+        patience = Patience(max(self._patience.seconds, START_SECONDS))
+        return self._attempt(model, {"x": self._store.put(_TRIAL_INPUT)}, settings, patience)
 
     def _check(self, settings: Settings) -> None:
         attempt, problem = self._trial(settings), f"{self._command[0]} does not run a tiny model"
@@ -153,7 +155,7 @@ class ProgramRunner(Runner):
         assert attempt.finished
         self.dialect.identify(attempt.finished)
 
-    def _attempt(self, model: ModelProto, feed: Feed, settings: Settings, timeout: float) -> Attempt:
+    def _attempt(self, model: ModelProto, feed: Feed, settings: Settings, patience: Patience) -> Attempt:
         fit = fitted(model, feed, self.dialect.inside, self.dialect.typed_outputs)
         flags = self.dialect.flags_for(self.command(settings), model)
         files = {name: name for name in fit.weights}
@@ -165,9 +167,9 @@ class ProgramRunner(Runner):
 
         call, names = call_after(None), {name: fit.originals.get(name, name) for name in fit.outputs}
         try:
-            finished = self._execute(call, flags, timeout)
+            finished = self._execute(call, flags, patience)
             if (amended := call_after(finished)) != call:
-                finished = self._execute(call := amended, flags, timeout)
+                finished = self._execute(call := amended, flags, patience)
         except WorkerHung as error:
             return Attempt(call, names, Failure("hang", "run", str(error)), None)
         except WorkerTooLarge as error:
@@ -175,15 +177,18 @@ class ProgramRunner(Runner):
         result = self._failure(finished, fit) if finished.exit else self._outputs(finished, fit)
         return Attempt(call, names, result, finished)
 
-    def _execute(self, call: Call, flags: Sequence[str], timeout: float) -> Finished:
+    def _execute(self, call: Call, flags: Sequence[str], patience: Patience) -> Finished:
         worker = self._worker = self._worker or self._start()
         arguments: dict[str, Any] = {
             "command": [*flags, *call.arguments],
             "files": {name: Tensor(file, TensorProto.UINT8, ()) for name, file in call.files.items()},
         }
         try:
-            done = worker.call("run", timeout, inside=self.dialect.inside, results=self.dialect.results, **arguments)
-        except (WorkerHung, WorkerTooLarge):
+            with patience.waiting() as seconds:
+                done = worker.call(
+                    "run", seconds, inside=self.dialect.inside, results=self.dialect.results, **arguments
+                )
+        except (WorkerHung, WorkerTooLarge, TooSlow):
             self._worker = self._start()
             worker.close()
             raise

@@ -37,6 +37,7 @@ class Trtexec(Dialect):
     )
     results = "*output*"
     typed_outputs = True
+    compiles = True
     reserved = (
         *("--onnx", "--loadEngine", "--saveEngine", "--loadInputs", "--shapes", "--minShapes", "--optShapes"),
         *("--maxShapes", "--inputIOFormats", "--outputIOFormats", "--exportOutput", "--dumpRawBindingsToFile"),

@@ -8,6 +8,7 @@ import ctypes
 import json
 import os
 import platform
+import subprocess
 import sys
 from typing import Any
 
@@ -17,7 +18,9 @@ CPU = "CPUExecutionProvider"
 DIRECTML = "DmlExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
+TENSORRT_RTX = "NvTensorRTRTXExecutionProvider"
 OPENVINO = "OpenVINOExecutionProvider"
+_HARDWARE = {DIRECTML: directml.details, **dict.fromkeys((CUDA, TENSORRT, TENSORRT_RTX), nvidia.details)}
 
 
 class ProviderError(Exception):
@@ -57,7 +60,7 @@ class OrtBackend:
 
     def devices(self, provider: str, options: dict[str, str]) -> dict[str, Any]:
         """Providers load their libraries late, so this is asked after a first model."""
-        hardware = {DIRECTML: directml.details, CUDA: nvidia.details, TENSORRT: nvidia.details}.get(provider)
+        hardware = _HARDWARE.get(provider)
         return {"details": hardware(options.get("device_id")) if hardware else {}, "libraries": libraries.companions()}
 
 
@@ -66,7 +69,7 @@ def platform_facts() -> dict[str, Any]:
         "details": {"processor": _processor()},
         "python": platform.python_version(),
         "system": platform.system(),
-        "system_version": platform.release() + _wine(),
+        "system_version": _system_version(),
         "machine": platform.machine(),
     }
 
@@ -76,7 +79,17 @@ def variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name.startswith("ORT_")}
 
 
+def _system_version() -> str:
+    """On a Mac, Core ML is a part of the system and differs with the chip. The kernel's release tells neither."""
+    if platform.system() == "Darwin":
+        return f"macOS {platform.mac_ver()[0]} on {_processor()}"
+    return platform.release() + _wine()
+
+
 def _processor() -> str:
+    if platform.system() == "Darwin":
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            return subprocess.check_output(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
         for line in file:
             if line.startswith("model name"):

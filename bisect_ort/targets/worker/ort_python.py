@@ -64,12 +64,14 @@ class Backend(OrtBackend):
         site = os.path.dirname(os.path.dirname(ort.__file__))
         installed = glob.glob(os.path.join(glob.escape(site), "*.dist-info", "RECORD"))
         owners = sorted(Path(path).parent.stem for path in installed if _owns_runtime(path))
-        # Old releases don't know their package's name.
-        owner = owners[0].partition("-")[0].replace("_", "-") if len(owners) == 1 else "onnxruntime"
+        # Old releases don't know their package's name, and onnxruntime-windowsml gives another's.
+        package = getattr(ort, "package_name", None) or "onnxruntime"
+        if len(owners) == 1:
+            package = owners[0].partition("-")[0].replace("_", "-")
         return {
             **platform_facts(),
             "variables": variables(),
-            "package": getattr(ort, "package_name", None) or owner,
+            "package": package,
             "release": ort.__version__,
             "library": sys.modules["onnxruntime.capi.onnxruntime_pybind11_state"].__file__,
             "providers": self.built_in,
@@ -182,7 +184,7 @@ class Backend(OrtBackend):
                 try:
                     names = self._register(source)
                 except Exception as error:
-                    self.problems.append(f"The plugin {source} did not load: {error}")
+                    self.problems.append(f"The plugin {source} did not load: {str(error).rstrip('. ')}.")
                     continue
                 if not names:
                     self.problems.append(f"The plugin {source} found no device that it supports.")
@@ -212,7 +214,13 @@ class Backend(OrtBackend):
         matches = [device for device in devices if not kind or device.device.type.name == kind]
         if not matches:
             raise ProviderError(f"it has no {kind} device, only " + ", ".join(d.device.type.name for d in devices))
-        return matches[0]
+        if "device_id" not in options:
+            return matches[0]
+        # A plugin that numbers its devices need not list them in that order.
+        by_id = {device.ep_options.get("device_id", str(place)): device for place, device in enumerate(matches)}
+        if options["device_id"] not in by_id:
+            raise ProviderError(f"it has no device_id {options['device_id']}, only " + ", ".join(by_id))
+        return by_id[options["device_id"]]
 
 
 def _is_plugin(module: str) -> bool:
