@@ -16,7 +16,7 @@ from bisect_ort.tensors.compare import Difference
 _KEPT: dict[type, str] = {
     result.Diagnosis: "schema verdict model reference suspect rewrite judge runs failure outputs first_divergence "
     "first_divergence_note first_nonfinite findings sources amplifiers leeway harmless narrowed complete rate history "
-    "quick interrupted cost probes nodes alone workarounds first_wrong_run loop dataset too_slow",
+    "quick interrupted cost probes nodes alone unbatched workarounds first_wrong_run loop dataset too_slow",
     result.Loop: "state steps builds_up",
     result.Step: "worst same_token",
     result.Finding: "kind nodes heals proof run earlier_runs iterations repeats failure tensors details optimizers "

@@ -15,7 +15,9 @@ SCHEMA = 1
 
 Verdict: TypeAlias = Literal["agree", "fault", "noise", "inconclusive"]
 FindingKind: TypeAlias = (
-    Literal["wrong-result", "stateful", "precision", "overflow", "nondeterministic", "export"] | FailureKind
+    Literal["wrong-result", "stateful", "precision", "overflow", "nondeterministic", "export"]
+    | Literal["mixes-samples", "frozen-size"]
+    | FailureKind
 )
 LossKind: TypeAlias = Literal["overflow", "underflow", "clipping"]
 SideName: TypeAlias = Literal["reference", "suspect"]
@@ -185,7 +187,7 @@ class Finding:
     and `followers` the nodes that had to be restored too, and are not blamed.
     `unsteady` are the sides that differ from themselves. In a `wrong-result`, other values are always wrong.
     An `export` finding has the qualified name of its `module`, its class, the line of its `forward`, and the `cause`
-    if a run showed one.
+    if a run showed one. A `mixes-samples` or `frozen-size` finding has a `cause` too.
     With `flaws`, the nodes compute correctly, and the symptom goes once the file names or orders them otherwise.
     """
 
@@ -400,6 +402,7 @@ class Diagnosis:
     """`reason` says in a sentence or two what shows a verdict of noise, or why it is inconclusive.
 
     With no reference, the suspect is `alone`, and `reference` is only what computed the values for its cuts.
+    With `unbatched`, the reference is the suspect's own target, given each sample alone.
     `workarounds` cure the whole model, the best first.
     `judge` names the user's function, if one decided whether outputs agree.
     `failure` is how the untouched model first fails on the suspect, and `outputs` how its outputs compare.
@@ -420,6 +423,7 @@ class Diagnosis:
     suspect: Side
     rewrite: Rewrite | None = None
     alone: bool = False
+    unbatched: bool = False
     judge: str | None = None
     runs: tuple[Run, ...] = ()
     warnings: tuple[str, ...] = ()

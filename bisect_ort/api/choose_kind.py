@@ -13,6 +13,7 @@ from bisect_ort.kinds.export.kind import ExportKind
 from bisect_ort.kinds.loop.kind import LoopKind
 from bisect_ort.kinds.nodes.kind import NodesKind
 from bisect_ort.kinds.rewrite.kind import RewriteKind
+from bisect_ort.kinds.unbatched.kind import FrozenKind, UnbatchedKind
 from bisect_ort.method.kind import Kind
 from bisect_ort.probe import LoadedModel
 from bisect_ort.probe.events import StepBegun
@@ -35,8 +36,12 @@ def choose_kind(
     if job.convert:
         converting = cleanup.enter_context(closing(Converting(job.convert, loaded, inputs, store)))
         return _conversion(job, converting, on_cpu, limit)
+    if job.unbatched:
+        return UnbatchedKind(loaded, inputs, store)
     # With no reference, the steps of a loop are searched as plain runs.
-    is_loop = inputs is not None and bool(inputs.links) and not job.alone
+    if job.alone:
+        return FrozenKind(loaded)
+    is_loop = inputs is not None and bool(inputs.links)
     of_runtime = LoopKind(loaded) if is_loop else NodesKind(loaded)
     return ExportKind(of_runtime, on_cpu) if job.has_pytorch else of_runtime
 

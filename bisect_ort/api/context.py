@@ -157,7 +157,7 @@ def _context(
         expired=limit.expired,
     )
     cleanup.callback(oracle.close)
-    attempts = [given] if given else generate_inputs(loaded.source.graph, job.input_options, store)
+    attempts = [given] if given else generate_inputs(loaded.source.graph, job.input_options, store, kind.sizes)
     return JobContext(job, kind, oracle, partial, attempts, scratch, workspace, started)
 
 

@@ -47,6 +47,8 @@ class Job:
 
     # There is no reference, and the one named only computes values for the suspect's cuts.
     alone: bool = False
+    # The reference is the suspect's own target, given each sample alone.
+    unbatched: bool = False
     # What each run of a recording takes over from earlier ones.
     carried: Sequence[Carried] = ()
     # The recorded script got no further than loading the model, so only a failure can be replayed.
@@ -94,6 +96,8 @@ def filled_in(job: Job) -> tuple[Job, Sequence[str]]:
     job, notes = _unpacked(job)
     if (job.reference.name or "").strip().lower() == "none":
         return _without_reference(job), notes
+    if (job.reference.name or "").strip().lower() == "unbatched":
+        return _against_its_samples(job), notes
     return _on_one_target(job) if job.suspect_model else job, notes
 
 
@@ -132,6 +136,19 @@ def _without_reference(job: Job) -> Job:
     # A program has no levels.
     is_program = (job.suspect.name or "").partition("@")[0].strip().lower() in DIALECTS
     return replace(job, reference=job.suspect if is_program else replace(job.suspect, level="disable"), alone=True)
+
+
+def _against_its_samples(job: Job) -> Job:
+    if job.suspect_model or job.convert:
+        raise BisectError("--reference unbatched compares one model with itself. Give the converted one as MODEL.")
+    if job.feedback or job.generate or any(each.state for each in job.carried):
+        raise BisectError("--reference unbatched takes no loop. Give the batch of one step as --input.")
+    if replace(job.reference, name=None) != TargetSpec():
+        raise BisectError("--reference unbatched runs on the suspect's own target. Set that up with --suspect flags.")
+    suspect = replace(job.suspect, name=job.suspect.name or "cpu")
+    is_program = (suspect.name or "").partition("@")[0].strip().lower() in DIALECTS
+    reference = suspect if is_program else replace(suspect, level=suspect.level or "all")
+    return replace(job, reference=reference, suspect=suspect, unbatched=True)
 
 
 def _on_one_target(job: Job) -> Job:

@@ -33,6 +33,10 @@ from bisect_ort.targets.web import npm
 
 def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bool) -> History:
     """A repro inside `out` adds its history to the report there. Anything else gets a whole new result."""
+    if (job.reference.name or "").strip().lower() == "unbatched":
+        raise BisectError(
+            "--reference unbatched finds faults of the model, which no release mends. Use `bisect-ort run`."
+        )
     check_writable(out)
     earlier = _report_holding(job.model, out)
     # A private history can't be added to a result that shows values.

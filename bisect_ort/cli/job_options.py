@@ -68,7 +68,8 @@ def _job(
         Precision | None, _suspect("TYPE", "float32, tf32, float16 or bfloat16: what it computes float32 tensors in.")
     ] = None,
     reference: Annotated[
-        str | None, _reference("TARGET", "The side that is trusted: cpu (default), torch@FILE.py:FUNCTION or none.")
+        str | None,
+        _reference("TARGET", "The side that is trusted: cpu (default), torch@FILE.py:FUNCTION, unbatched or none."),
     ] = None,
     reference_level: Annotated[Level | None, _reference("LEVEL", "As for the suspect (default: disable).")] = None,
     reference_python: Annotated[str | None, _reference("PATH", "As for the suspect.")] = None,

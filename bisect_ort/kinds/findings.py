@@ -77,6 +77,8 @@ def _kind(culprit: Culprit) -> FindingKind:
     failure = culprit.cut.symptom.failure
     if culprit.charge == "export":
         return "export"
+    if culprit.charge in ("mixes-samples", "frozen-size"):
+        return culprit.charge
     if failure:
         return failure.kind
     if culprit.charge == "overflow":

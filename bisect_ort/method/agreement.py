@@ -13,7 +13,7 @@ from bisect_ort.graph.shapes import infer_types
 from bisect_ort.method.events import Confirmed, Misses
 from bisect_ort.probe import Criterion, Oracle, Problem, TracedModel
 from bisect_ort.tensors.compare import Difference, compare
-from bisect_ort.tensors.inputs.slots import listed
+from bisect_ort.tensors.inputs.slots import Slot, listed
 from bisect_ort.tensors.store import Feed, Store, Tensor, Value, tensors_in
 
 # No trace of the side that gave them can show a small slice to be rounding, so it gets this much more room.
@@ -33,6 +33,23 @@ def warn_of_idle_parts(oracle: Oracle, confirmed: Confirmed) -> None:
     if idle:
         sentence = "{idle} of {all} nodes saw no data: their tensors were empty, or their branch was not taken."
         oracle.warn(sentence, idle=idle, all=len(confirmed.loaded.labels))
+
+
+def warn_of_shared_scales(oracle: Oracle, confirmed: Confirmed) -> None:
+    """Both sides have this fault, so their agreement says nothing of it."""
+    problem = confirmed.problem
+    is_dynamic = any(node.op_type.startswith("DynamicQuantize") for node in problem.suspect.graph.nodes.values())
+    if problem.reference.view or not is_dynamic:
+        return
+    for name in problem.graph.inputs:
+        axes = Slot(name, problem.graph.declared[name].type).axes
+        given = tensors_in(tuple(feed.get(name) for feed in problem.runs.values()))
+        if axes and isinstance(axes[0], str) and any(tensor.shape[:1] > (1,) for tensor in given):
+            oracle.warn(
+                "The model's quantizers take one scale from the whole batch, so a sample may change with the others. "
+                "`--reference unbatched` measures that."
+            )
+            return
 
 
 def _may_have_idle_nodes(problem: Problem) -> bool:

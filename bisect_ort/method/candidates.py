@@ -10,7 +10,7 @@ from bisect_ort.result import Excuse, SideName
 from bisect_ort.targets.target import Variant
 from bisect_ort.tensors.store import Value
 
-Charge: TypeAlias = Literal["fault", "overflow", "precision", "export"]
+Charge: TypeAlias = Literal["fault", "overflow", "precision", "export", "mixes-samples", "frozen-size"]
 WhyCleared: TypeAlias = Literal[
     # They only round, or multiply the rounding of others.
     "source",

@@ -150,6 +150,7 @@ def _inlined(oracle: Oracle, found: Confirmed) -> Confirmed:
     loaded = found.loaded.inlined()
     criterion = Criterion.of_model(loaded.graph, found.problem.criterion.tolerance, found.problem.precision)
     problem = replace(found.problem.of(loaded.graph), criterion=criterion)
+    problem = replace(problem, reference=replace(problem.reference, view=found.problem.reference.view))
     seen = oracle.observe(problem)
     if seen.reference.load_failure or _kinds_of_symptoms(seen) != _kinds_of_symptoms(found.seen):
         return found

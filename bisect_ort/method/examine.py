@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from bisect_ort.errors import BisectError
-from bisect_ort.method.agreement import both_miss, compare_with_expected, warn_of_idle_parts
+from bisect_ort.method.agreement import both_miss, compare_with_expected, warn_of_idle_parts, warn_of_shared_scales
 from bisect_ort.method.audit import Audit
 from bisect_ort.method.confirm import at_full_precision, confirm
 from bisect_ort.method.events import Audited, Confirmed, Misses
@@ -38,13 +38,17 @@ def examine(oracle: Oracle, kind: Kind, problem: Problem, attempts: Iterable[Inp
     if file_fault:
         has_culprits = evidence.culprits or bool(file_fault.flaws)
         evidence = replace(evidence, culprits=has_culprits, only_the_copy_works=True)
+    left_out = kind.left_out(oracle, confirmed)
+    if left_out:
+        evidence = replace(evidence, unexamined=True)
 
     # 3. Decide, from the evidence alone.
     verdict, reason = decide(evidence)
+    own_reason = gathered.basis.reason or (left_out if reason == "unexamined" else None)
     examination = replace(
         gathered.basis,
         verdict=verdict,
-        reason=gathered.basis.reason or (in_words(reason, misses) if reason else ""),
+        reason=own_reason or (in_words(reason, misses) if reason else ""),
         file_fault=file_fault,
         is_near_tie=reason == "near tie",
         probes=len(oracle.log),
@@ -54,6 +58,7 @@ def examine(oracle: Oracle, kind: Kind, problem: Problem, attempts: Iterable[Inp
     # 4. Say what an agreement is worth.
     if verdict == "agree":
         warn_of_idle_parts(oracle, confirmed)
+        warn_of_shared_scales(oracle, confirmed)
 
 
 def _in_float32_first(oracle: Oracle, kind: Kind, confirmed: Confirmed) -> Gathered:
@@ -82,7 +87,7 @@ def _in_float32_first(oracle: Oracle, kind: Kind, confirmed: Confirmed) -> Gathe
 
 def trace_only(oracle: Oracle, kind: Kind, problem: Problem, attempts: Iterable[Inputs]) -> None:
     """Stops after the trace and the audit, of the first run that shows a symptom."""
-    if oracle.alone or not problem.reference.runner.capabilities.cuts:
+    if oracle.alone or problem.reference.view or not problem.reference.runner.capabilities.cuts:
         raise BisectError("A trace needs an ONNX runtime as its --reference. Name one, or use `bisect-ort run`.")
     confirmed = confirm(oracle, kind.original, problem, attempts)
     wrong_runs = [symptom.run for symptom in confirmed.seen.symptoms if symptom.run is not None]

@@ -13,6 +13,7 @@ from bisect_ort.method.proof import SearchResult
 from bisect_ort.notes import Note, Quoted
 from bisect_ort.probe import LoadedModel, Oracle, Problem
 from bisect_ort.result import Diagnosis
+from bisect_ort.tensors.inputs.sizes import SIZES, Size
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Kind(ABC):
 
     # For the user, on how the models were set up.
     notes: tuple[Note, ...] = ()
+    # Of generated inputs.
+    sizes: tuple[Size, ...] = SIZES
 
     def __init__(self, original: LoadedModel) -> None:
         self.original = original
@@ -49,6 +52,10 @@ class Kind(ABC):
     @abstractmethod
     def search(self, oracle: Oracle, confirmed: Confirmed) -> SearchResult:
         """Finds candidates for the symptoms, and hands them to `prove` with a `Healer`."""
+
+    def left_out(self, oracle: Oracle, confirmed: Confirmed) -> Note | None:
+        """What the comparison could not look at, so that the model must not be said to agree."""
+        return None
 
     @abstractmethod
     def follow_up(self, oracle: Oracle, partial: PartialResult, wanted: Wanted) -> None:

@@ -16,6 +16,9 @@ def try_generated_input(oracle: Oracle, confirmed: Confirmed, examination: Exami
     problem, symptom = confirmed.problem, _failure_of_a_run(confirmed.seen)
     if symptom is None or symptom.run is None or problem.session.loop or not _may_be_the_input(examination):
         return
+    # Against its own samples, a batch that fits the declared shape is never the cause.
+    if problem.reference.view:
+        return
     if oracle.ask(problem.only([symptom.run]), symptom) != "same":
         return
     oracle.step("Trying generated input")
@@ -51,7 +54,7 @@ def _may_be_the_input(examination: Examination) -> bool:
     culprits = examination.proof.culprits if examination.proof else ()
     if examination.rate or len(culprits) > 1:
         return False
-    return all(culprit.cut is culprit.outer and culprit.charge != "export" for culprit in culprits)
+    return all(culprit.cut is culprit.outer and culprit.charge not in ("export", "frozen-size") for culprit in culprits)
 
 
 def _generated(oracle: Oracle, confirmed: Confirmed, feed: Feed) -> Iterator[Inputs]:

@@ -18,6 +18,7 @@ from bisect_ort.probe import (
 from bisect_ort.targets import trial
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.room import ADVICE_ON_MEMORY
+from bisect_ort.tensors.inputs.slots import input_slots
 
 # ONNX Runtime's layout optimizers write these, for the processor or the provider that they run on.
 _OF_ONE_PROCESSOR = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
@@ -40,6 +41,11 @@ def reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:
         advice = "It lacks this operator or type: name another --reference, or the model's custom operator library."
     elif failure.phase == "run":
         advice = "The model or the input is the likely cause: check the values and shapes of --input or --shape."
+        if found.seen.suspect.failure and _has_open_sizes(problem.graph):
+            advice = (
+                "If the model runs at another batch size or length, `--reference unbatched` finds the constant that "
+                "freezes it. Otherwise check the values and shapes of --input or --shape."
+            )
     else:
         advice = _checkers_opinion(oracle, problem.graph)
     if found.seen.suspect.failure:
@@ -48,6 +54,10 @@ def reference_fails(oracle: Oracle, found: Confirmed) -> BisectError:
     return _refusal(
         f"The reference fails{place}", failure, Note(sentence, advice=advice or "Name another --reference.")
     )
+
+
+def _has_open_sizes(graph: Graph) -> bool:
+    return any(isinstance(size, str) for slot in input_slots(graph.proto.graph).values() for size in slot.axes or ())
 
 
 def _refusal(what: str, failure: Failure, advice: str, kind: type[BisectError] = BisectError) -> BisectError:

@@ -36,7 +36,7 @@ def key_of(deployment: Deployment, session: Session, *more: object) -> str:
     changed = [os.stat(path).st_mtime_ns for path in named if os.path.isfile(path)]
     form = bool(deployment.stand_in), ascii(deployment.file), deployment.ports and deployment.ports.outline
     question = msgspec.json.encode(
-        [runtime, settings, changed, list(session.feeds.items()), session.loop, form, more],
+        [runtime, settings, changed, list(session.feeds.items()), session.loop, form, ascii(deployment.view), more],
         order="deterministic",
     )
     stages = b"".join(

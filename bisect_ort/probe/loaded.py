@@ -33,6 +33,12 @@ class Loaded:
 
         The run fails if a result is huge, and far beyond the `largest` that is expected.
         """
+        view = self._deployment.view
+        if view:
+            return view.run(self._store, lambda each: self._run_once(each, largest), feed)
+        return self._run_once(feed, largest)
+
+    def _run_once(self, feed: Feed, largest: int | None) -> Feed | Failure:
         ports, self.made = self._deployment.ports, []
         if ports:
             feed = ports.feed(self._store, feed)

@@ -1,10 +1,10 @@
 """What the oracle is asked about, and what it sees."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Protocol, Self, TypeAlias
 
 from bisect_ort.graph.enclosure import Enclosure, enclosed
 from bisect_ort.graph.graph import Graph
@@ -17,7 +17,7 @@ from bisect_ort.search import Answer
 from bisect_ort.targets.failure import Failure, FailureKind
 from bisect_ort.targets.target import Precision, Target, coarsest
 from bisect_ort.tensors.compare import Difference
-from bisect_ort.tensors.store import Feed
+from bisect_ort.tensors.store import Feed, Store
 
 # Values for each run, by its number. A cut keeps the numbers of the runs that it keeps.
 RunValues: TypeAlias = Mapping[int, Feed]
@@ -40,6 +40,12 @@ class Session:
         return Session({run: self.feeds[run] for run in sorted(runs) if run in self.feeds})
 
 
+class View(Protocol):
+    """Makes one result out of any runs of the loaded model. Its `repr` holds all that decides the result."""
+
+    def run(self, store: Store, run: Callable[[Feed], Feed | Failure], feed: Feed) -> Feed | Failure: ...
+
+
 @dataclass(frozen=True)
 class Deployment(Target):
     """A model on a target.
@@ -48,7 +54,7 @@ class Deployment(Target):
     `widened` are the operators that the target has no kernel for, and computes in a wider type.
     `enclosures` put some nodes back into the Ifs, Loops or Scans that they came from, the outermost first.
     If there are `stages`, they run in place of the model: those for the CPU on the `stand_in`, if there is one.
-    So does a `file`, which has the model's inputs and outputs.
+    So does a `file`, which has the model's inputs and outputs. With a `view`, each run goes through that.
     """
 
     graph: Graph
@@ -58,10 +64,11 @@ class Deployment(Target):
     stages: tuple[Stage, ...] = ()
     stand_in: Target | None = None
     file: Path | None = None
+    view: View | None = None
 
     def of(self, graph: Graph) -> Self:
         """Another model on the same target."""
-        return replace(self, graph=graph, ports=None, stages=(), stand_in=None, file=None)
+        return replace(self, graph=graph, ports=None, stages=(), stand_in=None, file=None, view=None)
 
     @cached_property
     def as_run(self) -> Graph:

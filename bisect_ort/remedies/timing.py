@@ -41,6 +41,9 @@ def timed(proof: Proof, changed: Deployment, cures_all: bool) -> Timing:
     # The tensors between stages go through files here, which takes longer than in the user's program.
     if not problem.suspect.runner.capabilities.timing or changed.stages or oracle.alone:
         return Timing()
+    # A view runs the model several times.
+    if problem.reference.view:
+        return Timing()
     seen = oracle.observe(problem)
     fitting = int(_SECONDS_OF_RUNS / max(seen.reference.seconds, seen.suspect.seconds, _NOISE_SECONDS))
     session = Session(dict.fromkeys(range(min(max(fitting, _FEWEST_RUNS), _MOST_RUNS)), runs[max(runs)]))

@@ -39,7 +39,7 @@ def next_step(diagnosis: Diagnosis) -> NextStep:
         is_unexplained = diagnosis.failure or not all(each.difference.agrees for each in diagnosis.outputs)
         if diagnosis.model.name.lower().endswith(".ort"):
             return NextStep("Run again with the .onnx file that this one was made from.")
-        if not is_unexplained or diagnosis.alone or diagnosis.reference.runtime.package == TORCH:
+        if not is_unexplained or diagnosis.alone or diagnosis.unbatched or diagnosis.reference.runtime.package == TORCH:
             return NextStep("Check what is named above, and run again.", commands.again(typed))
         text = "Try other inputs or another `--reference`, or look at where the error first rises (`bisect-ort trace`)."
         return NextStep(text, commands.as_other(typed, "trace"))
@@ -55,6 +55,10 @@ def _for_a_fault(diagnosis: Diagnosis) -> NextStep:
         if any(finding.kind == "export" and not finding.cause for finding in diagnosis.findings):
             text = "Export with `optimize=False` or the other exporter, or write that forward otherwise. Then compare."
         return NextStep(text, commands.again(typed))
+    if any(finding.kind == "frozen-size" for finding in diagnosis.findings):
+        return _for_frozen_sizes(diagnosis)
+    if any(finding.kind == "mixes-samples" for finding in diagnosis.findings):
+        return NextStep(_for_mixed_samples(diagnosis))
     if all(finding.kind == "overflow" for finding in diagnosis.findings):
         return NextStep("Convert the model again, and keep these nodes in float32.")
     if optimizers := list(dict.fromkeys(name for finding in diagnosis.findings for name in finding.optimizers)):
@@ -68,6 +72,30 @@ def _for_a_fault(diagnosis: Diagnosis) -> NextStep:
         return NextStep("No workaround was found. The releases that were tried may hold a good one.")
     text = "No workaround was found. `bisect-ort versions` looks for a release without the fault."
     return NextStep(text, commands.as_other(typed, "versions"))
+
+
+def _for_frozen_sizes(diagnosis: Diagnosis) -> NextStep:
+    text = (
+        "Export the model again, and take the size from the tensor: `x.shape[1]`, with no `int()`, `len()` or "
+        "`.item()`. Make a table as long as the longest input, and slice it by that size."
+    )
+    if diagnosis.quick:
+        again = commands.again(diagnosis.command, without=["--quick"])
+        return NextStep(f"{text} Or run again without `--quick` to look for a patch.", again)
+    return NextStep(text)
+
+
+def _for_mixed_samples(diagnosis: Diagnosis) -> str:
+    told = ["Run one sample at a time, without padding."]
+    are_quantizers = {finding.nodes[0].op_type.startswith("DynamicQuantize") for finding in diagnosis.findings}
+    if True in are_quantizers:
+        told.append("Or quantize with static scales (`quantize_static`), or only the weights.")
+    if False in are_quantizers:
+        told.append(
+            "Or mend the model at these nodes: against the padding, apply the mask there and count positions from it; "
+            "against other samples, check the axis, and export in `eval()` mode."
+        )
+    return " ".join(told)
 
 
 def _for_noise(diagnosis: Diagnosis) -> str:
@@ -122,7 +150,7 @@ def of_workaround(diagnosis: Diagnosis, workaround: Workaround) -> str:
     if (total := len(diagnosis.findings)) > 1:
         cured = words.listed([str(position + 1) for position in workaround.cures], 8)
         facts.insert(0, "cures every fault" if len(workaround.cures) == total else f"cures only fault {cured}")
-    if diagnosis.alone:
+    if diagnosis.alone and not any(finding.kind == "frozen-size" for finding in diagnosis.findings):
         facts.append("it runs, and its outputs were not compared")
     elif (
         (diagnosis.sources or diagnosis.amplifiers)

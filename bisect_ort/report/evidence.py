@@ -49,6 +49,8 @@ def is_proven(finding: Finding) -> bool:
 
 
 def all_healed(diagnosis: Diagnosis, culprits: str) -> str:
+    if any(finding.kind == "frozen-size" for finding in diagnosis.findings):
+        return f"With the size left open at {culprits}, the model runs at each size that was tried."
     if diagnosis.alone:
         return f"With {culprits} taken out, the model runs."
     if diagnosis.loop and any(node.scope for finding in diagnosis.findings for node in finding.nodes):
@@ -103,6 +105,8 @@ def _symptom(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
     share = words.share(worst.wrong, worst.total)
     differ = "differs" if worst.wrong == 1 else "differ"
     alone = f"Run alone on the same inputs as {'the original' if diagnosis.rewrite else reference_name(diagnosis)}"
+    if diagnosis.unbatched:
+        alone = "Given the same inputs in the batch as for each sample alone"
     if worst.mismatch == "shape":
         yield f"{alone}, the result is {words.gap(worst)}."
     elif worst.mismatch == "nonfinite":
@@ -124,6 +128,8 @@ def _proof(diagnosis: Diagnosis, finding: Finding) -> str:
     whole = diagnosis.complete and len(diagnosis.findings) == 1
     if finding.kind == "nondeterministic":
         return f"With the values of {these} fixed for both sides, {_cure(diagnosis) if whole else 'this symptom goes'}."
+    if finding.kind == "frozen-size":
+        return all_healed(diagnosis, these) if whole else f"With the size left open at {these}, this fault goes."
     if finding.proof == "separation" and not diagnosis.rewrite:
         # Here the surgery alone cures it, so the heal says nothing about the reference's values.
         rest = "the rest of the model does not" if whole else "it goes once all the nodes found are taken out"
@@ -138,6 +144,8 @@ def _proof(diagnosis: Diagnosis, finding: Finding) -> str:
 
 
 def _healed(diagnosis: Diagnosis) -> str:
+    if diagnosis.unbatched:
+        return "computed for each sample alone"
     if diagnosis.rewrite and diagnosis.rewrite.converted:
         return "kept in float32"
     return "restored from the original" if diagnosis.rewrite else f"computed by {reference_name(diagnosis)}"
@@ -169,7 +177,11 @@ def _checks(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
     if diagnosis.rewrite:
         if healed := diagnosis.rewrite.healed:
             yield f"With all that was found restored, the largest error is {words.error(healed)}."
-    elif finding.kind in ("wrong-result", "export") and finding.heals and finding.proof == "substitution":
+    elif (
+        finding.kind in ("wrong-result", "export", "mixes-samples")
+        and finding.heals
+        and finding.proof == "substitution"
+    ):
         yield "Putting the wrong values back in their place brings the same wrong outputs back."
     if exact := finding.float64:
         yield (
@@ -209,7 +221,9 @@ def _whose_fault(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
     """Which side is wrong, as far as anything shows it."""
     if finding.newer_failure:
         yield f"{_referee(finding)} ends on these nodes with: {words.cause(finding.newer_failure.message)}"
-    if diagnosis.alone and finding.referee != "reference":
+    if finding.kind == "frozen-size":
+        yield "The model is at fault, and neither the runtime nor the input."
+    elif diagnosis.alone and finding.referee != "reference":
         yield "No side runs this model, so the model or its input may be at fault as well as the runtime."
     elif is_misrun(diagnosis, finding):
         yield f"{_referee(finding)} gets the original's values from the rewritten nodes, as far as their type allows."

@@ -105,6 +105,8 @@ def _targets(diagnosis: Diagnosis) -> list[tuple[str, str, str, bool]]:
     reference, suspect = facts(diagnosis.reference), facts(diagnosis.suspect)
     if diagnosis.alone:
         return [(key, "none" * (key == "Provider"), fact, False) for key, fact in suspect.items() if fact]
+    if diagnosis.unbatched:
+        reference, suspect = {"Given": "each sample alone", **reference}, {"Given": "the batch", **suspect}
     if diagnosis.rewrite:
         models = (diagnosis.model, diagnosis.rewrite.model)
         one, other = (f"{model.name}, {words.count(model.nodes, 'node')}" for model in models)

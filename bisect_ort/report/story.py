@@ -18,6 +18,8 @@ _DEEDS = {
     "overflow": ("overflows float16", "overflow float16"),
     "nondeterministic": ("gives other values from one run to the next", "give other values from one run to the next"),
     "precision": ("loses too much precision", "lose too much precision"),
+    "mixes-samples": ("makes a sample depend on its batch", "make a sample depend on its batch"),
+    "frozen-size": ("works at only one size", "work at only one size"),
 }
 _FLAWS = {
     "no name": ("has no name", "have no names"),
@@ -112,6 +114,8 @@ def _of_verdict(diagnosis: Diagnosis) -> Story:
         if all(finding.kind == "export" for finding in findings):
             culprits = words.listed([finding.module or "the root module" for finding in findings])
             on_suspect = "in the export"
+        if all(finding.kind in ("mixes-samples", "frozen-size") for finding in findings):
+            on_suspect = "in the model"
         cured = (evidence.all_healed(diagnosis, "all of them"),)
         return Story(culprits, f"cause {len(findings)} faults {on_suspect}.", (), cured if diagnosis.complete else ())
     if diagnosis.verdict == "agree":
@@ -120,6 +124,8 @@ def _of_verdict(diagnosis: Diagnosis) -> Story:
             if diagnosis.rewrite
             else f"{suspect} agrees with {evidence.reference_name(diagnosis)}"
         )
+        if diagnosis.unbatched:
+            claim = f"On {suspect}, each sample gives the same in its batch as alone"
         return Story("", f"{claim} {_on_what(diagnosis)}.", (*reason, *_agreement(diagnosis)))
     if diagnosis.verdict == "noise" and (diagnosis.sources or diagnosis.amplifiers):
         return _of_noise(diagnosis)
@@ -148,6 +154,9 @@ def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
         return _of_export(diagnosis, finding)
     if finding.flaws:
         return _of_flaws(diagnosis, finding)
+    if finding.kind in ("mixes-samples", "frozen-size"):
+        deed = _DEEDS[finding.kind][0]
+        return Story(words.names(finding.nodes), f"{deed}.", *_told(diagnosis, finding))
     several = len(finding.nodes) > 1
     deed = _DEEDS[finding.kind][several]
     if finding.kind == "wrong-result" and any(each.difference.mismatch == "shape" for each in finding.tensors):
@@ -261,6 +270,8 @@ def _agreement(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _on_suspect(diagnosis: Diagnosis) -> str:
+    if diagnosis.unbatched:
+        return "in the batch"
     return f"{'in' if diagnosis.rewrite else 'on'} {suspect_name(diagnosis)}"
 
 

@@ -136,6 +136,8 @@ def _paragraphs(texts: Iterable[str], first: str, style: str = "") -> Iterator[T
 def _sides(diagnosis: Diagnosis) -> Iterator[Text]:
     sides = {"reference": diagnosis.reference, "suspect": diagnosis.suspect}
     models = [[diagnosis.model.name], [diagnosis.rewrite.model.name]] if diagnosis.rewrite else [[], []]
+    if diagnosis.unbatched:
+        models = [["samples alone"], ["batch"]]
     rows = [
         map(
             words.printable,

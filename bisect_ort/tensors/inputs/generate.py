@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,7 @@ from bisect_ort.tensors.inputs.fit import is_float, limits
 from bisect_ort.tensors.inputs.gather import Inputs
 from bisect_ort.tensors.inputs.images import image_layout
 from bisect_ort.tensors.inputs.options import InputOptions, parse_ranges, parse_shapes
-from bisect_ort.tensors.inputs.sizes import SIZES, Padding, Shapes, choose_shapes, stored_operands
+from bisect_ort.tensors.inputs.sizes import SIZES, Padding, Shapes, Size, choose_shapes, stored_operands
 from bisect_ort.tensors.inputs.slots import Slot, input_slots, listed, main_slots
 from bisect_ort.tensors.store import Array, Feed, Store, Value
 
@@ -24,7 +24,9 @@ _MOST_VALUES_UNASKED = 1 << 25
 _WORDS = ["the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog"]
 
 
-def generate_inputs(graph: onnx.GraphProto, options: InputOptions, store: Store) -> Iterator[Inputs]:
+def generate_inputs(
+    graph: onnx.GraphProto, options: InputOptions, store: Store, sizes: Sequence[Size] = SIZES
+) -> Iterator[Inputs]:
     """One run for each size worth trying, smallest first."""
     slots = input_slots(graph)
     given, ranges = parse_shapes(options.shapes, slots), parse_ranges(options.ranges, slots)
@@ -33,7 +35,7 @@ def generate_inputs(graph: onnx.GraphProto, options: InputOptions, store: Store)
     wanted = main_slots(slots.values())
     wanted += [slots[name] for name in given | ranges if slots[name] not in wanted]
     tried: list[Feed] = []
-    for size in SIZES:
+    for size in sizes:
         shapes = choose_shapes([slot for slot in wanted if slot.kind != "map"], given, size, graph)
         count = sum(math.prod(max(1, axis) for axis in shape) for shape in shapes.values())
         if tried and count > _MOST_VALUES_UNASKED:

@@ -1,0 +1,1 @@
+"""One model against itself: a batch against its samples, and the sizes that constants have frozen."""
