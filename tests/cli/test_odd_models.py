@@ -239,7 +239,8 @@ def test_sound_targets_agree_in_every_tensor(odd):
 @pytest.mark.parametrize("kind", ["wrong-result", "run-error"])
 def test_a_fault_is_found_and_its_repro_shows_it(odd, kind, monkeypatch):
     # The third opinion costs a process each time, and has tests of its own.
-    monkeypatch.setattr("bisect_ort.api.context.Referee", lambda folder: mock.Mock(evaluate=lambda model, feed: None))
+    for asking in ("evaluate", "newer_opinion"):
+        monkeypatch.setattr(f"bisect_ort.targets.referee.Referee.{asking}", lambda *_: None)
     with suspect_with(odd, kind):
         code, output = run("run", odd, "--out", str(OUT), *(["--quick"] if kind == "run-error" else []))
         assert code == 1, output

@@ -8,8 +8,9 @@ from onnx import TensorProto
 from onnx.reference import ReferenceEvaluator
 from packaging.version import Version
 
-from bisect_ort.graph.branches import Enclosure, enclosed, resolved
+from bisect_ort.graph.branches import resolved
 from bisect_ort.graph.declarations import with_distinct_sizes, with_own_constants
+from bisect_ort.graph.enclosure import Enclosure, enclosed
 from bisect_ort.graph.explicit_pads import depends_on_size, with_explicit_pads
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.patch import as_comparison, patched, retyped

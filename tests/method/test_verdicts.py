@@ -80,7 +80,7 @@ def test_the_first_nan_and_the_nodes_after_it(tmp_path):
 
 def test_a_reference_that_fails_names_the_node(tmp_path):
     text = "g (float[N, 3] x) => (float[?] y) <int64[1] five = {5}> { a = Sin(x) bad = Reshape(a, five) y = Neg(bad) }"
-    with pytest.raises(BisectError, match=r"(?s)fails too at bad \(Reshape\).*model or the input"):
+    with pytest.raises(BisectError, match=r"(?s)fails too at bad \(Reshape\).*--reference unbatched.*check the values"):
         diagnose(save(tmp_path, text), X, suspect="cpu")
 
 
