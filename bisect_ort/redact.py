@@ -17,14 +17,15 @@ _KEPT: dict[type, str] = {
     result.Diagnosis: "schema verdict model reference suspect rewrite judge runs failure outputs first_divergence "
     "first_divergence_note first_nonfinite findings sources amplifiers leeway harmless narrowed complete rate history "
     "quick interrupted cost probes nodes alone unbatched workarounds first_wrong_run loop dataset too_slow",
-    result.Loop: "state steps builds_up",
+    result.Loop: "state steps builds_up texts divergence",
+    result.Text: "first_step steps",
     result.Step: "worst same_token",
     result.Finding: "kind nodes heals proof run earlier_runs iterations repeats failure tensors details optimizers "
     "level referee float64 repro repro_facts workarounds rewritten unsteady followers module module_class "
     "module_source flaws newer_release newer_failure",
     result.Side: "runtime settings precision nodes_run",
     result.Run: "inputs failure",
-    result.Comparison: "name run difference top",
+    result.Comparison: "name run difference top only_in_padding",
     result.Detail: "node inputs outputs source branches",
     result.Workaround: "summary cures model slowdown baseline release stages condition",
     result.Rewrite: "model paired ranking argument healed format code converted tool sizes",

@@ -63,13 +63,17 @@ class Top:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One tensor on both sides. `run` counts from 0. Only an output that holds scores has a `top`."""
+    """One tensor on both sides. `run` counts from 0. Only an output that holds scores has a `top`.
+
+    The figures of an output are those of its real positions, unless it differs `only_in_padding`.
+    """
 
     name: str
     run: int
     difference: Difference
     excerpt: Excerpt | None = None
     top: Top | None = None
+    only_in_padding: bool = False
 
 
 @dataclass(frozen=True)
@@ -348,16 +352,29 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Text:
+    """What each side writes by itself after a prompt, in `steps` from `first_step` on. Empty without a tokenizer."""
+
+    first_step: int
+    steps: int
+    reference: str = ""
+    suspect: str = ""
+
+
+@dataclass(frozen=True)
 class Loop:
     """Runs in which each side kept its own `state`, which are these outputs.
 
     The error `builds_up` if no single step is beyond the limit. `text` is the reference's, while both sides pick alike.
+    `divergence` is the mean Kullback-Leibler divergence of the suspect's next token from the reference's.
     """
 
     state: tuple[str, ...]
     steps: tuple[Step, ...]
     builds_up: bool = False
     text: str = ""
+    texts: tuple[Text, ...] = ()
+    divergence: float | None = None
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from bisect_ort.api.choose_kind import choose_kind
-from bisect_ort.api.given_inputs import given_inputs
+from bisect_ort.api.given_inputs import Targets, given_inputs
 from bisect_ort.api.job import Job, filled_in
 from bisect_ort.api.scratch import Scratch, scratch_for
 from bisect_ort.api.time_limit import TimeLimit
@@ -31,8 +31,10 @@ from bisect_ort.probe.journal import Journal
 from bisect_ort.redact import redact
 from bisect_ort.remedies.handed_over import with_working_lines
 from bisect_ort.result import Diagnosis
+from bisect_ort.targets.binding import sharing_buffers
 from bisect_ort.targets.connect import Workspace, connect
 from bisect_ort.targets.installs.newest import newest_beyond
+from bisect_ort.targets.pytorch import edges_of
 from bisect_ort.targets.referee import Referee
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.target import Runner, Starting, Target
@@ -105,6 +107,8 @@ def _context(
 ) -> JobContext:
     workspace, store = Workspace(scratch.folder, job.timeout, job.notify, job.max_memory or 0), Store(scratch.folder)
     file = read_model(job.model)
+    if job.has_pytorch:
+        workspace = replace(workspace, edges=edges_of(file.proto.graph))
     # The workers import their runtimes while the model and the inputs are read.
     waiting = [connect(job.reference, "reference", workspace)]
     cleanup.callback(_cancel, waiting)
@@ -112,7 +116,6 @@ def _context(
     loaded = LoadedModel.of(file, store)
     del file
     _check_tolerance(job.tolerance, loaded.graph.outputs)
-    given = given_inputs(job, loaded.source.graph, store)
     limit = TimeLimit(job.max_time)
     cleanup.callback(limit.cancel)
     references: set[Runner] = set()
@@ -138,11 +141,17 @@ def _context(
         references.add(target.runner)
         return target
 
+    @functools.cache
+    def sides() -> tuple[Target, Target]:
+        return ready(waiting.pop(0)), ready(waiting.pop(0))
+
+    given = given_inputs(job, loaded.source.graph, store, Targets(sides, on_cpu))
     kind = choose_kind(job, loaded, given, store, on_cpu, cleanup, limit)
-    reference = ready(waiting.pop(0))
-    suspect = ready(waiting.pop(0))
+    reference, suspect = sides()
+    if given and given.generation and given.generation.shares_buffers:
+        reference, suspect = sharing_buffers(reference), sharing_buffers(suspect)
     references.add(reference.runner)
-    problem = kind.problem(Problem.of_model(kind.original.graph, reference, suspect, _tolerance(job, given)))
+    problem = kind.problem(Problem.of_model(kind.original.graph, reference, suspect, job.tolerance))
     partial = PartialResult(kind.original, problem, [*notes, *kind.notes])
     memory = job.max_memory or min(psutil.virtual_memory().available // 2, _DEFAULT_MEMORY)
     oracle = Oracle(
@@ -167,13 +176,6 @@ def _telling(partial: PartialResult, job: Job) -> Progress:
         job.progress(event)
 
     return tell
-
-
-def _tolerance(job: Job, given: Inputs | None) -> Tolerance:
-    """A metric knows the samples by their names."""
-    if job.tolerance.metric is None or given is None:
-        return job.tolerance
-    return replace(job.tolerance, metric=replace(job.tolerance.metric, samples=given.samples))
 
 
 def _check_tolerance(tolerance: Tolerance, outputs: Sequence[str]) -> None:

@@ -27,7 +27,7 @@ from bisect_ort.notes import Note
 from bisect_ort.probe import Tolerance
 from bisect_ort.probe.events import Event, Notice
 from bisect_ort.probe.judge import Judge, JudgeFunction, load_function
-from bisect_ort.probe.metric import Metric, MetricFunction
+from bisect_ort.probe.metric import Metric, MetricFunction, load_metric
 from bisect_ort.result import Diagnosis
 from bisect_ort.targets.converter import Conversion
 from bisect_ort.targets.spec import TargetSpec
@@ -55,6 +55,7 @@ def diagnose(
     feedback: Mapping[str, str] | None = None,
     generate: int | None = None,
     dataset: PathLike | Iterable[Given] | None = None,
+    text: PathLike | None = None,
     metric: MetricFunction | str | None = None,
     max_drop: float = 0.0,
     convert: Conversion | None = None,
@@ -73,17 +74,17 @@ def diagnose(
     `rtol` and `atol` may map output names to tolerances. `judge(reference, suspect)` gets the outputs of a run by name.
     `shape` and `range` may map input names to a shape, and to the lowest and highest value.
     `feedback` maps outputs to the inputs that they are in the next run. `generate` decodes that many steps.
-    `dataset` is a folder or a list of feeds.
-    `metric(outputs)` scores one side on the whole `dataset`, and may be lower on the suspect by `max_drop`.
+    `dataset` is a folder or a list of feeds. `text` is a file with a sample or a prompt on each line.
+    `metric` is "cosine", "top1" or a function that scores one side's outputs. The suspect may lose `max_drop` of it.
     Reports, repros and patched models are written only if `out` names a folder.
-    Of a recording of several InferenceSessions, it returns the gravest result.
+    Of a recording of several InferenceSessions, or a folder of several models, it returns the gravest result.
     Raises BisectError for bad input or a target that can't be used.
     """
     with guarding(private) as censor, contextlib.ExitStack() as files:
         if isinstance(judge, str):
             judge = load_function("judge", judge, "reference, suspect")
         if isinstance(metric, str):
-            metric = load_function("metric", metric, "outputs")
+            metric = load_metric(metric)
         if max_drop and not metric:
             raise BisectError("max_drop is in the unit of a score. Name the function that gives it with metric.")
         mean, std = (None if numbers is None else as_word(numbers) for numbers in (image_mean, image_std))
@@ -101,7 +102,7 @@ def diagnose(
             reference=target_of(reference, "reference"),
             suspect=target_of(suspect, "suspect"),
             tolerance=Tolerance(
-                by_output(rtol), by_output(atol), judge and Judge(judge), metric and Metric(metric, max_drop)
+                by_output(rtol), by_output(atol), judge and Judge(judge), metric and Metric(metric, float(max_drop))
             ),
             timeout=timeout,
             max_time=max_time,
@@ -110,6 +111,7 @@ def diagnose(
             feedback=[f"{output}={name}" for output, name in (feedback or {}).items()],
             generate=generate,
             dataset=samples_of(dataset),
+            text=None if text is None else Path(text),
             convert=convert,
             progress=_log,
         )

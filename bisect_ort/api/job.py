@@ -14,9 +14,9 @@ from bisect_ort.probe.events import Notice, Progress
 from bisect_ort.recording import Carried, is_recording, left_out_of, read_recording
 from bisect_ort.targets.converter import Conversion
 from bisect_ort.targets.programs.command_line import DIALECTS
-from bisect_ort.targets.pytorch import TORCH
+from bisect_ort.targets.pytorch import TORCH, TRANSFORMERS
 from bisect_ort.targets.spec import TargetSpec, overlaid
-from bisect_ort.tensors.inputs import Given, InputOptions
+from bisect_ort.tensors.inputs import Given, InputOptions, hub
 from bisect_ort.tensors.inputs.reader import paths_in
 
 
@@ -28,6 +28,7 @@ class Job:
     input_options: InputOptions = field(default_factory=InputOptions)
     convert: Conversion | None = None
     dataset: Path | Sequence[Given] | None = None
+    text: Path | None = None
     expected: Given | None = None
     feedback: Sequence[str] = ()
     generate: int | None = None
@@ -53,6 +54,17 @@ class Job:
     carried: Sequence[Carried] = ()
     # The recorded script got no further than loading the model, so only a failure can be replayed.
     never_loaded: bool = False
+    # The model is one of a folder's, so the inputs are those of the first that runs.
+    is_part: bool = False
+
+    @property
+    def has_inputs(self) -> bool:
+        return bool(self.inputs or self.dataset or self.text)
+
+    @property
+    def earlier_models(self) -> Sequence[Path]:
+        """Those that the inputs go through before they reach a decoder."""
+        return hub.earlier_models(self.model) if self.text or (self.is_part and self.has_inputs) else ()
 
     @property
     def files(self) -> list[Path]:
@@ -60,12 +72,16 @@ class Job:
         word, _, place = (self.reference.name or "").partition("@")
         script = place.rpartition(":")[0] if word.lower() == TORCH else None
         samples = self.dataset if isinstance(self.dataset, Sequence) else [self.dataset]
-        named = (script, self.model, self.suspect_model, *samples, self.expected, *self.inputs)
+        models: list[Path | None] = []
+        for model in (self.model, self.suspect_model):
+            # The results may go into the folder of an export.
+            models += [model / "onnx", *model.glob("*.onnx")] if model and is_export(model) else [model]
+        named = (script, *models, self.text, *samples, self.expected, *self.inputs)
         return [path for given in named if isinstance(given, str | Path) for path in paths_in(given)]
 
     @property
     def has_pytorch(self) -> bool:
-        return (self.reference.name or "").partition("@")[0].strip().lower() == TORCH
+        return (self.reference.name or "").partition("@")[0].strip().lower() in (TORCH, TRANSFORMERS)
 
     def notify(self, text: str) -> None:
         self.progress(Notice(self.censor.ours(text) if self.censor else text))
@@ -87,13 +103,20 @@ def filled_in(job: Job) -> tuple[Job, Sequence[str]]:
         raise BisectError("--convert can't change a .ort file. Pass the .onnx file it was made from.")
     if job.convert and job.suspect_model:
         raise BisectError("--convert makes the second model itself. Leave out either it or --suspect-model.")
-    if job.dataset and (job.inputs or job.feedback or job.generate):
+    if job.text and (job.inputs or job.dataset):
+        raise BisectError("--text holds all the samples or prompts. Leave out --input and --dataset.")
+    if job.text and job.feedback and job.generate is None:
+        raise BisectError("Each line of --text is a sample by itself. Leave out --feedback, or add --generate.")
+    if job.dataset and (job.inputs or job.feedback or (job.generate and not job.is_part)):
         raise BisectError("--dataset holds all the runs, each by itself. Leave out --input, --feedback and --generate.")
-    if job.tolerance.metric and (job.tolerance.judge or not job.dataset):
-        raise BisectError("--metric scores a whole --dataset, and takes the place of --judge.")
+    has_samples = job.dataset or job.text or job.generate or job.earlier_models
+    if job.tolerance.metric and (job.tolerance.judge or not has_samples):
+        raise BisectError("--metric scores a whole --dataset, --text or --generate, and takes the place of --judge.")
     if (job.suspect_model or job.convert) and job.has_pytorch:
         raise BisectError("PyTorch is compared with one model. Give the converted one as MODEL.")
     job, notes = _unpacked(job)
+    if job.model.is_dir() or (job.suspect_model and job.suspect_model.is_dir()):
+        job = _of_export(job)
     if (job.reference.name or "").strip().lower() == "none":
         return _without_reference(job), notes
     if (job.reference.name or "").strip().lower() == "unbatched":
@@ -109,15 +132,27 @@ def _unpacked(job: Job) -> tuple[Job, Sequence[str]]:
         if asked.name is None:
             name = recorded.name.partition("@")[0] if asked.python and recorded.name else recorded.name
             asked = overlaid(replace(recorded, name=name), asked)
-        if not (job.inputs or job.dataset):
+        if not job.has_inputs:
             if recording.has_loaded and not recording.inputs:
                 raise no_recorded_run(recording.notes)
             job = replace(job, inputs=recording.inputs, carried=recording.carried, never_loaded=not recording.inputs)
         return replace(job, model=recording.model, suspect=asked), (*recording.notes, *left_out_of(job.model))
-    if (job.model / "model.onnx").is_file():
+    if job.model.is_dir() and not is_export(job.model):
         runs = sorted(job.model.glob("test_data_set_*"), key=lambda path: (len(path.name), path.name))
-        return replace(job, model=job.model / "model.onnx", inputs=job.inputs or (() if job.dataset else runs)), ()
+        return replace(job, model=job.model / "model.onnx", inputs=job.inputs or (() if job.has_inputs else runs)), ()
     return job, ()
+
+
+def is_export(folder: Path) -> bool:
+    return hub.is_export(folder) and not is_recording(folder)
+
+
+def _of_export(job: Job) -> Job:
+    (model, other), *more = hub.paired(job.model, job.suspect_model).values()
+    if more:
+        names = ", ".join(file.name for file in hub.models_in(job.model).values())
+        raise BisectError(f"Only `bisect-ort run` takes a folder of several models. Pass one of its files: {names}.")
+    return replace(job, model=model, suspect_model=other)
 
 
 def no_recorded_run(notes: Sequence[str]) -> BisectError:
@@ -141,7 +176,7 @@ def _without_reference(job: Job) -> Job:
 def _against_its_samples(job: Job) -> Job:
     if job.suspect_model or job.convert:
         raise BisectError("--reference unbatched compares one model with itself. Give the converted one as MODEL.")
-    if job.feedback or job.generate or any(each.state for each in job.carried):
+    if job.feedback or job.generate or job.earlier_models or any(each.state for each in job.carried):
         raise BisectError("--reference unbatched takes no loop. Give the batch of one step as --input.")
     if replace(job.reference, name=None) != TargetSpec():
         raise BisectError("--reference unbatched runs on the suspect's own target. Set that up with --suspect flags.")

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import logging
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable
@@ -15,8 +16,10 @@ import msgspec
 from filelock import FileLock
 
 from bisect_ort.errors import BisectError
+from bisect_ort.tensors.inputs.hub import PARTS
 
 _MANIFEST, _READY, _LOCK = ".bisect-ort-files.json", ".bisect-ort-new", ".bisect-ort-lock"
+_OF_A_PIPELINE = re.compile("|".join([r"session-\d+", *PARTS]))
 _ANOTHER_OUT = "Name another folder with --out."
 
 
@@ -97,11 +100,9 @@ def _move_in(staged: Path, out: Path, replace_all: bool, sessions: Collection[st
 
 
 def _sessions_in(out: Path) -> list[Path]:
-    """A pipeline's result has a folder for each session, with a manifest of its own."""
-    folders = (manifest.parent for manifest in out.glob(f"session-*/{_MANIFEST}"))
-    return [
-        folder for folder in folders if folder.name.removeprefix("session-").isdecimal() and not folder.is_symlink()
-    ]
+    """A pipeline's result has a folder for each session or part, with a manifest of its own."""
+    folders = (manifest.parent for manifest in out.glob(f"*/{_MANIFEST}"))
+    return [folder for folder in folders if _OF_A_PIPELINE.fullmatch(folder.name) and not folder.is_symlink()]
 
 
 def _unchanged(out: Path) -> dict[str, str | None]:

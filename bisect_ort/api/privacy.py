@@ -36,11 +36,13 @@ def censored(job: Job, censor: Censor | None) -> Job:
     if censor is None:
         return job
     places = [*job.files, *(Path(spec.python) for spec in (job.reference, job.suspect) if spec.python)]
+    censor.folders.update(place for place in (job.model, job.suspect_model) if place and place.is_dir())
     censor.folders.update(folder for place in places for folder in (place.parent, place.absolute().parent))
     for host in filter(None, (job.reference.host, job.suspect.host)):
         censor.stand_ins[host] = "another machine"
         censor.hide_words_of([host.removeprefix("ssh://")])
     _number(censor, "input file", _files_of(job.inputs))
+    _number(censor, "text file", [job.text] if job.text else [])
     _number(censor, "expected file", _files_of([job.expected]))
     entries = _files_of([job.dataset] if isinstance(job.dataset, Path) else job.dataset or ())
     samples = [path for path in entries if is_sample(path)]

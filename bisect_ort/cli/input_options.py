@@ -22,11 +22,14 @@ Input = Annotated[
 Dataset = Annotated[
     Path | None, _option("--dataset", "FOLDER", "Independent samples: a .npz file, image or test_data_set_N for each.")
 ]
+Text = Annotated[
+    Path | None, _option("--text", "FILE", "A sample or a prompt on each line, for the model's own tokenizer.")
+]
 Feedback = Annotated[
     list[str] | None,
     _option("--feedback", "OUTPUT=INPUT", "Each side feeds its own OUTPUT to its next run. Repeat it, or use one *."),
 ]
-Generate = Annotated[int | None, _option("--generate", "N", "Decode N steps after the prompt that --input holds.")]
+Generate = Annotated[int | None, _option("--generate", "N", "Decode N steps after each prompt of --text or --input.")]
 Seed = Annotated[int, _option("--seed", "N", "The seed of generated inputs (default: 0).")]
 Shape = Annotated[
     list[str] | None, _option("--shape", "NAME=1x3x224x224", "The shape of a generated input, a raw file or an image.")

@@ -40,9 +40,12 @@ _limit = functools.partial(option, "Limits")
 
 
 def _job(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX model, a repro folder or a recording.")],
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="An ONNX model, or the folder of an export, a repro or a recording.")
+    ],
     input: inputs.Input = None,
     dataset: inputs.Dataset = None,
+    text: inputs.Text = None,
     feedback: inputs.Feedback = None,
     generate: inputs.Generate = None,
     seed: inputs.Seed = 0,
@@ -69,7 +72,7 @@ def _job(
     ] = None,
     reference: Annotated[
         str | None,
-        _reference("TARGET", "The side that is trusted: cpu (default), torch@FILE.py:FUNCTION, unbatched or none."),
+        _reference("TARGET", "Trusted: cpu (default), torch@FILE.py:FUNCTION, transformers@NAME, unbatched or none."),
     ] = None,
     reference_level: Annotated[Level | None, _reference("LEVEL", "As for the suspect (default: disable).")] = None,
     reference_python: Annotated[str | None, _reference("PATH", "As for the suspect.")] = None,
@@ -85,7 +88,7 @@ def _job(
     ] = None,
     metric: Annotated[
         str | None,
-        _limit("FILE.py:FUNCTION", "Your function(outputs) scores a side on the data set; higher is better."),
+        _limit("SCORE", "cosine, top1, or a FILE.py:FUNCTION that scores a side's outputs; higher is better."),
     ] = None,
     max_drop: Annotated[float | None, _limit("X", "By how much the suspect's score may be lower (default: 0).")] = None,
     timeout: Annotated[
@@ -100,7 +103,7 @@ def _job(
     from bisect_ort.api.job import Job, parse_memory
     from bisect_ort.probe.criterion import Tolerance
     from bisect_ort.probe.judge import Judge, load_function
-    from bisect_ort.probe.metric import Metric
+    from bisect_ort.probe.metric import Metric, load_metric
     from bisect_ort.targets.spec import TargetSpec
     from bisect_ort.tensors.inputs import InputOptions
 
@@ -114,6 +117,7 @@ def _job(
         model=model,
         inputs=input or (),
         dataset=dataset,
+        text=text,
         feedback=feedback or (),
         generate=generate,
         input_options=InputOptions(seed, shape or (), range or (), image_scale, image_mean, image_std, image_bgr),
@@ -139,7 +143,7 @@ def _job(
             _by_output(rtol),
             _by_output(atol),
             Judge(load_function("judge", judge, "reference, suspect")) if judge else None,
-            Metric(load_function("metric", metric, "outputs"), max_drop or 0) if metric else None,
+            Metric(load_metric(metric), max_drop or 0) if metric else None,
         ),
         timeout=timeout,
         max_time=max_time,

@@ -29,7 +29,7 @@ Verbose = Annotated[bool, option("Results", "", "Show every probe.", "--verbose"
 def run(
     job: "Job",
     suspect_model: Annotated[
-        Path | None, option("Suspect", "FILE", "A converted, quantized or simplified MODEL to compare it with.")
+        Path | None, option("Suspect", "PATH", "A converted, quantized or simplified MODEL to compare it with.")
     ] = None,
     convert: Annotated[
         str | None, option("Suspect", "TO", "float16, int8-dynamic or int8-static: find what must stay in float32.")

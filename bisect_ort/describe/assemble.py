@@ -7,7 +7,7 @@ from itertools import chain, groupby
 import msgspec
 
 from bisect_ort.describe import table
-from bisect_ort.describe.comparisons import comparisons, top_of
+from bisect_ort.describe.comparisons import of_outputs
 from bisect_ort.describe.leeway import leeway_of
 from bisect_ort.graph.labels import Labels, Node, labelled
 from bisect_ort.method.candidates import nodes_cleared_as
@@ -123,11 +123,7 @@ def _outputs(oracle: Oracle, partial: PartialResult) -> tuple[Comparison, ...]:
     differences = {key: found for key, found in seen.differences.items() if key[1] in declared}
     if partial.examination.verdict == "agree":
         differences = {key: replace(found, agrees=True, wrong=0) for key, found in differences.items()}
-    found = []
-    for each in comparisons(oracle.store, replace(seen, differences=differences)):
-        sides = seen.reference.outputs[each.run][each.name], seen.suspect.outputs[each.run][each.name]
-        found.append(replace(each, top=top_of(confirmed.problem.graph, oracle.store, each.name, *sides)))
-    return tuple(found)
+    return tuple(of_outputs(oracle.store, confirmed.problem, replace(seen, differences=differences)))
 
 
 def _why_no_culprit(row: Row, diagnosis: Diagnosis) -> str:

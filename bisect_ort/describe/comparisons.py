@@ -2,12 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
 
 from bisect_ort.graph.graph import Graph
-from bisect_ort.probe import Observation
+from bisect_ort.probe import Observation, Outcome, Problem
+from bisect_ort.probe.scores import same_tops
 from bisect_ort.result import Comparison, Top
+from bisect_ort.tensors.compare import compare
 from bisect_ort.tensors.excerpt import excerpt
-from bisect_ort.tensors.store import Store, Tensor, Value, describe, is_float
+from bisect_ort.tensors.padding import real_positions
+from bisect_ort.tensors.store import Array, Store, Tensor, Value, describe, is_float
 
 _SCORES = re.compile(r"logit|prob", re.IGNORECASE)
 _VECTORS = re.compile(r"emb|hidden|pool|feat", re.IGNORECASE)
@@ -27,7 +33,41 @@ def comparisons(store: Store, seen: Observation) -> Iterator[Comparison]:
         yield Comparison(name, run, difference, picture)
 
 
-def top_of(graph: Graph, store: Store, name: str, reference: Value, suspect: Value) -> Top | None:
+def of_outputs(store: Store, problem: Problem, seen: Observation) -> Iterator[Comparison]:
+    """With the figures of their real positions. A pad token's values are often the furthest off."""
+    want, got = ({run: dict(values) for run, values in side.outputs.items()} for side in (seen.reference, seen.suspect))
+    differences, tops, only_in_padding = dict(seen.differences), {}, set()
+    for (run, name), whole in seen.differences.items():
+        sides = want[run][name], got[run][name]
+        real = _real_positions(store, problem, run, name, *sides)
+        tops[run, name] = _top_of(problem.graph, store, name, *sides, real)
+        if real is None:
+            continue
+        ours, theirs = (_without_padding(store, side, real) for side in sides)
+        found = compare(store, ours, theirs, seen.criterion.limit(name))
+        if found.agrees and whole.wrong:
+            only_in_padding.add((run, name))
+            continue
+        total = int(np.broadcast_to(real, ours.shape).sum())
+        differences[run, name] = replace(found, agrees=whole.agrees, wrong=whole.wrong and found.wrong, total=total)
+        want[run][name], got[run][name] = ours, theirs
+    seen = replace(seen, reference=Outcome(None, want), suspect=Outcome(None, got), differences=differences)
+    for each in comparisons(store, seen):
+        yield replace(each, top=tops[each.run, each.name], only_in_padding=(each.run, each.name) in only_in_padding)
+
+
+def _real_positions(store: Store, problem: Problem, run: int, name: str, want: Value, got: Value) -> Array | None:
+    if not (isinstance(want, Tensor) and is_float(want.type) and describe(want) == describe(got)):
+        return None
+    return real_positions(store, problem.graph.proto.graph, problem.runs[run], name, want.shape)
+
+
+def _without_padding(store: Store, value: Value, real: Array) -> Tensor:
+    assert isinstance(value, Tensor)
+    return store.put(np.where(real, store.get(value), np.zeros((), value.dtype)))
+
+
+def _top_of(graph: Graph, store: Store, name: str, reference: Value, suspect: Value, real: Array | None) -> Top | None:
     """None unless the last axis of the output seems to hold such scores."""
     if not (isinstance(reference, Tensor) and isinstance(suspect, Tensor) and describe(reference) == describe(suspect)):
         return None
@@ -38,7 +78,7 @@ def top_of(graph: Graph, store: Store, name: str, reference: Value, suspect: Val
     is_linear_head = rank == 2 and operator in ("Gemm", "MatMul") and not _VECTORS.search(name)
     if not (_SCORES.search(name) or operator in ("Softmax", "LogSoftmax") or is_linear_head):
         return None
-    changed = store.get(reference).argmax(-1) != store.get(suspect).argmax(-1)
+    changed = ~same_tops(store.get(reference), store.get(suspect), real)
     return Top(int(changed.sum()), changed.size)
 
 

@@ -1,20 +1,18 @@
 """The runs of a diagnosis in their order: the first that is wrong, and the steps of a loop with their tokens."""
 
-import contextlib
-import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, takewhile
 from pathlib import Path
+from statistics import fmean
 
 from bisect_ort.describe.table import brief
 from bisect_ort.method.events import Confirmed
 from bisect_ort.method.loops import choices_in
-from bisect_ort.result import Diagnosis, Loop, Step, Token
+from bisect_ort.result import Diagnosis, Loop, Step, Text, Token
 from bisect_ort.tensors.compare import worst_of
+from bisect_ort.tensors.inputs.text import text_of_tokens
 from bisect_ort.tensors.store import Store
-
-_TOKENIZER = "tokenizer.json"
 
 
 def with_steps(diagnosis: Diagnosis, store: Store, confirmed: Confirmed | None, model: Path) -> Diagnosis:
@@ -28,26 +26,41 @@ def with_steps(diagnosis: Diagnosis, store: Store, confirmed: Confirmed | None, 
     steps = [Step(None)] * len(confirmed.problem.runs)
     for run, outputs in groupby(diagnosis.outputs, lambda each: each.run):
         steps[run] = Step(brief(worst_of(each.difference for each in outputs)))
-    decode = _decoder_beside(model) if loop.scores else _no_text
-    for run, choice in choices_in(store, confirmed.problem, confirmed.seen).items():
+    told = Loop(tuple(loop.state), tuple(steps))
+    choices = choices_in(store, confirmed.problem, confirmed.together)
+    if not choices:
+        return replace(diagnosis, loop=told)
+    decode = text_of_tokens(model)
+    for run, choice in choices.items():
         ours, theirs = (Token(each, decode([each])) for each in (choice.reference, choice.suspect))
         steps[run] = Step(steps[run].worst, ours == theirs, ours, theirs, choice.margin)
-    alike = [step.reference.id for step in takewhile(lambda step: step.same_token, steps) if step.reference]
-    return replace(diagnosis, loop=Loop(tuple(loop.state), tuple(steps), text=decode(alike)))
+    alike = list(takewhile(lambda step: step.same_token, steps))
+    # Of several texts, that is the one in which the sides first part, or else the last.
+    start = max(start for start in loop.starts if start <= min(len(alike), len(steps) - 1))
+    divergences = [choice.divergence for choice in choices.values() if choice.divergence is not None]
+    told = replace(
+        told,
+        steps=tuple(steps),
+        text=decode(_of_reference(alike[start:])),
+        texts=tuple(_texts(confirmed, steps, decode)),
+        divergence=fmean(divergences) if len(divergences) == len(choices) else None,
+    )
+    return replace(diagnosis, loop=told)
 
 
-def _decoder_beside(model: Path) -> Callable[[Sequence[int]], str]:
-    """Models from a hub lie one folder below their tokenizer."""
-    folders = [model.parent, *[model.absolute().parent.parent] * (model.absolute().parent.name == "onnx")]
-    for file in filter(Path.is_file, (folder / _TOKENIZER for folder in folders)):
-        # It is optional, and raises plain exceptions.
-        with contextlib.suppress(Exception):
-            tokenizer = importlib.import_module("tokenizers").Tokenizer.from_file(str(file))
-            # From release 1 on, it decodes only once it is compiled.
-            decode = (tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer).decode
-            return lambda ids: str(decode(ids, skip_special_tokens=False))
-    return _no_text
+def _texts(confirmed: Confirmed, steps: Sequence[Step], decode: Callable[[Sequence[int]], str]) -> Iterator[Text]:
+    loop, texts = confirmed.problem.session.loop, confirmed.texts
+    if not (loop and texts):
+        return
+    for number, span in enumerate(loop.texts):
+        own = steps[span.start : span.stop]
+        reference = _of_reference(own)
+        suspect = texts.own_tokens.get(number, reference if all(step.same_token for step in own) else [])
+        if texts.is_batch:
+            yield Text(span.start, len(own))
+        else:
+            yield Text(span.start, len(own), decode(reference), decode(suspect))
 
 
-def _no_text(ids: Sequence[int]) -> str:
-    return ""
+def _of_reference(steps: Sequence[Step]) -> list[int]:
+    return [step.reference.id for step in steps if step.reference]

@@ -40,9 +40,6 @@ class ModelFile:
 
 
 def read_model(path: Path) -> ModelFile:
-    if path.is_dir():
-        inside = next(path.glob("*.onnx"), path / "model.onnx")
-        raise BisectError(f"{path} is a folder. Pass the model's file, as in {inside}.")
     head = check_readable(path)
     if is_pickle(head):
         raise BisectError(

@@ -67,5 +67,19 @@ def with_branches(stages: list[Stage], name: str) -> list[Stage]:
             found.append(stage)
             continue
         for role, when in (("then_branch", True), ("else_branch", False)):
-            found.append(Stage(without_unread(resolved(stage.graph, {name: role})), False, (node.input[0], when)))
+            found += _of_branch(resolved(stage.graph, {name: role}), (node.input[0], when))
     return found
+
+
+def _of_branch(branch: Graph, only_if: tuple[str, bool]) -> list[Stage]:
+    """A provider that compiles a model may refuse an output that is a constant, so the CPU hands those out."""
+    outputs = branch.proto.graph.output
+    computed = [value for value in outputs if value.name not in branch.constants]
+    constant = [value for value in outputs if value.name in branch.constants]
+    stages = []
+    if computed:
+        graph = branch.rebuilt(list(branch.nodes.values()), branch.declared_inputs, computed)
+        stages.append(Stage(without_unread(graph), False, only_if))
+    if constant:
+        stages.append(Stage(branch.rebuilt([], [], constant), True, only_if))
+    return stages

@@ -136,8 +136,8 @@ def compare_with_expected(oracle: Oracle, confirmed: Confirmed, expected: Feed) 
         # Only the reference is traced. Where the suspect has other values, the search tells of that.
         reference = {**_inner_values(oracle, confirmed.problem, run, inner), **reference}
     misses: Misses = {
-        "reference": None if reference is None else _missed(store, expected, reference, criterion, inner),
-        "suspect": None if suspect is None else _missed(store, expected, suspect, criterion, inner),
+        "reference": None if reference is None else _missed(store, run, expected, reference, criterion, inner),
+        "suspect": None if suspect is None else _missed(store, run, expected, suspect, criterion, inner),
     }
     missed_in_order = [name for name in graph.producer if name in (misses["reference"] or {})]
     if inner and missed_in_order:
@@ -162,7 +162,9 @@ def both_miss(misses: Misses, graph: Graph) -> bool:
     return is_inside or bool(misses["suspect"])
 
 
-def _missed(store: Store, expected: Feed, got: Feed, criterion: Criterion, inner: list[str]) -> dict[str, Difference]:
+def _missed(
+    store: Store, run: int, expected: Feed, got: Feed, criterion: Criterion, inner: list[str]
+) -> dict[str, Difference]:
     found = {}
     for name in filter(got.__contains__, expected):
         limit = criterion.limit(name)
@@ -170,7 +172,7 @@ def _missed(store: Store, expected: Feed, got: Feed, criterion: Criterion, inner
         found[name] = compare(store, expected[name], got[name], limit)
     if criterion.tolerance.judge:
         outputs = {name: got[name] for name in found if name not in inner}
-        found |= criterion.compare(store, expected, outputs)
+        found |= criterion.compare(store, expected, outputs, run)
     return {name: difference for name, difference in found.items() if not difference.agrees}
 
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from bisect_ort.errors import BisectError, ConnectionLost
 from bisect_ort.method.events import Confirmed
-from bisect_ort.method.loops import as_plain_runs, with_first_wrong_step, with_loop
+from bisect_ort.method.loops import as_plain_runs, with_first_wrong_step, with_loop, with_steps_named
 from bisect_ort.method.refusals import check_suspect, reference_fails
-from bisect_ort.notes import Quoted
+from bisect_ort.method.side_by_side import side_by_side
+from bisect_ort.notes import Note, Quoted
 from bisect_ort.probe import Criterion, LoadedModel, Observation, Oracle, Outcome, Problem
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.target import Variant
@@ -26,6 +27,8 @@ def confirm(oracle: Oracle, loaded: LoadedModel, problem: Problem, attempts: Ite
     _warn_of_the_reference(oracle, examined[0])
     _warn_of_the_inputs(oracle, tried)
     confirmed = _inlined(oracle, _together(oracle, examined))
+    if confirmed.inputs.generation:
+        confirmed = replace(confirmed, texts=side_by_side(oracle, confirmed.problem, confirmed.seen, confirmed.inputs))
     oracle.progress(confirmed)
     return confirmed
 
@@ -68,24 +71,47 @@ def _observe(oracle: Oracle, loaded: LoadedModel, problem: Problem, inputs: Inpu
         missing = _missing_operator(seen.reference)
     # What both sides lack is no fault of the suspect.
     if _missing_operator(seen.suspect) in wider.reference.widened:
-        return Confirmed(loaded, inputs, plain, oracle.observe(plain))
+        return Confirmed(loaded, with_steps_named(inputs, plain.session), plain, oracle.observe(plain))
     if inputs.links:
         wider, seen = with_first_wrong_step(oracle, wider, seen)
-    return Confirmed(loaded, inputs, wider, seen)
+    return Confirmed(loaded, with_steps_named(inputs, wider.session), wider, seen)
 
 
 def _with_runs(oracle: Oracle, problem: Problem, inputs: Inputs) -> Problem:
     if not inputs.links:
         # A single input runs twice, since some faults show only from the second run on.
         feeds = inputs.feeds * 2 if len(inputs.feeds) == 1 else inputs.feeds
-        return problem.fed(dict(enumerate(feeds)))
+        return _knowing_its_runs(problem.fed(dict(enumerate(feeds))), inputs.samples)
     problem = with_loop(oracle, problem, inputs)
     outcome = oracle.run(problem.reference, problem.session)
-    if inputs.follow and outcome.failure and outcome.outputs:
+    if inputs.generation and outcome.failure and outcome.outputs:
+        _check_that_every_text_ran(problem, inputs, outcome)
         sentence = "The text ends after step {step}, since the reference then fails: {message}"
         oracle.warn(sentence, step=len(outcome.outputs), message=outcome.failure.quoted)
-        return problem.only(outcome.outputs)
-    return problem
+        problem = problem.only(outcome.outputs)
+    return _knowing_its_runs(problem, tuple(f"step {step + 1}" for step in problem.runs))
+
+
+def _check_that_every_text_ran(problem: Problem, inputs: Inputs, outcome: Outcome) -> None:
+    assert problem.session.loop and outcome.failure
+    starts = problem.session.loop.starts
+    if len(starts) < len(inputs.sources) or starts[-1] not in outcome.outputs:
+        sentence = "The reference fails in the text of {source}: {message}\nShorten that prompt, or lower --generate."
+        raise BisectError(
+            Note(sentence, source=Quoted(inputs.sources[len(starts) - 1]), message=outcome.failure.quoted)
+        )
+
+
+def _knowing_its_runs(problem: Problem, names: tuple[str, ...]) -> Problem:
+    """A judge and a metric may ask for the inputs, and a metric knows the runs by their `names`."""
+    tolerance, loop = problem.criterion.tolerance, problem.session.loop
+    if tolerance.judge:
+        tolerance = replace(tolerance, judge=replace(tolerance.judge, feeds=problem.runs))
+    if tolerance.metric:
+        graph, state = problem.graph.proto.graph, frozenset(loop.state if loop else ())
+        metric = replace(tolerance.metric, samples=names, feeds=problem.runs, graph=graph, state=state)
+        tolerance = replace(tolerance, metric=metric)
+    return replace(problem, criterion=replace(problem.criterion, tolerance=tolerance))
 
 
 def _missing_operator(outcome: Outcome) -> str | None:
@@ -121,7 +147,7 @@ def _together(oracle: Oracle, attempts: list[Confirmed]) -> Confirmed:
         for feed in each.problem.runs.values():
             feeds.append(feed)
             sources.append(each.inputs.sources[0])
-    problem = attempts[0].problem.fed(dict(enumerate(feeds)))
+    problem = _knowing_its_runs(attempts[0].problem.fed(dict(enumerate(feeds))), ())
     return Confirmed(attempts[0].loaded, Inputs(tuple(feeds), tuple(sources), ()), problem, oracle.observe(problem))
 
 

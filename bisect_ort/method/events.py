@@ -7,6 +7,7 @@ from typing import TypeAlias
 from bisect_ort.method.audit import Audit
 from bisect_ort.method.own_file import FileFault
 from bisect_ort.method.proof import Proof
+from bisect_ort.method.side_by_side import SideBySide
 from bisect_ort.probe import LoadedModel, Observation, Problem
 from bisect_ort.probe.events import Event
 from bisect_ort.result import Finding, Rate, SideName, Verdict, Workaround
@@ -26,6 +27,13 @@ class Confirmed(Event):
     inputs: Inputs
     problem: Problem
     seen: Observation
+    # Where tokens are generated.
+    texts: SideBySide | None = None
+
+    @property
+    def together(self) -> Observation:
+        """With the earlier models of each side, where a decoder has any."""
+        return self.texts.seen if self.texts else self.seen
 
 
 @dataclass(frozen=True)

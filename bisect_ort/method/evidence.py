@@ -71,10 +71,14 @@ def gather(oracle: Oracle, kind: Kind, confirmed: Confirmed) -> Gathered:
 
 def _of_the_untouched_model(oracle: Oracle, confirmed: Confirmed) -> Evidence:
     problem, seen = confirmed.problem, confirmed.seen
-    choices = choices_in(oracle.store, problem, seen)
+    beyond_limit = bool(oracle.compare_at(seen, "whole").wrong())
+    # A metric has said how many other tokens it allows.
+    choices = {} if problem.criterion.tolerance.metric else choices_in(oracle.store, problem, confirmed.together)
+    differs_together = bool(confirmed.texts and oracle.compare_at(confirmed.together, "whole").symptoms)
     return Evidence(
         failed=seen.failure is not None,
-        beyond_limit=bool(oracle.compare_at(seen, "whole").wrong()),
+        beyond_limit=beyond_limit,
+        differs_only_together=differs_together and not (beyond_limit or seen.failure),
         runs_not_compared=len(seen.reference.outputs) < len(problem.runs),
         lacks_outputs=bool(problem.suspect.ports and problem.suspect.ports.lacking),
         has_no_reference=oracle.alone,

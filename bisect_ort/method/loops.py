@@ -9,7 +9,7 @@ from bisect_ort.errors import BisectError
 from bisect_ort.probe import Deployment, Observation, Oracle, Problem, RunValues, Session
 from bisect_ort.probe.loop import Feedback
 from bisect_ort.tensors.inputs import Inputs
-from bisect_ort.tensors.inputs.decoder import SCORES
+from bisect_ort.tensors.inputs.decoder import SCORES, last_scores
 from bisect_ort.tensors.inputs.slots import listed
 from bisect_ort.tensors.store import Array, Store, Tensor, describe
 
@@ -19,16 +19,20 @@ _MORE_IN_FULL = 12
 
 @dataclass(frozen=True)
 class Choice:
-    """The token that each side scores highest, and by how much the reference prefers its own."""
+    """The token that each side scores highest, and by how much the reference prefers its own.
+
+    `divergence` is that of Kullback and Leibler from the reference's probabilities, if it is a number.
+    """
 
     reference: int
     suspect: int
     margin: float
+    divergence: float | None
 
 
 def with_loop(oracle: Oracle, problem: Problem, inputs: Inputs) -> Problem:
     """Each side keeps its own state."""
-    loop, ports = _loop_of(problem.reference, inputs), problem.suspect.ports
+    loop, ports = loop_of(problem.reference, inputs), problem.suspect.ports
     lacking = [name for name in loop.state if ports and name in ports.lacking]
     if lacking:
         raise BisectError(
@@ -40,14 +44,25 @@ def with_loop(oracle: Oracle, problem: Problem, inputs: Inputs) -> Problem:
     return replace(problem, session=_session_of(oracle, problem.reference, inputs, loop))
 
 
-def _loop_of(leader: Deployment, inputs: Inputs) -> Feedback:
+def loop_of(leader: Deployment, inputs: Inputs) -> Feedback:
     return Feedback.of(inputs.links, SCORES if SCORES in leader.graph.outputs else None)
 
 
 def _session_of(oracle: Oracle, leader: Deployment, inputs: Inputs, loop: Feedback) -> Session:
     """Where tokens are generated, the `leader` picks them."""
-    session = Session(dict(enumerate(inputs.feeds)), loop)
-    return oracle.generate(leader, session, inputs.follow) if inputs.follow else session
+    if inputs.generation is None:
+        return Session(dict(enumerate(inputs.feeds)), loop)
+    return oracle.generate(leader, inputs.generation, loop)[0]
+
+
+def with_steps_named(inputs: Inputs, session: Session) -> Inputs:
+    """The first step of a text has the name of its prompt."""
+    if not (inputs.generation and session.loop):
+        return inputs
+    sources = []
+    for source, steps in zip(inputs.sources, session.loop.texts, strict=False):
+        sources += [source, *["generated"] * (len(steps) - 1)]
+    return replace(inputs, sources=tuple(sources))
 
 
 def standing_alone(oracle: Oracle, leader: Deployment, session: Session, steps: Collection[int]) -> RunValues:
@@ -84,10 +99,10 @@ def unrolled(oracle: Oracle, problem: Problem, steps: Collection[int]) -> Proble
 
 def as_plain_runs(oracle: Oracle, leader: Deployment, inputs: Inputs) -> Inputs:
     """For a job with one side: steps from all over the loop, as far as that gets."""
-    session = _session_of(oracle, leader, inputs, _loop_of(leader, inputs))
+    session = _session_of(oracle, leader, inputs, loop_of(leader, inputs))
     last = max(oracle.run(leader, session).results, default=0)
     feeds = standing_alone(oracle, leader, session, set(np.linspace(0, last, _MOST_ALONE).astype(int).tolist()))
-    note = f"{len(feeds)} of the {len(inputs.links)} steps were examined, and the last that ran is among them."
+    note = f"{len(feeds)} of the {len(session.feeds)} steps were examined, and the last that ran is among them."
     return Inputs(tuple(feeds.values()), tuple(f"step {step + 1}" for step in feeds), (*inputs.notes, note))
 
 
@@ -119,12 +134,8 @@ def choices_in(store: Store, problem: Problem, seen: Observation) -> dict[int, C
         want, got = expected.get(step, {}).get(loop.scores), outputs.get(loop.scores)
         are_alike = describe(want) == describe(got)
         if isinstance(want, Tensor) and isinstance(got, Tensor) and are_alike and len(want.shape) > 1 and want.size:
-            choices[step] = _choice(_at_last_position(store, want), _at_last_position(store, got))
+            choices[step] = _choice(last_scores(store, want), last_scores(store, got))
     return choices
-
-
-def _at_last_position(store: Store, scores: Tensor) -> Array:
-    return store.get(scores).reshape(scores.shape[0], -1, scores.shape[-1])[:, -1]
 
 
 def _choice(reference: Array, suspect: Array) -> Choice:
@@ -132,4 +143,17 @@ def _choice(reference: Array, suspect: Array) -> Choice:
     row = int(np.argmax(reference.argmax(-1) != suspect.argmax(-1)))
     by_reference, by_suspect = int(reference[row].argmax()), int(suspect[row].argmax())
     margin = float(reference[row, by_reference]) - float(reference[row, by_suspect])
-    return Choice(by_reference, by_suspect, float(np.nan_to_num(margin)))
+    return Choice(by_reference, by_suspect, float(np.nan_to_num(margin)), _divergence(reference, suspect))
+
+
+def _divergence(reference: Array, suspect: Array) -> float | None:
+    with np.errstate(all="ignore"):
+        ours, theirs = _log_softmax(reference), _log_softmax(suspect)
+        terms = np.where(np.isneginf(ours), 0, np.exp(ours) * (ours - theirs))
+    divergence = float(terms.sum(-1).mean())
+    return max(divergence, 0.0) if np.isfinite(divergence) else None
+
+
+def _log_softmax(scores: Array) -> Array:
+    shifted = scores.astype(np.float64) - scores.max(-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))

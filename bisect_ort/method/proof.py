@@ -89,6 +89,8 @@ class Proof:
     searched: tuple[int, ...] = ()
     # The healer of a whole loop, if `healer` has only some of its steps.
     whole_loop: Healer | None = None
+    # They take another branch than the one that was searched.
+    has_unsearched_runs: bool = False
 
     @classmethod
     def begun(cls, healer: Healer, candidates: Iterable[Candidate], settled: Strictness) -> Self:
@@ -108,7 +110,7 @@ class Proof:
         """It is `complete` in every run, and no further fault can hide in what was healed."""
         if not self.complete or self.whole_loop or nodes_cleared_as(self.kept, "cut artifact"):
             return False
-        if nodes_cleared_as(self.kept, "quantized"):
+        if self.has_unsearched_runs or nodes_cleared_as(self.kept, "quantized"):
             return False
         blames = filter(None, map(blame_of, self.kept))
         if not all(blame.inside.is_exhaustive for blame in blames):

@@ -18,6 +18,7 @@ Reason: TypeAlias = Literal[
     "not compared",
     "outputs lost",
     "no reference",
+    "earlier model",
     "expected missed",
     "rounding",
     "near tie",
@@ -35,6 +36,8 @@ _SENTENCES: dict[Reason, str] = {
     "differs from itself": "A side gives other outputs in another session, and no node was shown to cause that.",
     "not compared": "The outputs agree in the runs that the reference finished, but it fails on others.",
     "outputs lost": "The rewritten model lacks some outputs. If that is meant, cut them from the original too.",
+    "earlier model": "The decoder agrees where both sides get the same results of the encoder, and differs where each "
+    "has its own. So the cause lies in a model that runs before it.",
     "no reference": "With no reference, only failures can be found. Name one to compare the outputs.",
 }
 
@@ -51,6 +54,7 @@ class Evidence:
     has_no_reference: bool = False
     misses_expected: bool = False
     picks_another_token: bool = False
+    differs_only_together: bool = False
     only_the_copy_works: bool = False
     # The search: nodes that passed their proof, and what else was healed.
     culprits: bool = False
@@ -96,6 +100,8 @@ def _doubt(evidence: Evidence) -> Reason | None:
         return "not compared"
     if evidence.lacks_outputs:
         return "outputs lost"
+    if evidence.differs_only_together:
+        return "earlier model"
     if evidence.has_no_reference:
         return "no reference"
     return None

@@ -131,10 +131,11 @@ class Criterion:
     def rounding(self, value: str) -> Rounding:
         return self.limits.get(value, self.default).rounding
 
-    def compare(self, store: Store, want: Feed, got: Feed) -> dict[str, Difference]:
-        """Of each value in `got`."""
+    def compare(self, store: Store, want: Feed, got: Feed, run: int | None = None) -> dict[str, Difference]:
+        """Of each value in `got`. The user's judge rules only on the outputs of a `run`."""
         found = {name: compare(store, want[name], value, self.limit(name)) for name, value in got.items()}
-        if self.tolerance.judge and self.judged and self.judged <= got.keys():
+        judge = self.tolerance.judge
+        if judge and run is not None and self.judged and self.judged <= got.keys():
             outputs = {name: found[name] for name in found if name in self.judged}
-            found |= self.tolerance.judge.overrule(store, want, {name: got[name] for name in outputs}, outputs)
+            found |= judge.overrule(store, run, want, {name: got[name] for name in outputs}, outputs)
         return found

@@ -1,10 +1,11 @@
 """The user's own function, which decides whether the outputs of a run agree."""
 
 import contextlib
+import inspect
 import runpy
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,39 +15,59 @@ from bisect_ort.errors import BisectError
 from bisect_ort.tensors.compare import Difference
 from bisect_ort.tensors.store import Feed, Store, Tensor, Value
 
-# The reference's outputs and the suspect's, by name.
-JudgeFunction: TypeAlias = Callable[[dict[str, Any], dict[str, Any]], object]
+# It gets the reference's outputs and the suspect's, by name. A third parameter gets the inputs.
+JudgeFunction: TypeAlias = Callable[..., object]
 
 
 @dataclass(frozen=True)
 class Judge:
+    """`feeds` are the inputs of each run."""
+
     function: JudgeFunction
+    feeds: Mapping[int, Feed] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
         return getattr(self.function, "__name__", "function")
 
-    def overrule(self, store: Store, want: Feed, got: Feed, found: Mapping[str, Difference]) -> dict[str, Difference]:
+    def overrule(
+        self, store: Store, run: int, want: Feed, got: Feed, found: Mapping[str, Difference]
+    ) -> dict[str, Difference]:
         """It rules on the run as a whole. The outputs that differ the most plainly bear a refusal."""
         # It is written for outputs of the right shape, and may broadcast or raise on others.
         if any(difference.mismatch == "shape" for difference in found.values()):
             return dict(found)
         wrong: list[str] = []
-        if not self._accepts(store, want, got):
-            if not self._accepts(store, want, want):
+        if not self._accepts(store, run, want, got):
+            if not self._accepts(store, run, want, want):
                 raise BisectError(f"The judge {self.name} refuses the reference's own outputs. It must accept those.")
             beyond_limit = [name for name in found if not found[name].agrees]
             wrong = beyond_limit or [name for name in found if want[name] != got[name]]
         return {name: replace(difference, agrees=name not in wrong) for name, difference in found.items()}
 
-    def _accepts(self, store: Store, want: Feed, got: Feed) -> bool:
+    def _accepts(self, store: Store, run: int, want: Feed, got: Feed) -> bool:
         reference = {name: as_numpy(store, want[name]) for name in got}
         suspect = {name: as_numpy(store, got[name]) for name in got}
+        arguments = [reference, suspect]
+        if needs_more_than(self.function, 2):
+            arguments.append({name: as_numpy(store, value) for name, value in self.feeds[run].items()})
         with users_code(f"The judge {self.name}"):
-            answer = self.function(reference, suspect)
+            answer = self.function(*arguments)
         if not isinstance(answer, bool | np.bool_):
             raise BisectError(f"The judge {self.name} returned {type(answer).__name__}. It must return True or False.")
         return bool(answer)
+
+
+def needs_more_than(function: Callable[..., object], arguments: int) -> bool:
+    """A parameter with a default is the function's own matter."""
+    try:
+        inspect.signature(function).bind(*[None] * arguments)
+    except TypeError:
+        return True
+    except ValueError:
+        # Some built-in functions have no signature.
+        return False
+    return False
 
 
 def load_function(flag: str, place: str, parameters: str) -> Callable[..., object]:

@@ -1,7 +1,8 @@
 """Runs that feed one another. Each side carries its own state, and leaves little of it on disk."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from bisect_ort.tensors.inputs.gather import Links
 from bisect_ort.tensors.store import Feed, Store, Tensor, Value, bytes_in, tensors_in
@@ -15,11 +16,13 @@ class Feedback:
     """`scores` is the output that picks the next token, if there is one.
 
     Only the steps `in_full` keep a large state, and the scores of more than the last position.
+    With each of the `starts`, another text begins.
     """
 
     links: Links
     scores: str | None
     in_full: frozenset[int]
+    starts: tuple[int, ...] = (0,)
 
     @classmethod
     def of(cls, links: Links, scores: str | None) -> "Feedback":
@@ -31,6 +34,29 @@ class Feedback:
     def state(self) -> list[str]:
         """The outputs that are fed back."""
         return list(dict.fromkeys(output for links in self.links for _, output in links.values()))
+
+    @property
+    def texts(self) -> list[range]:
+        """The steps of each."""
+        return [range(*ends) for ends in pairwise([*self.starts, len(self.links)])]
+
+    def repeated(self, times: int) -> "Feedback":
+        starts = tuple(range(0, times * len(self.links), len(self.links)))
+        links = []
+        for start in starts:
+            for sources in self.links:
+                links.append({name: (start + step, output) for name, (step, output) in sources.items()})
+        in_full = frozenset(start + step for start in starts for step in self.in_full)
+        return Feedback(tuple(links), self.scores, in_full, starts)
+
+    def only(self, steps: Sequence[int]) -> "Feedback":
+        """These steps, counted anew. They take their state from no others."""
+        new = {step: number for number, step in enumerate(steps)}
+        links = []
+        for step in steps:
+            links.append({name: (new[earlier], output) for name, (earlier, output) in self.links[step].items()})
+        in_full = frozenset(new[step] for step in self.in_full if step in new)
+        return Feedback(tuple(links), self.scores, in_full, tuple(new[step] for step in self.starts if step in new))
 
     def also_in_full(self, steps: Iterable[int]) -> "Feedback":
         return replace(self, in_full=self.in_full.union(steps))
@@ -57,6 +83,10 @@ class Carrier:
         kept = dict(outputs) if step in self._loop.in_full else self._in_brief(outputs)
         self._permanent |= _files(kept.values())
         return kept
+
+    def spare(self, feed: Feed) -> None:
+        """One that was made meanwhile, and is not among the files that were there before."""
+        self._permanent |= _files(feed.values())
 
     def _in_brief(self, outputs: Feed) -> dict[str, Value]:
         kept = dict(outputs)

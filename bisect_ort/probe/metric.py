@@ -1,4 +1,4 @@
-"""The user's own score over a data set, which decides in place of the limits."""
+"""A score over a data set or the steps of a loop, which decides in place of the limits."""
 
 import math
 from collections.abc import Callable, Collection, Mapping
@@ -6,13 +6,17 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, TypeAlias
 
-from bisect_ort.errors import BisectError
-from bisect_ort.probe.judge import as_numpy, users_code
-from bisect_ort.tensors.compare import Difference
-from bisect_ort.tensors.store import Feed, Store
+from onnx import GraphProto
 
-# One side's outputs, by the sample's name and then by their own.
-MetricFunction: TypeAlias = Callable[[dict[str, dict[str, Any]]], object]
+from bisect_ort.errors import BisectError
+from bisect_ort.probe.judge import as_numpy, load_function, needs_more_than, users_code
+from bisect_ort.probe.scores import BUILT_IN, Pair
+from bisect_ort.tensors.compare import Difference
+from bisect_ort.tensors.padding import real_positions
+from bisect_ort.tensors.store import Feed, Store, Tensor, describe, is_float
+
+# It gets one side's outputs, by the sample's name and then by their own. A second parameter gets the inputs likewise.
+MetricFunction: TypeAlias = Callable[..., object]
 _HELD_BACK_FROM = 20
 
 
@@ -21,13 +25,24 @@ def held_back(samples: int) -> range:
     return range(1, samples, 2) if samples >= _HELD_BACK_FROM else range(0)
 
 
+def load_metric(place: str) -> MetricFunction:
+    if place.lower() in BUILT_IN:
+        return BUILT_IN[place.lower()]
+    if ":" not in place:
+        raise BisectError(f"--metric takes {', '.join(BUILT_IN)} or FILE.py:FUNCTION, and not {place}.")
+    return load_function("metric", place, "outputs")
+
+
 @dataclass(frozen=True)
 class Metric:
-    """`samples` are the names of the runs."""
+    """`samples` are the names of the runs, and `feeds` their inputs to the `graph`. A loop's `state` has no score."""
 
     function: MetricFunction
     max_drop: float
     samples: tuple[str, ...] = ()
+    feeds: Mapping[int, Feed] = field(default_factory=dict)
+    graph: GraphProto = field(default_factory=GraphProto, compare=False)
+    state: frozenset[str] = frozenset()
     _scores: dict[object, float] = field(default_factory=dict, compare=False)
 
     @property
@@ -39,18 +54,15 @@ class Metric:
         everything = set(range(len(self.samples)))
         return everything.intersection(runs) in (everything, everything.difference(held_back(len(everything))))
 
-    def score(self, store: Store, outputs: Mapping[int, Feed]) -> float:
-        given = {self.samples[run]: feed for run, feed in outputs.items() if run < len(self.samples)}
-        key = tuple((sample, *sorted(feed.items())) for sample, feed in given.items())
+    def score(self, store: Store, outputs: Mapping[int, Feed], reference: Mapping[int, Feed]) -> float:
+        scored = {}
+        for run, feed in outputs.items():
+            if run < len(self.samples):
+                scored[run] = {name: value for name, value in feed.items() if name not in self.state}
+        key = tuple((run, *sorted(feed.items()), *sorted(reference[run].items())) for run, feed in scored.items())
         if key not in self._scores:
-            arrays = {}
-            for sample, feed in given.items():
-                arrays[sample] = {name: as_numpy(store, value) for name, value in feed.items()}
-            with users_code(f"The metric {self.name}"):
-                score = self.function(arrays)
-            if not isinstance(score, Real):
-                raise BisectError(f"The metric {self.name} returned {type(score).__name__}. It must return a number.")
-            self._scores[key] = float(score)
+            is_built_in = self.function in BUILT_IN.values()
+            self._scores[key] = self._against(store, scored, reference) if is_built_in else self._of_user(store, scored)
         return self._scores[key]
 
     def overrule(
@@ -61,13 +73,45 @@ class Metric:
         found: Mapping[tuple[int, str], Difference],
     ) -> dict[tuple[int, str], Difference]:
         """The outputs that differ the most plainly bear a drop that is too large."""
-        reference = self.score(store, {run: {name: want[run][name] for name in got[run]} for run in got})
+        on_both = {run: {name: want[run][name] for name in got[run] if name in want[run]} for run in got}
+        reference = self.score(store, on_both, want)
         if not math.isfinite(reference):
             raise BisectError(f"The metric {self.name} gives {reference} for the reference. It must give a number.")
         # A drop of just the allowed size must not fail through the rounding of the subtraction.
-        is_allowed = round(reference - self.score(store, got) - self.max_drop, 12) <= 0
+        is_allowed = round(reference - self.score(store, got, want) - self.max_drop, 12) <= 0
         wrong: set[tuple[int, str]] = set()
         if not is_allowed:
             beyond_limit = {key for key in found if not found[key].agrees}
             wrong = beyond_limit or {key for key in found if found[key].error}
         return {key: replace(difference, agrees=key not in wrong) for key, difference in found.items()}
+
+    def _of_user(self, store: Store, outputs: Mapping[int, Feed]) -> float:
+        def by_sample(values: Mapping[int, Feed]) -> dict[str, dict[str, Any]]:
+            arrays = {}
+            for run in outputs:
+                arrays[self.samples[run]] = {name: as_numpy(store, value) for name, value in values[run].items()}
+            return arrays
+
+        arguments = [outputs, self.feeds] if needs_more_than(self.function, 1) else [outputs]
+        arrays = [by_sample(values) for values in arguments]
+        with users_code(f"The metric {self.name}"):
+            score = self.function(*arrays)
+        if not isinstance(score, Real):
+            raise BisectError(f"The metric {self.name} returned {type(score).__name__}. It must return a number.")
+        return float(score)
+
+    def _against(self, store: Store, outputs: Mapping[int, Feed], reference: Mapping[int, Feed]) -> float:
+        """Over the outputs of floats. There is no score where an output has another shape."""
+        runs = []
+        for run, values in outputs.items():
+            pairs: dict[str, Pair] = {}
+            for name in values.keys() & reference[run].keys():
+                want, got = reference[run][name], values[name]
+                are_alike = describe(want) == describe(got)
+                if are_alike and isinstance(want, Tensor) and isinstance(got, Tensor) and is_float(want.type):
+                    real = real_positions(store, self.graph, self.feeds[run], name, want.shape)
+                    pairs[name] = store.get(want), store.get(got), real
+                elif not are_alike:
+                    return math.nan
+            runs.append({name: pair for name, pair in sorted(pairs.items()) if pair[0].size})
+        return BUILT_IN[self.name](runs)

@@ -18,7 +18,7 @@ from bisect_ort.probe.criterion import Criterion, Strictness
 from bisect_ort.probe.events import Probed, Progress, StepBegun, Warned
 from bisect_ort.probe.journal import Journal, key_of
 from bisect_ort.probe.loaded import Loaded
-from bisect_ort.probe.loop import Carrier
+from bisect_ort.probe.loop import Carrier, Feedback
 from bisect_ort.probe.problem import Deployment, Observation, Outcome, Problem, Session, Symptom
 from bisect_ort.probe.units import Gauge
 from bisect_ort.search import Answer
@@ -26,7 +26,8 @@ from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.referee import Referee
 from bisect_ort.targets.target import Runner
 from bisect_ort.tensors.compare import Difference
-from bisect_ort.tensors.inputs.gather import Follow
+from bisect_ort.tensors.inputs.decoder import picked_tokens
+from bisect_ort.tensors.inputs.gather import Generation
 from bisect_ort.tensors.store import Feed, Store, largest_in
 
 # The bytes of the largest tensor that a run should return, if that is known.
@@ -177,21 +178,31 @@ class Oracle:
         deployment.runner.unload()
         return feeds
 
-    def generate(self, deployment: Deployment, first: Session, follow: Follow) -> Session:
-        """The loop with a feed for each step, which follows from the step before. It ends where that fails."""
-        assert first.loop
-        feeds, steps = dict(first.feeds), len(first.loop.links)
+    def generate(
+        self, deployment: Deployment, generation: Generation, of_one_text: Feedback
+    ) -> tuple[Session, Outcome]:
+        """A text for each prompt, in which each feed follows from the step before. It all ends where a step fails."""
+        prompts, steps = generation.prompts, len(of_one_text.links)
+        feeds, ended = {0: prompts[0]}, set[int]()
 
         def go_on(step: int, outputs: Feed) -> None:
-            if step + 1 < steps:
-                feeds[step + 1] = follow(feeds[step], outputs)
+            text, done = divmod(step, steps)
+            if generation.ends.issuperset(picked_tokens(self.store, outputs).tolist()):
+                ended.add(text)
+            # Even a text that ends at once gets a step with the cache.
+            if done + 1 < steps and not (done and text in ended):
+                feeds[step + 1] = generation.follow(feeds[step], outputs)
+            elif text + 1 < len(prompts):
+                feeds[(text + 1) * steps] = prompts[text + 1]
 
-        session = replace(first, feeds=feeds)
+        loop = of_one_text.repeated(len(prompts))
         with self._in_time():
-            outcome = self._session(deployment, session, lambda run: None, go_on)
+            outcome = self._session(deployment, Session(feeds, loop), lambda run: None, go_on)
+        session = Session(dict(enumerate(feeds.values())), loop.only(list(feeds)))
+        outcome = replace(outcome, results=dict(enumerate(outcome.results.values())))
         is_probe = deployment.runner not in self.references
         self.journal.add(key_of(deployment, session, ("", 0), is_probe, False), outcome)
-        return session
+        return session, outcome
 
     def in_lockstep(self, problem: Problem) -> Iterator[tuple[int, Observation]]:
         """Every output in each step of a loop, with the reference's state on both sides. Its tensors last one step.
@@ -240,7 +251,7 @@ class Oracle:
             elif run in expected and not self.alone:
                 # Whether a step of a loop keeps its state depends on its size.
                 on_both = {name: value for name, value in result.items() if name in expected[run]}
-                found = by.compare(self.store, expected[run], on_both)
+                found = by.compare(self.store, expected[run], on_both, run)
                 differences |= {(run, name): difference for name, difference in found.items()}
                 if not all(difference.agrees for difference in found.values()):
                     symptoms.append(Symptom(run))
@@ -252,7 +263,7 @@ class Oracle:
         if metric is None or not judged or seen.suspect.failure:
             return seen
         want, got = seen.reference.outputs, seen.suspect.outputs
-        has_all_outputs = all(run in want and judged <= got[run].keys() for run in got)
+        has_all_outputs = all(run in want and judged - metric.state <= got[run].keys() for run in got)
         if not (has_all_outputs and metric.rules_on(got)):
             return seen
         differences = metric.overrule(self.store, want, got, seen.differences)
@@ -313,6 +324,7 @@ class Oracle:
                 carrier.hold(run, result)
                 results[run] = carrier.kept(run, result)
                 on_outputs(run, result)
+                carrier.spare(session.feeds[max(session.feeds)])
                 carrier.sweep(loaded.made)
         return Outcome(loaded.failure, results, loaded.unload(), min(times, default=0.0))
 

@@ -53,7 +53,7 @@ def by_branches(proof: Proof, traced: TracedModel) -> Iterator[Fix]:
     def split(graph: Graph) -> list[Stage]:
         return with_branches(_split(traced, healed, graph), node.name)
 
-    if not any(stage.on_cpu for stage in split(traced.graph)):
+    if not any(stage.on_cpu and not stage.only_if for stage in split(traced.graph)):
         taken = {traced.array_of(node.input[0], values).any() for values in traced.trace.values.values()}
         condition = "" if len(taken) > 1 else "Your inputs took only one of the branches, so the other is untried."
         summary = "Run each branch of the If as a model of its own, and pick one in Python"

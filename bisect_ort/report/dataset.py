@@ -13,9 +13,9 @@ def sentences(diagnosis: Diagnosis) -> Iterator[str]:
     dataset = diagnosis.dataset
     if dataset is None:
         return
-    told = f"{_tally(dataset, dataset.all)}."
-    wrong = [each for each in diagnosis.outputs if not each.difference.agrees]
-    if wrong:
+    told = f"{_tally(diagnosis, dataset, dataset.all)}."
+    wrong = [each for each in diagnosis.outputs if not (each.difference.agrees or each.only_in_padding)]
+    if wrong and not diagnosis.loop:
         told += f" The worst is {diagnosis.runs[max(wrong, key=lambda each: each.difference.severity).run].source}."
     yield told[0].upper() + told[1:]
 
@@ -27,9 +27,9 @@ def of_cure(diagnosis: Diagnosis) -> str:
     if diagnosis.rewrite and diagnosis.rewrite.sizes:
         told.append(_of_sizes(diagnosis.rewrite.sizes))
     if dataset and dataset.cured:
-        told.append(f"With it, {_tally(dataset, dataset.cured)}.")
+        told.append(f"With it, {_tally(diagnosis, dataset, dataset.cured)}.")
     if dataset and dataset.held_back:
-        told.append(f"Of those that the search never saw, {_tally(dataset, dataset.held_back)}.")
+        told.append(f"Of those that the search never saw, {_tally(diagnosis, dataset, dataset.held_back)}.")
     return " ".join(told)
 
 
@@ -65,8 +65,8 @@ def _of_sizes(sizes: Sizes) -> str:
     return f"{told} {'Little' if left > 0 else 'None'} of the saving is left."
 
 
-def _tally(dataset: Dataset, tally: Tally) -> str:
-    told = f"{tally.agreeing:,} of {words.count(tally.samples, 'sample')} agree"
+def _tally(diagnosis: Diagnosis, dataset: Dataset, tally: Tally) -> str:
+    told = f"{tally.agreeing:,} of {words.count(tally.samples, 'step' if diagnosis.loop else 'sample')} agree"
     if tally.reference is None:
         return told
     score = "no number" if tally.suspect is None else f"{tally.suspect:.4g}"

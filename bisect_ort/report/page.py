@@ -63,7 +63,12 @@ def render_pipeline(pipeline: Pipeline) -> str:
     template = _environment().get_template("pipeline.html")
     style = Markup("".join(map(_static, _STYLES)))
     return template.render(
-        results=pipeline.results, gravest=pipeline.gravest, warnings=pipeline.warnings(), style=style
+        results=pipeline.results,
+        gravest=pipeline.gravest,
+        warnings=pipeline.warnings(),
+        style=style,
+        noun=pipeline.noun,
+        texts=pipeline.texts,
     )
 
 

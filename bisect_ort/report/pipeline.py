@@ -1,9 +1,8 @@
 """The results of several InferenceSessions, side by side."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from bisect_ort.report import story
+from bisect_ort.report import dataset, steps, story
 from bisect_ort.result import Diagnosis
 
 _GRAVEST_FIRST = ("fault", "error", "inconclusive", "noise", "agree")
@@ -24,15 +23,32 @@ class Examined:
 
     @property
     def headline(self) -> str:
-        return story.of_verdict(self.diagnosis).headline if self.diagnosis else self.error
+        if self.diagnosis is None:
+            return self.error
+        reason = self.diagnosis.reason if self.verdict == "inconclusive" else ""
+        return f"{story.of_verdict(self.diagnosis).headline} {reason}".strip()
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    """`left_out` tells of the sessions that are not among the `results`."""
+    """`left_out` tells of the sessions that are not among the `results`. `noun` is what each is called."""
 
     results: list[Examined]
-    left_out: Sequence[str]
+    left_out: list[str]
+    noun: str = "session"
+
+    @property
+    def writer(self) -> Examined | None:
+        """The first that generated texts."""
+        return next(
+            (each for each in self.results if each.diagnosis and each.diagnosis.loop and each.diagnosis.loop.texts),
+            None,
+        )
+
+    @property
+    def texts(self) -> list[str]:
+        diagnosis = self.writer and self.writer.diagnosis
+        return [*steps.of_tokens(diagnosis), *dataset.sentences(diagnosis)] if diagnosis else []
 
     @property
     def gravest(self) -> Examined:

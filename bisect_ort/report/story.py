@@ -69,7 +69,7 @@ def suspect_name(diagnosis: Diagnosis) -> str:
 def of_verdict(diagnosis: Diagnosis) -> Story:
     """The whole diagnosis in one story. That of a lone finding is the finding's."""
     story = _of_verdict(diagnosis)
-    how_wrong = (*dataset.sentences(diagnosis), *steps.sentences(diagnosis), *_of_outputs(diagnosis))
+    how_wrong = (*steps.sentences(diagnosis), *dataset.sentences(diagnosis), *_of_outputs(diagnosis))
     return _with_the_models_error(diagnosis, replace(story, lead=(*how_wrong, *story.lead)))
 
 
@@ -89,8 +89,12 @@ def _with_the_models_error(diagnosis: Diagnosis, story: Story) -> Story:
 def _of_outputs(diagnosis: Diagnosis) -> Iterator[str]:
     """The worst of them, and what became of the top class. A loop is told by its steps."""
     wrong = [each for each in diagnosis.outputs if not each.difference.agrees]
+    if wrong and all(each.only_in_padding for each in wrong):
+        yield "The outputs differ only in the padding, where the mask is 0. Every real position is within the limit."
+        return
     if not wrong or diagnosis.loop:
         return
+    wrong = [each for each in wrong if not each.only_in_padding]
     told = [words.damage(max(wrong, key=lambda each: each.difference.severity))]
     if others := len({each.name for each in wrong}) - 1:
         told.append(f"{words.count(others, 'more output')} differ{'s' * (others == 1)}.")
@@ -256,7 +260,8 @@ def _on_what(diagnosis: Diagnosis) -> str:
     if not (runs and function):
         return "on these inputs"
     total = words.count(len(diagnosis.runs), "sample" if diagnosis.dataset else "run")
-    return f"by your function {function}, but only one side has a NaN or Inf in {len(runs):,} of {total}"
+    whose = "the metric" if function in ("cosine", "top1") else "your function"
+    return f"by {whose} {function}, but only one side has a NaN or Inf in {len(runs):,} of {total}"
 
 
 def _agreement(diagnosis: Diagnosis) -> Iterator[str]:
@@ -284,6 +289,8 @@ def _unsolved(diagnosis: Diagnosis) -> str:
         symptom = f"Outputs differ {_on_suspect(diagnosis)}"
     elif diagnosis.alone and not diagnosis.interrupted:
         return f"The model runs on {suspect}, and its outputs were not compared."
+    elif diagnosis.loop and any(step.same_token is False for step in diagnosis.loop.steps):
+        return f"Tokens differ {_on_suspect(diagnosis)}, and no node of this model was shown to be at fault."
     elif diagnosis.outputs and not (diagnosis.interrupted or diagnosis.narrowed):
         return f"{suspect} gives the reference's outputs, but the model is not cleared."
     else:

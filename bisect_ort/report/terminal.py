@@ -74,10 +74,15 @@ def pipeline_summary(pipeline: Pipeline, out: Path) -> Text:
     """A row a session, the warnings, and then the gravest in full."""
     results, worst = pipeline.results, pipeline.gravest
     rows = [[each.name, words.shortened(words.printable(each.model), 40), each.verdict] for each in results]
-    blocks = [Text(tabulate(rows, ["session", "model", "verdict"], "plain", disable_numparse=True))]
+    blocks = [Text(tabulate(rows, [pipeline.noun, "model", "verdict"], "plain", disable_numparse=True))]
+    writer = pipeline.writer
+    if writer and writer.diagnosis and (writer is not worst or worst.verdict == "agree"):
+        blocks.append(Text("\n").join(_paragraphs(pipeline.texts, "")))
     for each in results:
         if each.verdict != "agree" and (each is not worst or not each.diagnosis):
-            blocks.append(Text("\n").join(_wrapped(each.headline, f"{each.name}: ")))
+            lines = list(_wrapped(each.headline, f"{each.name}: "))
+            argument = each.diagnosis and advice.converter_argument(each.diagnosis)
+            blocks.append(Text("\n").join([*lines, _copyable("Convert", argument)] if argument else lines))
     if warnings := pipeline.warnings(without=None if worst.verdict == "agree" else worst):
         blocks.append(Text("\n").join(_paragraphs(warnings, "Warning: ", "yellow")))
     if worst.diagnosis and worst.verdict != "agree":
@@ -170,7 +175,9 @@ def _outputs(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
         rows = [
             (
                 each.name + (f" (run {each.run + 1})" if several else ""),
-                "yes" if each.difference.agrees else f"no: {words.gap(each.difference)}",
+                "yes"
+                if each.difference.agrees
+                else f"no: {'only padding, ' * each.only_in_padding}{words.gap(each.difference)}",
                 each.difference.agrees,
             )
             for each in diagnosis.outputs

@@ -29,7 +29,7 @@ from bisect_ort.targets.providers import (
     default_suspect,
     find_provider,
 )
-from bisect_ort.targets.pytorch import TORCH, TorchRunner
+from bisect_ort.targets.pytorch import TORCH, TRANSFORMERS, TorchRunner
 from bisect_ort.targets.spec import TargetSpec
 from bisect_ort.targets.ssh import Machine
 from bisect_ort.targets.target import Runtime, Settings, Starting, Target
@@ -49,6 +49,8 @@ class Workspace:
     notify: Callable[[str], None]
     # A worker may take so many bytes, even where less memory is free.
     max_memory: int = 0
+    # The model's inputs and outputs, for a reference that is loaded to fit them.
+    edges: str = ""
 
     def patience(self, label: str, compiles: bool) -> Patience:
         return CompilerPatience(self.timeout, label, self.notify) if compiles else Patience(self.timeout)
@@ -61,7 +63,7 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: 
         start_there = _workers(spec, "program", [], _named_python(spec) or Path(sys.executable), side, workspace)
         patience = workspace.patience(word.lower(), DIALECTS[word.lower()].compiles)
         return connect_program(spec, side, Store(workspace.folder), lambda: start_there({}), patience)
-    if word.lower() == TORCH:
+    if word.lower() in (TORCH, TRANSFORMERS):
         return _connect_torch(spec, side, workspace)
     if word.lower() == WEB:
         return connect_web(spec, side, workspace.folder, workspace.timeout, workspace.notify)
@@ -99,14 +101,21 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: 
 
 
 def _connect_torch(spec: TargetSpec, side: str, workspace: Workspace) -> Starting:
-    place = (spec.name or "").partition("@")[2].strip()
+    word, _, place = (part.strip() for part in (spec.name or "").partition("@"))
     file, _, function = place.rpartition(":")
     if side != "reference":
         raise BisectError(f"PyTorch can only be the reference. Use --reference {spec.name}.")
-    if not (function.isidentifier() and file.endswith(".py") and os.path.isfile(file := os.path.expanduser(file))):
+    if word.lower() == TRANSFORMERS:
+        if not place:
+            raise BisectError(f"{spec.name} names no model. Write it as in transformers@openai-community/gpt2.")
+        folder = os.path.abspath(os.path.expanduser(place))
+        backend, arguments = "transformers_model", [folder if os.path.isdir(folder) else place, workspace.edges]
+        place = f"{TRANSFORMERS}@{place}"
+    elif function.isidentifier() and file.endswith(".py") and os.path.isfile(file := os.path.expanduser(file)):
+        backend, arguments = "torch_module", [os.path.abspath(file), function]
+    else:
         raise BisectError(f"{spec.name} names no file and function. Write it as in torch@net.py:build.")
-    python = _named_python(spec) or Path(sys.executable)
-    start = _workers(spec, "torch_module", [os.path.abspath(file), function], python, side, workspace)
+    start = _workers(spec, backend, arguments, _named_python(spec) or Path(sys.executable), side, workspace)
     worker = start({})
 
     def ready() -> Target:

@@ -258,9 +258,8 @@ class OrtRunner(Runner):
             "custom_ops": settings.custom_ops,
             "config": config,
             "attributes": {**self._provider.session_attributes, **session_options.of_the_runtime(settings.session)},
-            "binding": {"device": binding.device_of(self._provider.name, settings)}
-            if binding.is_bound(settings)
-            else None,
+            "binding": binding.wrapper_of(self._provider.name, settings),
+            **binding.returning_pasts(self._provider.name, settings, model),
             "disabled_optimizers": disabled,
             "profile": self._profile,
         }

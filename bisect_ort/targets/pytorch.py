@@ -1,20 +1,23 @@
 """A PyTorch module as the reference. It computes the whole model, and no cut of it."""
 
+import json
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import msgspec
+from onnx import GraphProto
 
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.graph import Graph
 from bisect_ort.notes import Note, Quoted
 from bisect_ort.targets.process import START_SECONDS, CallError, Worker, WorkerDied, WorkerHung, feed_from_wire
 from bisect_ort.targets.target import Capabilities, Runner, Runtime, Settings
-from bisect_ort.tensors.store import Feed, Tensor, Value
+from bisect_ort.tensors.inputs.slots import Slot, input_slots, main_slots
+from bisect_ort.tensors.store import Feed, Tensor, Value, type_name
 
-TORCH = "torch"
+TORCH, TRANSFORMERS = "torch", "transformers"
 # A module's qualified name, and how often it was called before.
 Call: TypeAlias = tuple[str, int]
 
@@ -56,6 +59,17 @@ class Forward:
         return {key: tensor for crossing in self.crossings for key, tensor in crossing.tensors.items()}
 
 
+def edges_of(graph: GraphProto) -> str:
+    """What the worker for `transformers` chooses a class by, as JSON."""
+    outputs = {value.name: Slot(value.name, value.type) for value in graph.output}
+    edges = {
+        "inputs": [slot.name for slot in main_slots(input_slots(graph).values())],
+        "outputs": {name: slot.element_type and type_name(slot.element_type) for name, slot in outputs.items()},
+        "logits": (outputs["logits"].axes or ()) if "logits" in outputs else (),
+    }
+    return json.dumps(edges)
+
+
 class TorchRunner(Runner):
     capabilities = Capabilities(levels=False, placement=False, timing=False, releases=False, cuts=False)
 
@@ -64,10 +78,13 @@ class TorchRunner(Runner):
         self._worker: Worker | None = worker
         self._recalled: dict[str, Feed] = {}
         self._answer: Feed | None = None
+        self._is_of_transformers = place.startswith(f"{TRANSFORMERS}@")
         try:
             facts = self._call("describe", START_SECONDS)
         except CallError as error:
             advice = "The function must take no arguments, and return the torch.nn.Module that was exported."
+            if self._is_of_transformers:
+                advice = "Name the model or folder that was exported, or load it with torch@FILE.py:FUNCTION."
             if error.type == "ModuleNotFoundError":
                 advice = "Name the interpreter in which you export with --reference-python."
             raise BisectError(f"{place} gave no module: {error.type}: {str(error).rstrip('.')}. {advice}") from None
@@ -105,6 +122,11 @@ class TorchRunner(Runner):
         try:
             return self._forward(feed, wanted, None, None)
         except CallError as error:
+            if self._is_of_transformers:
+                raise BisectError(
+                    f"transformers fails on these inputs: {error.type}: {str(error).rstrip('.')}. Check that the "
+                    "reference names the model that was exported, or wrap it yourself with torch@FILE.py:FUNCTION."
+                ) from None
             raise BisectError(
                 f"PyTorch fails on these inputs: {error.type}: {str(error).rstrip('.')}. The module gets "
                 f"{', '.join(self._inputs)}, and its forward takes {', '.join(self._parameters)}. "

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from bisect_ort.errors import BisectError
 
 IO_BINDING = "io_binding"
+# Set where onnxruntime-genai's config has it.
+SHARED_BUFFER = "past_present_share_buffer"
 _SWITCH = {"true": True, "false": False, "1": True, "0": False}
 # Each with its call in C++, if it has one. A switch has one for off and one for on.
 _COUNTS = {"intra_op_num_threads": "SetIntraOpNumThreads", "inter_op_num_threads": "SetInterOpNumThreads"}
@@ -15,6 +17,7 @@ _SWITCHES = {
     "enable_mem_reuse": None,
     "use_deterministic_compute": None,
     IO_BINDING: None,
+    SHARED_BUFFER: None,
 }
 _CHOICES = {
     "execution_mode": ("ExecutionMode", ("ORT_SEQUENTIAL", "ORT_PARALLEL")),
@@ -49,7 +52,7 @@ def attributes(session: Mapping[str, str]) -> dict[str, int]:
 
 
 def of_the_runtime(session: Mapping[str, str]) -> dict[str, int]:
-    return {name: value for name, value in attributes(session).items() if name != IO_BINDING}
+    return {name: value for name, value in attributes(session).items() if name not in (IO_BINDING, SHARED_BUFFER)}
 
 
 def in_python(name: str, value: int) -> str:

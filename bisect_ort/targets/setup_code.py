@@ -74,10 +74,10 @@ def in_python(runtime: Runtime, settings: Settings, path_of: Callable[[str], str
     if settings.disabled_optimizers:
         arguments.append(f"disabled_optimizers={{{', '.join(map(ascii, settings.all_disabled_optimizers))}}}")
     setup = SetupCode(imports, once, lines, ", ".join(["options", *arguments]))
-    if binding.is_bound(settings):
-        return replace(
-            setup, wrapper=binding.source(), wrapped=f"Bound(session, {binding.device_of(runtime.provider, settings)})"
-        )
+    wrapper = binding.wrapper_of(runtime.provider, settings)
+    if wrapper:
+        name, device = wrapper
+        return replace(setup, wrapper=binding.source(name), wrapped=f"{name}(session, {device})")
     return setup
 
 

@@ -103,7 +103,7 @@ GOOD = {
 
 BAD = {
     "missing": (lambda: "none.onnx", "does not exist"),
-    "folder": (lambda: str(Path(external(path="m/encoder.onnx")).parent), "is a folder"),
+    "folder": (lambda: ".", "holds no .onnx file"),
     "empty": (lambda: write("m.onnx", ""), "is empty"),
     "LFS pointer": (lambda: write("m.onnx", LFS), "Git LFS pointer"),
     "web page": (lambda: write("m.onnx", "<!DOCTYPE html>"), "is a web page"),

@@ -41,7 +41,7 @@ def test_each_field_is_either_listed_or_known_to_be_left_out():
         if field.name not in {*redact._KEPT[kind].split(), *ruled}
     }
     assert set(types_in(Diagnosis)) - {*redact._KEPT, *redact._WHOLE} == {Excerpt, Token}
-    tokens = {"Step.reference", "Step.suspect", "Step.margin", "Loop.text"}
+    tokens = {"Step.reference", "Step.suspect", "Step.margin", "Loop.text", "Text.reference", "Text.suspect"}
     assert left_out == {
         "Comparison.excerpt",
         "Difference.worst",

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bisect_ort.graph.labels import Labels
+from bisect_ort.kinds.export.merged import in_the_branch_of
 from bisect_ort.kinds.export.quantized import told_as_quantization
 from bisect_ort.kinds.export.search import ModuleSearcher, Origin
 from bisect_ort.kinds.findings import culprits_of, finding_of
@@ -52,15 +53,19 @@ class ExportKind(Kind):
         problem, seen = confirmed.problem, confirmed.seen
         if not isinstance(problem.reference.runner, TorchRunner):
             return self._of_runtime.search(oracle, confirmed)
-        if not problem.session.loop:
-            return self._search_modules(oracle, problem, seen)
-        # PyTorch can't compute a part of the model in every step, so only single steps are searched.
         beyond_limit = oracle.compare_at(seen, "whole").symptoms
         first = (beyond_limit or seen.symptoms)[0].run or 0
-        steps = unrolled(oracle, problem, {0, first, *worst_runs(problem, seen)})
-        proof = self._search_modules(oracle, steps, oracle.observe(steps))
-        steps_are_right = isinstance(proof, Proof) and proof.complete and not proof.culprits
-        return Unexplained(_DRIFTS) if beyond_limit and steps_are_right else proof
+        # PyTorch can't compute a part of the model in every step, so only single steps are searched.
+        steps = unrolled(oracle, problem, {0, first, *worst_runs(problem, seen)}) if problem.session.loop else problem
+        searched = in_the_branch_of(steps, first, oracle.store)
+        proof = self._search_modules(oracle, searched, seen if searched is problem else oracle.observe(searched))
+        if not isinstance(proof, Proof):
+            return proof
+        if problem.session.loop and beyond_limit and proof.complete and not proof.culprits:
+            return Unexplained(_DRIFTS)
+        if len(searched.runs) == len(steps.runs):
+            return proof
+        return replace(proof, has_unsearched_runs=True) if proof.culprits or not beyond_limit else Unexplained()
 
     def follow_up(self, oracle: Oracle, partial: PartialResult, wanted: Wanted) -> None:
         proof, labels = partial.examination.proof, partial.loaded.labels

@@ -116,7 +116,7 @@ class NodeHealer(Healer):
         for run, values in self._run(healed, exposed=results | inputs).computed.items():
             expected = traced.trace.values[run]
             given = {name: values[name] for name in inputs & values.keys() & expected.keys()}
-            if not all(each.agrees for each in criterion.compare(traced.store, expected, given).values()):
+            if not all(each.agrees for each in criterion.compare(traced.store, expected, given, run).values()):
                 return {}
             found[run] = {name: values[name] for name in results & values.keys()}
         return found

@@ -155,7 +155,9 @@ def _measured(alignment: Alignment, regions: Sequence[Region], cpu: Target) -> d
         return {}
     effects, outputs = {}, outcome.outputs
     for run, region in enumerate(regions):
-        effects[region] = output_error(store, alignment.expected, outputs[run]) if run in outputs else inf
+        # An output that is a constant is in no trace.
+        computed = {name: value for name, value in outputs.get(run, {}).items() if name in alignment.expected}
+        effects[region] = output_error(store, alignment.expected, computed) if run in outputs else inf
     return effects
 
 

@@ -73,7 +73,7 @@ class Backend(OrtBackend):
         disabled_optimizers: list[str],
         custom_ops: list[str],
         profile: bool,
-        binding: dict[str, Any] | None,
+        binding: tuple[str, Any] | None,
     ) -> None:
         if binding:
             raise ProviderError("io_binding needs the Python package")

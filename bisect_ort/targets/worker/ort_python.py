@@ -32,9 +32,10 @@ nvidia.preload_for_old_wheel()
 import onnxruntime as ort  # noqa: E402
 
 from . import ort_values  # noqa: E402
-from .binding import Bound  # noqa: E402
+from .binding import Bound, Sharing  # noqa: E402
 
 _LEVELS = {"disable": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
+_FOLDER_OF_WEIGHTS = "session.model_external_initializers_file_folder_path"
 _OVERRIDES = {
     "dimension": "add_free_dimension_override_by_name",
     "denotation": "add_free_dimension_override_by_denotation",
@@ -99,7 +100,8 @@ class Backend(OrtBackend):
         disabled_optimizers: list[str],
         custom_ops: list[str],
         profile: bool,
-        binding: dict[str, Any] | None,
+        binding: tuple[str, Any] | None,
+        appended: str = "",
     ) -> None:
         self.session = None
         provider, provider_options = providers[0]
@@ -127,12 +129,18 @@ class Backend(OrtBackend):
             options.add_provider_for_devices([self._device(provider, provider_options)], others)
         else:
             arguments["providers"] = [(name, given) if given else name for name, given in providers]
-        session = _Session(model, options, **arguments)
+        if appended:
+            options.add_session_config_entry(_FOLDER_OF_WEIGHTS, os.path.dirname(os.path.abspath(model)))
+        source = Path(model).read_bytes() + bytes.fromhex(appended) if appended else model
+        session = _Session(source, options, **arguments)
         if provider not in session.get_providers():
             raise FellBack("ONNX Runtime fell back to " + session.get_providers()[0])
         edges = (each.type for each in (*session.get_inputs(), *session.get_outputs()))
         can_bind = all(kind.startswith("tensor") and "string" not in kind for kind in edges)
-        self.session, self.provider = Bound(session, **binding) if binding and can_bind else session, provider
+        self.session, self.provider = session, provider
+        if binding and can_bind:
+            wrapper, device = binding
+            self.session = {"Bound": Bound, "Sharing": Sharing}[wrapper](session, device)
 
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
         given = {name: value for name, value in feed.items() if value is not None}

@@ -1,7 +1,6 @@
-"""The inputs of a decoder in each step, in the layouts of optimum and of onnxruntime-genai's builder."""
+"""The inputs of a decoder in each step, in the layouts of optimum, transformers.js and onnxruntime-genai's builder."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,13 +9,15 @@ import onnx
 from onnx import helper
 
 from bisect_ort.errors import BisectError
-from bisect_ort.tensors.inputs.formats import read_json
-from bisect_ort.tensors.inputs.gather import Inputs
+from bisect_ort.tensors.inputs import hub
+from bisect_ort.tensors.inputs.gather import Generation, Inputs
 from bisect_ort.tensors.inputs.slots import Slot, input_slots, listed, main_slots
 from bisect_ort.tensors.store import Array, Feed, Store, Tensor
 
-SCORES = "logits"
-_POSITIONS, _CACHE_POSITION, _BRANCH = "position_ids", "cache_position", "use_cache_branch"
+SCORES, ATTENTION = "logits", "GroupQueryAttention"
+_POSITIONS, _CACHE_POSITION, _BRANCH, _TYPES = "position_ids", "cache_position", "use_cache_branch", "token_type_ids"
+# Of how many of the last positions the model gives scores.
+_KEPT = ("num_logits_to_keep", "logits_to_keep")
 _OTHERWISE = "For another layout, record your own script with `bisect-ort record`."
 
 
@@ -30,68 +31,85 @@ def prompt_name(graph: onnx.GraphProto) -> str:
     )
 
 
-def with_generation(
-    prompt: Inputs, steps: int, pairs: Mapping[str, str], graph: onnx.GraphProto, model: Path, store: Store
-) -> Inputs:
-    """`pairs` are more outputs to feed back, by input. The first feed is made whole, and the others follow from it."""
-    if len(prompt.feeds) > 1:
-        raise BisectError(f"--generate starts from one prompt, and --input holds {len(prompt.feeds)} runs. Give one.")
-    slots, outputs = input_slots(graph), [value.name for value in graph.output]
-    name = prompt_name(graph)
-    tokens = prompt.feeds[0][name]
-    if not isinstance(tokens, Tensor) or len(tokens.shape) != 2 or not tokens.size:
-        raise BisectError(f"--generate needs at least one token as {name}, in the shape [batch, length].")
-    if SCORES not in outputs:
-        raise BisectError(f"--generate picks tokens by {SCORES}, and the model gives: {listed(outputs)}. {_OTHERWISE}")
-    presents = {name: re.sub("past_key_values|past", "present", name, count=1) for name in slots if "past" in name}
-    cache = {name: output for name, output in presents.items() if output in outputs} | dict(pairs)
-    decoder = _Decoder(slots, store, name, name.replace("input_ids", "attention_mask"), tuple(cache))
-    # The keys and values of the encoder are computed once.
-    links = (
-        {name: (0 if ".encoder." in name else step, output) for name, output in cache.items()} for step in range(steps)
-    )
-    return replace(
-        prompt,
-        feeds=(decoder.first(prompt.feeds[0], _head_size(model)),),
-        sources=(*prompt.sources, *["generated"] * steps),
-        links=({}, *links),
-        follow=decoder.after,
-    )
+def with_generation(prompts: Inputs, steps: int, decoder: "Decoder", shares_buffer: bool) -> Inputs:
+    """Each prompt is made a whole first feed, and the others follow from it."""
+    if SCORES not in decoder.outputs:
+        outputs = listed(decoder.outputs)
+        raise BisectError(f"--generate picks tokens by {SCORES}, and the model gives: {outputs}. {_OTHERWISE}")
+    links = []
+    for step in range(steps):
+        # The keys and values of the encoder are computed once.
+        links.append({name: (0 if ".encoder." in name else step, output) for name, output in decoder.cache.items()})
+    firsts = tuple(decoder.first(prompt, steps if shares_buffer else None) for prompt in prompts.feeds)
+    generation = Generation(firsts, decoder.after)
+    return replace(prompts, feeds=firsts[:1], links=({}, *links), generation=generation, samples=())
 
 
 @dataclass(frozen=True)
-class _Decoder:
-    """`tokens`, `mask` and `cache` are names of inputs."""
+class Decoder:
+    """`tokens` is the name of an input, and `cache` has the output that feeds each of some others.
+
+    `windows` are the sizes of the caches that hold only the latest positions.
+    """
 
     slots: Mapping[str, Slot]
+    outputs: Sequence[str]
     store: Store
     tokens: str
-    mask: str
-    cache: tuple[str, ...]
+    cache: Mapping[str, str]
+    windows: Mapping[str, int]
+    head_size: int | None
 
-    def first(self, given: Feed, head_size: int | None) -> Feed:
-        batch, length = self._array(given, self.tokens).shape
-        own_cache = (given.get(name) for name in self.cache if ".encoder." not in name)
-        past = next((each.shape[-2] for each in own_cache if isinstance(each, Tensor) and len(each.shape) > 2), 0)
+    @classmethod
+    def of(cls, graph: onnx.GraphProto, model: Path, store: Store, pairs: Mapping[str, str] | None = None) -> "Decoder":
+        """`pairs` are more outputs to feed back, by input."""
+        slots, outputs = input_slots(graph), [value.name for value in graph.output]
+        cache = {name: hub.present_of(name) for name in slots if "past" in name and hub.present_of(name) in outputs}
+        cache |= pairs or {}
+        return cls(slots, outputs, store, prompt_name(graph), cache, _windows_in(graph), hub.head_size(model))
+
+    @property
+    def mask(self) -> str:
+        return self.tokens.replace("input_ids", "attention_mask")
+
+    def first(self, given: Feed, room: int | None = None, scored: int = 1) -> Feed:
+        """With `room`, each cache is a buffer that takes so many tokens after the prompt.
+
+        A model that lets one choose gives the scores of the last `scored` positions, or for 0 of all.
+        """
+        tokens = given.get(self.tokens)
+        if not isinstance(tokens, Tensor) or len(tokens.shape) != 2 or not tokens.size:
+            raise BisectError(f"--generate needs at least one token as {self.tokens}, in the shape [batch, length].")
+        (batch, length), past = tokens.shape, self._past_length(given) if room is None else 0
         mask = self._array(given, self.mask) if self.mask in given else np.ones((batch, past + length), int)
+        positions = np.maximum(mask.cumsum(-1)[:, -length:] - 1, 0)
+        # Qwen counts time, height and width, which are the same for text.
+        if _POSITIONS in self.slots and len(axes := self.slots[_POSITIONS].axes or ()) == 3:
+            positions = np.stack([positions] * (axes[0] if isinstance(axes[0], int) else 3))
         known = {
             self.mask: mask,
-            _POSITIONS: np.maximum(mask.cumsum(-1)[:, -length:] - 1, 0),
+            _POSITIONS: positions,
             _CACHE_POSITION: np.arange(past, past + length),
+            _TYPES: np.zeros(tokens.shape),
             _BRANCH: np.array([past > 0]),
         }
+        for name in self.slots.keys() & _KEPT:
+            known[name] = np.full([1] * len(self.slots[name].axes or ()), scored)
         for name in self.cache:
-            if (shape := _empty_cache(self.slots[name], batch, head_size)) is not None:
+            shape = self._first_shape(name, batch, 0 if room is None else mask.shape[-1] + room)
+            if shape is not None:
                 known[name] = np.zeros(shape)
-        feed = {**self._fitted(known), **given}
-        if missing := [slot for slot in self.slots.values() if slot.required and slot.name not in feed]:
-            raise BisectError(f"--generate can't fill {listed(missing, 3)}. Add it to --input. {_OTHERWISE}")
+        feed = {**self.fitted(known), **given}
+        missing = [slot for slot in self.slots.values() if slot.required and slot.name not in feed]
+        if missing:
+            raise BisectError(
+                f"The tokens alone can't fill {listed(missing, 3)}. Give it with the token ids as --input. {_OTHERWISE}"
+            )
         return feed
 
     def after(self, feed: Feed, outputs: Feed) -> Feed:
         """An input that it does not know stays as it is."""
-        tokens, scores = self._array(feed, self.tokens), self._array(outputs, SCORES)
-        picked = scores.reshape(len(tokens), -1, scores.shape[-1])[:, -1:].argmax(-1)
+        picked = picked_tokens(self.store, outputs)[:, None]
 
         def grown(name: str, new: Array) -> Array:
             return new if self.cache else np.concatenate([self._array(feed, name), new], -1)
@@ -101,14 +119,11 @@ class _Decoder:
             known[self.mask] = np.concatenate([self._array(feed, self.mask), np.ones_like(picked)], -1)
         for name in feed.keys() & {_POSITIONS, _CACHE_POSITION}:
             known[name] = grown(name, self._array(feed, name)[..., -1:] + 1)
-        return {name: value for name, value in feed.items() if name not in self.cache} | self._fitted(known)
+        if _TYPES in feed:
+            known[_TYPES] = grown(_TYPES, self._array(feed, _TYPES)[..., -1:])
+        return {name: value for name, value in feed.items() if name not in self.cache} | self.fitted(known)
 
-    def _array(self, values: Feed, name: str) -> Array:
-        tensor = values[name]
-        assert isinstance(tensor, Tensor)
-        return self.store.get(tensor)
-
-    def _fitted(self, arrays: Mapping[str, Array]) -> dict[str, Tensor]:
+    def fitted(self, arrays: Mapping[str, Array]) -> dict[str, Tensor]:
         """Those that the model takes, in its types."""
         types = {name: self.slots[name].element_type for name in arrays if name in self.slots}
         return {
@@ -116,23 +131,57 @@ class _Decoder:
             for name, kind in types.items()
         }
 
+    def _past_length(self, given: Feed) -> int:
+        """Only keys and values that grow tell how many tokens came before."""
+        for name in self.cache:
+            value = given.get(name)
+            grows = ".encoder." not in name and name not in self.windows and not _is_state(self.slots[name])
+            if grows and isinstance(value, Tensor) and len(value.shape) > 2:
+                return value.shape[-2]
+        return 0
 
-def _empty_cache(slot: Slot, batch: int, head_size: int | None) -> tuple[int, ...] | None:
-    """For keys or values as [batch, heads, length, size], or both as one tensor. None for any other layout."""
-    axes = list(slot.axes or ())
-    if len(axes) not in (4, 5) or isinstance(axes[-2], int):
-        return None
-    sizes = [*axes[:-4], batch, axes[-3], 0, axes[-1] if isinstance(axes[-1], int) else head_size]
-    known = [size for size in sizes if isinstance(size, int)]
-    return tuple(known) if len(known) == len(sizes) else None
+    def _first_shape(self, name: str, batch: int, length: int) -> tuple[int, ...] | None:
+        """Of a state, or of keys or values as [batch, heads, length, size] or both as one. None for another layout."""
+        axes = list(self.slots[name].axes or ())
+        if _is_state(self.slots[name]):
+            return tuple(size if isinstance(size, int) else batch for size in axes)
+        if len(axes) not in (4, 5) or isinstance(axes[-2], int):
+            return None
+        size = axes[-1] if isinstance(axes[-1], int) else self.head_size
+        sizes = [*axes[:-4], batch, axes[-3], self.windows.get(name, length), size]
+        known = [size for size in sizes if isinstance(size, int)]
+        return tuple(known) if len(known) == len(sizes) else None
+
+    def _array(self, values: Feed, name: str) -> Array:
+        tensor = values[name]
+        assert isinstance(tensor, Tensor)
+        return self.store.get(tensor)
 
 
-def _head_size(model: Path) -> int | None:
-    """genai's builder may leave it open in the model."""
-    file = model.with_name("genai_config.json")
-    match read_json(file) if file.is_file() else None:
-        case {"model": {"decoder": {"head_size": int(size) | float(size)}}} if size % 1 == 0:
-            return int(size)
-        case {"model": {"decoder": {"head_size": other}}}:
-            raise BisectError(f"{file} gives the head_size {other!r:.40}. Write a whole number there, without quotes.")
-    return None
+def picked_tokens(store: Store, outputs: Feed) -> Array:
+    """For each text of the batch, the token that scores highest at the last position."""
+    scores = outputs[SCORES]
+    assert isinstance(scores, Tensor)
+    return np.asarray(last_scores(store, scores).argmax(-1))
+
+
+def last_scores(store: Store, scores: Tensor) -> Array:
+    batch = scores.shape[0] if len(scores.shape) > 1 else 1
+    return store.get(scores).reshape(batch, -1, scores.shape[-1])[:, -1]
+
+
+def _is_state(slot: Slot) -> bool:
+    """That of a convolution or a recurrence. It starts as zeros, and all its sizes are fixed but that of the batch."""
+    open_axes = [axis for axis in slot.axes or () if not isinstance(axis, int)]
+    is_named_so = any(word in slot.name for word in ("conv", "recurrent", "ssm"))
+    return bool(slot.axes) and len(open_axes) <= 1 and is_named_so
+
+
+def _windows_in(graph: onnx.GraphProto) -> dict[str, int]:
+    windows: dict[str, int] = {}
+    for node in graph.node:
+        numbers = {each.name: each.i for each in node.attribute}
+        if node.op_type == ATTENTION and numbers.get("sliding_window_cache"):
+            past_key_and_value = node.input[3:5]
+            windows |= dict.fromkeys(past_key_and_value, max(numbers.get("local_window_size", 0), 0))
+    return windows

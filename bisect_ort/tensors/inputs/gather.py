@@ -20,17 +20,33 @@ Follow: TypeAlias = Callable[[Feed, Feed], Feed]
 
 
 @dataclass(frozen=True)
+class Generation:
+    """`prompts` are the first feed of each text, which goes on until the last step or one of the tokens in `ends`.
+
+    Where the suspect has an encoder of its own, the prompts `of_suspect` hold its results.
+    """
+
+    prompts: tuple[Feed, ...]
+    follow: Follow
+    ends: frozenset[int] = frozenset()
+    of_suspect: tuple[Feed, ...] = ()
+    # Each past and its present are one buffer.
+    shares_buffers: bool = False
+
+
+@dataclass(frozen=True)
 class Inputs:
     """A feed and a short label for each run, and sentences on what was converted or generated.
 
-    With `links` the runs are the steps of a loop, and lack their state. With `follow`, only the first has a feed yet.
+    With `links` the runs are the steps of a loop, and lack their state.
+    With a `generation`, only the first has a feed yet, and the `links` are those of one text.
     """
 
     feeds: tuple[Feed, ...]
     sources: tuple[str, ...]
     notes: tuple[str, ...]
     links: Links = ()
-    follow: Follow | None = None
+    generation: Generation | None = None
     # The name of each run, where they are a data set.
     samples: tuple[str, ...] = ()
 
