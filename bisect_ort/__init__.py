@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bisect_ort.api.diagnose import diagnose
+    from bisect_ort.api.speed_job import speed
     from bisect_ort.errors import BisectError
     from bisect_ort.result import Diagnosis, Finding
     from bisect_ort.targets.spec import TargetSpec
 
-__all__ = ["BisectError", "Diagnosis", "Finding", "TargetSpec", "diagnose"]
+__all__ = ["BisectError", "Diagnosis", "Finding", "TargetSpec", "diagnose", "speed"]
 
 # Imported on first use, so that the command line starts without numpy and onnx.
 _HOMES = {
@@ -18,6 +19,7 @@ _HOMES = {
     "Finding": "result",
     "TargetSpec": "targets.spec",
     "diagnose": "api.diagnose",
+    "speed": "api.speed_job",
 }
 
 

@@ -16,13 +16,13 @@ from bisect_ort.tensors.compare import Difference
 _KEPT: dict[type, str] = {
     result.Diagnosis: "schema verdict model reference suspect rewrite judge runs failure outputs first_divergence "
     "first_divergence_note first_nonfinite findings sources amplifiers leeway harmless narrowed complete rate history "
-    "quick interrupted cost probes nodes alone unbatched workarounds first_wrong_run loop dataset too_slow",
+    "quick interrupted cost probes nodes alone unbatched workarounds first_wrong_run loop dataset too_slow speed",
     result.Loop: "state steps builds_up texts divergence",
     result.Text: "first_step steps",
     result.Step: "worst same_token",
     result.Finding: "kind nodes heals proof run earlier_runs iterations repeats failure tensors details optimizers "
     "level referee float64 repro repro_facts workarounds rewritten unsteady followers module module_class "
-    "module_source flaws newer_release newer_failure",
+    "module_source flaws newer_release newer_failure alone",
     result.Side: "runtime settings precision nodes_run",
     result.Run: "inputs failure",
     result.Comparison: "name run difference top only_in_padding",
@@ -57,6 +57,7 @@ _WHOLE = (
     *(result.Model, result.Row, result.Port, result.Rate, result.Float64, result.Deviation, result.Nonfinite),
     *(result.Leeway, result.Probe, result.Cost, result.ReproFacts, result.Dataset, result.Converted, result.Top),
     *(result.Tally, result.Sizes, Node, Scope),
+    *(result.Speed, result.Costs, result.Gap, result.NodeTime),
 )
 # Any other float is computed from values, and its further digits could give one away.
 _EXACT = {"seconds", "slowdown", "confidence", "narrow", "max_drop"}
@@ -119,7 +120,7 @@ class _Redactor:
 
 
 def _rounded(owner: object, field: str, number: float) -> float:
-    if field in _EXACT:
+    if field in _EXACT or isinstance(owner, result.Costs | result.Gap | result.NodeTime):
         return number
     # Two digits of the error of an integer may be all of that integer.
     if field in ("error", "judged") and getattr(owner, "mismatch", None) == "exact":

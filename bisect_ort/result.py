@@ -14,10 +14,12 @@ from bisect_ort.tensors.excerpt import Excerpt
 SCHEMA = 1
 
 Verdict: TypeAlias = Literal["agree", "fault", "noise", "inconclusive"]
+CostKind: TypeAlias = Literal["slow-run", "slow-load", "memory"]
 FindingKind: TypeAlias = (
     Literal["wrong-result", "stateful", "precision", "overflow", "nondeterministic", "export"]
     | Literal["mixes-samples", "frozen-size"]
     | FailureKind
+    | CostKind
 )
 LossKind: TypeAlias = Literal["overflow", "underflow", "clipping"]
 SideName: TypeAlias = Literal["reference", "suspect"]
@@ -159,7 +161,7 @@ class Workaround:
     cures: tuple[int, ...]
     model: str | None = None
     slowdown: float | None = None
-    baseline: Literal["suspect", "reference"] = "suspect"
+    baseline: Literal["suspect", "reference", "original"] = "suspect"
     release: str | None = None
     stages: tuple[str, ...] = ()
     condition: str = ""
@@ -179,6 +181,51 @@ class ReproFacts:
 
 
 @dataclass(frozen=True)
+class Gap:
+    """The suspect's cost is `ratio` times the `reference`'s seconds or bytes, and by the noise `low` to `high` times.
+
+    Whether that counts as `higher` is None where the noise leaves it open. The findings `explained` a share of it.
+    """
+
+    kind: CostKind
+    reference: float
+    ratio: float
+    low: float
+    high: float
+    rounds: int
+    higher: bool | None
+    explained: float | None = None
+
+
+@dataclass(frozen=True)
+class Costs:
+    """`peak_bytes` is what loading and running add to the memory of a process."""
+
+    run_seconds: float
+    load_seconds: float
+    peak_bytes: int
+
+
+@dataclass(frozen=True)
+class NodeTime:
+    """The seconds in each side's profile, for nodes that either side fuses."""
+
+    nodes: tuple[Node, ...]
+    reference: float
+    suspect: float
+
+
+@dataclass(frozen=True)
+class Speed:
+    """What `speed` measured. It is empty if the job ended before that."""
+
+    reference: Costs | None = None
+    suspect: Costs | None = None
+    gaps: tuple[Gap, ...] = ()
+    times: tuple[NodeTime, ...] = ()
+
+
+@dataclass(frozen=True)
 class Finding:
     """The smallest set of nodes shown to cause a symptom.
 
@@ -192,6 +239,7 @@ class Finding:
     `unsteady` are the sides that differ from themselves. In a `wrong-result`, other values are always wrong.
     An `export` finding has the qualified name of its `module`, its class, the line of its `forward`, and the `cause`
     if a run showed one. A `mixes-samples` or `frozen-size` finding has a `cause` too.
+    A finding about a cost has what a cut of its nodes and their repeats cost `alone`.
     With `flaws`, the nodes compute correctly, and the symptom goes once the file names or orders them otherwise.
     """
 
@@ -225,6 +273,7 @@ class Finding:
     flaws: tuple[FlawKind, ...] = ()
     newer_release: str | None = None
     newer_failure: Failure | None = None
+    alone: Gap | None = None
 
 
 @dataclass(frozen=True)
@@ -449,6 +498,7 @@ class Diagnosis:
     first_wrong_run: int | None = None
     loop: Loop | None = None
     dataset: Dataset | None = None
+    speed: Speed | None = None
     first_divergence: Node | None = None
     first_divergence_note: str = ""
     first_nonfinite: Nonfinite | None = None

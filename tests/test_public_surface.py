@@ -31,7 +31,7 @@ def calls():
     for module in (bisect_ort, testing):
         for name in module.__all__:
             yield f"{module.__name__}.{name}"
-    for call in (bisect_ort.diagnose, bisect_ort.TargetSpec, testing.assert_agree):
+    for call in (bisect_ort.diagnose, bisect_ort.speed, bisect_ort.TargetSpec, testing.assert_agree):
         for position, parameter in enumerate(inspect.signature(call).parameters.values()):
             place = f"{position}: " if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else ""
             yield f"{call.__name__}({place}{parameter.replace(annotation=parameter.empty)})"

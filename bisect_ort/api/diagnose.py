@@ -113,7 +113,7 @@ def diagnose(
             dataset=samples_of(dataset),
             text=None if text is None else Path(text),
             convert=convert,
-            progress=_log,
+            progress=log_notices,
         )
         return _gravest_of(censored(job, censor), None if out is None else Path(out), quick, private)
 
@@ -131,6 +131,6 @@ def _gravest_of(job: Job, out: Path | None, quick: bool, private: bool) -> Diagn
         raise BisectError(Note(sentence, error=error.message)) from None
 
 
-def _log(event: Event) -> None:
+def log_notices(event: Event) -> None:
     if isinstance(event, Notice):
         logging.getLogger("bisect_ort").warning("%s", event.text)

@@ -8,6 +8,7 @@ from pathlib import Path
 from bisect_ort.api.context import JobContext, set_up
 from bisect_ort.api.job import Job, no_recorded_run
 from bisect_ort.api.output import check_writable, holds_any, publish
+from bisect_ort.costs.converted import with_run_time
 from bisect_ort.errors import BisectError, TooSlow
 from bisect_ort.graph.shapes import infer_types
 from bisect_ort.method.examine import trace_only
@@ -47,8 +48,10 @@ def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
                 with optional_step("Trying generated input", oracle):
                     try_generated_input(oracle, partial.confirmed, partial.examination)
 
-        stop = _until_stopped(context, steps)
+        stop = until_stopped(context, steps)
         diagnosis = replace(context.diagnosis(staged), quick=quick, command=job.typed)
+        if staged and partial.confirmed:
+            diagnosis = with_run_time(diagnosis, oracle, partial.confirmed, staged)
         if stop:
             diagnosis = _cut_short(diagnosis, stop)
         diagnosis = context.finished(diagnosis, private)
@@ -101,7 +104,7 @@ def write_reports(diagnosis: Diagnosis, folder: Path) -> None:
     (folder / "report.html").write_bytes(render(diagnosis).encode())
 
 
-def _until_stopped(context: JobContext, steps: Callable[[], None]) -> BaseException | None:
+def until_stopped(context: JobContext, steps: Callable[[], None]) -> BaseException | None:
     try:
         steps()
     except (OutOfTime, KeyboardInterrupt, BisectError) as stop:

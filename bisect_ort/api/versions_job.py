@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,8 +14,12 @@ from bisect_ort.api.context import JobContext, set_up
 from bisect_ort.api.job import Job
 from bisect_ort.api.output import check_writable, publish, written_in
 from bisect_ort.api.run_job import check_out, fresh_stage, write_reports
+from bisect_ort.api.speed_job import for_timing, sides_of
+from bisect_ort.costs.releases import history_of_cost
+from bisect_ort.costs.repro import cost_of_repro
 from bisect_ort.errors import BisectError
 from bisect_ort.kinds.findings import culprits_of
+from bisect_ort.method.events import Examination
 from bisect_ort.method.kind import Wanted
 from bisect_ort.notes import Note
 from bisect_ort.probe import OutOfTime
@@ -44,15 +49,21 @@ def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bo
         earlier = None
     if not earlier:
         check_out(job, out)
-    with set_up(job) as context, contextlib.ExitStack() as cleanup:
+    cost = cost_of_repro(job.model)
+    with set_up(for_timing(job) if cost else job) as context, contextlib.ExitStack() as cleanup:
         staged = fresh_stage(context)
         try:
             releases, named = _releases(context.partial.problem.suspect, good, bad)
-            context, history = _find_fault(context, releases, named[-1] if bad else None, cleanup)
+            history: History | None
+            if cost:
+                history = history_of_cost(sides_of(context), cost, releases, named, partial(_start, context))
+                context.oracle.progress(Examination(reason=Note("Only releases were timed, and no node examined.")))
+            else:
+                context, history = _find_fault(context, releases, named[-1] if bad else None, cleanup)
             cured: list[str] = []
             if history is None:
                 history, cured = _search(context, releases, named)
-            if not earlier:
+            if not (earlier or cost):
                 context.kind.follow_up(context.oracle, context.partial, Wanted(staged, quick=False, private=private))
         except OutOfTime:
             context.scratch.keep = True

@@ -21,6 +21,7 @@ from bisect_ort.cli.exit_codes import BAD_INPUT, INCONCLUSIVE, INTERRUPTED
 from bisect_ort.cli.record import record
 from bisect_ort.cli.report import report
 from bisect_ort.cli.run import run, trace
+from bisect_ort.cli.speed import speed
 from bisect_ort.cli.versions import versions
 from bisect_ort.errors import BisectError, refusing_bad_paths
 
@@ -85,7 +86,7 @@ def _drop_stdout() -> None:
 
 
 app = typer.Typer(cls=_Commands, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (run, trace, versions, demo, report, doctor, envs):
+for command in (run, speed, trace, versions, demo, report, doctor, envs):
     app.command(cls=_Command)(command)
 app.command(cls=_Command, context_settings={"allow_interspersed_args": False})(record)
 

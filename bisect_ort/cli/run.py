@@ -23,14 +23,24 @@ Private = Annotated[bool, option("Results", "", "Keep your values out of repros 
 Json = Annotated[bool, option("Results", "", "Print the result as JSON.", "--json")]
 Quiet = Annotated[bool, option("Results", "", "Show no progress.", "--quiet")]
 Verbose = Annotated[bool, option("Results", "", "Show every probe.", "--verbose")]
+Open = Annotated[bool, option("Results", "", "Open the report in a browser.", "--open")]
+SuspectModel = Annotated[
+    Path | None, option("Suspect", "PATH", "A converted, quantized or simplified MODEL to compare it with.")
+]
+
+
+def default_out(job: "Job") -> Path:
+    """A repro that is tried again must not be replaced by its own result."""
+    from bisect_ort.api.output import holds_any
+
+    defaults = (Path(f"bisect-out-{number}" if number > 1 else "bisect-out") for number in itertools.count(1))
+    return next(folder for folder in defaults if not holds_any(folder, job.files))
 
 
 @takes_job
 def run(
     job: "Job",
-    suspect_model: Annotated[
-        Path | None, option("Suspect", "PATH", "A converted, quantized or simplified MODEL to compare it with.")
-    ] = None,
+    suspect_model: SuspectModel = None,
     convert: Annotated[
         str | None, option("Suspect", "TO", "float16, int8-dynamic or int8-static: find what must stay in float32.")
     ] = None,
@@ -38,7 +48,7 @@ def run(
     out: Out = None,
     quick: Annotated[bool, option("Results", "", "Stop once the culprits are proven.", "--quick")] = False,
     private: Private = False,
-    open_page: Annotated[bool, option("Results", "", "Open the report in a browser.", "--open")] = False,
+    open_page: Open = False,
     as_json: Json = False,
     quiet: Quiet = False,
     verbose: Verbose = False,
@@ -48,7 +58,6 @@ def run(
     Exits 0 if the targets agree, 1 on a fault, 2 on bad input, 3 on noise and 4 if inconclusive.
     """
     from bisect_ort.api import run_job as api
-    from bisect_ort.api.output import holds_any
     from bisect_ort.api.pipeline import is_pipeline, run_pipeline
     from bisect_ort.api.privacy import censored
     from bisect_ort.cli.progress import say, show, watch
@@ -61,9 +70,7 @@ def run(
     job = censored(job, job.censor)
     if sys.argv[1:2] == ["run"] and "".join(sys.argv[2:]).isprintable():
         job = replace(job, typed=tuple(sys.argv[2:]))
-    # A repro that is tried again must not be replaced by its own result.
-    defaults = (Path(f"bisect-out-{number}" if number > 1 else "bisect-out") for number in itertools.count(1))
-    out = out or next(folder for folder in defaults if not holds_any(folder, job.files))
+    out = out or default_out(job)
     pipeline = None
     try:
         with watch(quiet, verbose) as progress:

@@ -316,7 +316,8 @@ class Oracle:
             expected = None if carrier else largest(run)
             started = time.perf_counter()
             result = results[run] = loaded.run(carrier.feed(run, feed) if carrier else feed, expected)
-            times.append(time.perf_counter() - started)
+            inside = None if deployment.stages else deployment.runner.run_seconds
+            times.append(inside or time.perf_counter() - started)
             if isinstance(result, Failure):
                 if result.ends_session or carrier:
                     break

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bisect_ort.report import commands, dataset, words
+from bisect_ort.report import commands, costs, dataset, words
 from bisect_ort.result import Diagnosis, Finding, History, Workaround
 from bisect_ort.targets.pytorch import TORCH
 
@@ -19,6 +19,8 @@ class NextStep:
 def next_step(diagnosis: Diagnosis) -> NextStep:
     """What to do next, where no workaround says it."""
     typed = diagnosis.command
+    if diagnosis.speed:
+        return NextStep(costs.next_step(diagnosis))
     if diagnosis.verdict == "agree":
         text = "If the model still misbehaves, run again with the inputs that show it (`--input`)."
         if diagnosis.rewrite or diagnosis.suspect.runtime.command or diagnosis.loop:
@@ -147,7 +149,7 @@ def best_workarounds(diagnosis: Diagnosis) -> list[Workaround]:
 
 def of_workaround(diagnosis: Diagnosis, workaround: Workaround) -> str:
     facts = [words.cost(workaround)]
-    if (total := len(diagnosis.findings)) > 1:
+    if (total := len(diagnosis.findings)) > 1 and workaround.cures:
         cured = words.listed([str(position + 1) for position in workaround.cures], 8)
         facts.insert(0, "cures every fault" if len(workaround.cures) == total else f"cures only fault {cured}")
     if diagnosis.alone and not any(finding.kind == "frozen-size" for finding in diagnosis.findings):

@@ -14,6 +14,7 @@ from markupsafe import Markup
 from bisect_ort.report import (
     advice,
     chart,
+    costs,
     culprits,
     drawing,
     evidence,
@@ -142,6 +143,7 @@ def _environment() -> Environment:
     environment.globals.update(
         advice=advice,
         chart=chart,
+        costs=costs,
         culprits=culprits,
         drawing=drawing,
         heatmaps=heatmaps,

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from bisect_ort.report import dataset, evidence, steps, words
-from bisect_ort.result import Diagnosis, Finding
+from bisect_ort.report import costs, dataset, evidence, steps, words
+from bisect_ort.result import Diagnosis, Finding, Speed
 from bisect_ort.targets.failure import Failure
 
 # For one node, and for several.
@@ -68,9 +68,28 @@ def suspect_name(diagnosis: Diagnosis) -> str:
 
 def of_verdict(diagnosis: Diagnosis) -> Story:
     """The whole diagnosis in one story. That of a lone finding is the finding's."""
+    if diagnosis.speed:
+        return _of_speed(diagnosis, diagnosis.speed)
     story = _of_verdict(diagnosis)
     how_wrong = (*steps.sentences(diagnosis), *dataset.sentences(diagnosis), *_of_outputs(diagnosis))
     return _with_the_models_error(diagnosis, replace(story, lead=(*how_wrong, *story.lead)))
+
+
+def _of_speed(diagnosis: Diagnosis, speed: Speed) -> Story:
+    findings, where, figures = diagnosis.findings, _on_suspect(diagnosis), tuple(costs.of_the_model(speed))
+    if not findings:
+        return Story("", costs.headline(speed, where), (*figures, *filter(None, [diagnosis.reason])))
+    story = of_finding(diagnosis, findings[0])
+    if len(findings) > 1:
+        nodes = dict.fromkeys(node for finding in findings for node in finding.nodes)
+        story = Story(words.names(list(nodes)), f"cost{'s' * (len(nodes) == 1)} more {where}.")
+    return replace(story, lead=(*figures, *story.lead), evidence=(*story.evidence, *costs.explained(speed)))
+
+
+def _of_cost(diagnosis: Diagnosis, finding: Finding) -> Story:
+    claim = f"{costs.DEEDS[finding.kind][len(finding.nodes) > 1]} {_on_suspect(diagnosis)}."
+    lead = (*costs.places(finding), *finding.changes[:1])
+    return Story(words.names(finding.nodes), claim, lead, (*costs.alone(finding), *finding.changes[1:]), finding.notes)
 
 
 def _with_the_models_error(diagnosis: Diagnosis, story: Story) -> Story:
@@ -154,6 +173,8 @@ def _of_noise(diagnosis: Diagnosis) -> Story:
 
 
 def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:
+    if finding.kind in costs.DEEDS:
+        return _of_cost(diagnosis, finding)
     if finding.kind == "export":
         return _of_export(diagnosis, finding)
     if finding.flaws:
@@ -249,7 +270,8 @@ def warnings(diagnosis: Diagnosis) -> list[str]:
     """What limits the verdict."""
     told = ["The search was interrupted; this is what it knew by then."] if diagnosis.interrupted else []
     if diagnosis.verdict == "fault" and not diagnosis.complete:
-        told.append("There may be more faults: the rest of the model was not shown to be right.")
+        cleared = "cost no more" if diagnosis.speed else "be right"
+        told.append(f"There may be more faults: the rest of the model was not shown to {cleared}.")
     return [*told, *diagnosis.warnings]
 
 

@@ -15,7 +15,7 @@ from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.disclosure import shareable
 from bisect_ort.repro.text import graph_text, render
 from bisect_ort.repro.wrong_outputs import WrongOutput, wrong_outputs
-from bisect_ort.result import Finding, FindingKind, History
+from bisect_ort.result import CostKind, Finding, FindingKind, History
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.providers import CPU
 from bisect_ort.targets.target import Runtime, Target
@@ -27,6 +27,7 @@ _SHOWN_WHOLE, _SHOWN_PLACES, _MOST_OUTPUTS = 36, 6, 2
 # GitHub takes 65,536 characters in an issue.
 _LONGEST_SCRIPT, _LONGEST_GRAPH = 16_000, 24_000
 _MOST_OPERATORS = 4
+_QUANTIZED = re.compile("uantize|QLinear|Integer|NBits")
 _SHOWN_INPUT, _MOST_INPUTS, _LONGEST_LINE = 10, 16, 160
 
 _SYMPTOMS = {
@@ -37,6 +38,9 @@ _SYMPTOMS = {
     "run-error": "fails to run",
     "crash": "crashes the process",
     "hang": "hangs",
+    "slow-run": "is slow",
+    "slow-load": "is slow to load",
+    "memory": "takes much memory",
 }
 _REFEREE = {
     "reference": "agrees with the expected values",
@@ -111,6 +115,25 @@ def rewrite_issue(
         "on `before.onnx` alone. Found with bisect-ort.",
     ]  # fmt: skip
     return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def performance_issue(case: TestCase, kind: CostKind, title: str, reference: str, suspect: str) -> str:
+    """In the fields of the form on performance. `reference` and `suspect` are what each side cost."""
+    problem = case.problem
+    cost = {"slow-run": "A run takes", "slow-load": "Creating the session takes", "memory": "The peak rises by"}[kind]
+    is_quantized = any(_QUANTIZED.search(node.op_type) for node in problem.graph.nodes.values())
+    own = {"Model File": "`model.onnx` in the archive", "Is this a quantized model?": "Yes" if is_quantized else "No"}
+    return render(
+        "issue.md.jinja",
+        title=f"[Performance] {title}",
+        summary=f"{cost} {suspect} on {_side(problem.suspect)}, and {reference} on {_side(problem.reference)}.",
+        graph=_block(graph_text(case)[:_LONGEST_GRAPH]),
+        evidence=list(_inputs(case)),
+        facts=["The two took turns on one machine. `repro.py` has the settings of both.", "Found with bisect-ort."],
+        history=f"{_OPEN}\n{_CLOSE}",
+        is_timed=True,
+        form=_form(problem.suspect.runtime) | own,
+    )
 
 
 def with_history(text: str, history: History) -> str:

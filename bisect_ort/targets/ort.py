@@ -139,8 +139,12 @@ class OrtRunner(Runner):
         return self._load(model, settings, {})
 
     def run(self, feed: Feed) -> Feed | Failure:
-        outputs = self._call("run", "run_within", feed=dict(feed), most_bytes=self._most_bytes)
-        return outputs if isinstance(outputs, Failure) else feed_from_wire(outputs)
+        self.run_seconds = None
+        reply = self._call("run", "run_within", feed=dict(feed), most_bytes=self._most_bytes)
+        if isinstance(reply, Failure):
+            return reply
+        outputs, self.run_seconds = reply
+        return feed_from_wire(outputs)
 
     def limit_results(self, most_bytes: int | None) -> None:
         self._most_bytes = most_bytes

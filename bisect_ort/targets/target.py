@@ -156,6 +156,8 @@ class Runner(ABC):
     capabilities = Capabilities()
     # What the user should know of how it was set up.
     notes: tuple[Note, ...] = ()
+    # What its last run took inside the runtime, without the files, if it can tell.
+    run_seconds: float | None = None
 
     @abstractmethod
     def load(self, model: Path, settings: Settings) -> Failure | None:

@@ -39,15 +39,16 @@ class OrtBackend:
     session: Any
     files: Any
     stages: tuple[Any, ...] = ()
+    run_seconds: float | None = None
 
     def run(self, feed: dict[str, Any]) -> dict[str, Any]:
         raise NotImplementedError
 
-    def run_within(self, feed: dict[str, Any], most_bytes: int | None) -> dict[str, Any]:
-        """No tensor among the results may be larger."""
-        self.files.most_bytes = most_bytes
+    def run_within(self, feed: dict[str, Any], most_bytes: int | None) -> tuple[dict[str, Any], float | None]:
+        """No tensor among the results may be larger. With them come the seconds that the runtime took."""
+        self.files.most_bytes, self.run_seconds = most_bytes, None
         try:
-            return self.run(feed)
+            return self.run(feed), self.run_seconds
         finally:
             self.files.most_bytes = None
 

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from . import nvidia
+from . import clock, nvidia
 from .files import Files
 from .ort_backend import (
     CPU,
@@ -147,13 +147,18 @@ class Backend(OrtBackend):
         inputs, outputs = self.session.get_inputs(), self.session.get_outputs()
         if any(map(ort_values.beyond_numpy, (*inputs, *outputs))):
             return ort_values.run(self.session, given, self.files)
-        arrays = {name: self.files.read(value) for name, value in given.items()}
-        for name in (argument.name for argument in inputs if argument.type.startswith("map")):
-            arrays[name] = dict(zip(*(array.tolist() for array in arrays[name])))
+        arrays = self.arrays_of(feed)
         buffers = self.session.buffers if isinstance(self.session, Bound) else None
         if buffers and any(tuple(buffers[name].shape()) != array.shape for name, array in arrays.items()):
             raise UnsupportedValue("inputs whose shapes change, while a graph is captured,")
-        return dict(zip((output.name for output in outputs), self.files.write_all(self.session.run(None, arrays))))
+        results, self.run_seconds = clock.timed(lambda: self.session.run(None, arrays))
+        return dict(zip((output.name for output in outputs), self.files.write_all(results)))
+
+    def arrays_of(self, feed: dict[str, Any]) -> dict[str, Any]:
+        arrays = {name: self.files.read(value) for name, value in feed.items() if value is not None}
+        for name in (argument.name for argument in self.session.get_inputs() if argument.type.startswith("map")):
+            arrays[name] = dict(zip(*(array.tolist() for array in arrays[name])))
+        return arrays
 
     def unload(self) -> dict[str, str] | None:
         try:
