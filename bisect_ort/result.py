@@ -199,11 +199,15 @@ class Gap:
 
 @dataclass(frozen=True)
 class Costs:
-    """`peak_bytes` is what loading and running add to the memory of a process."""
+    """`peak_bytes` is what loading and running add to the memory of a process.
+
+    `device_bytes` is the peak of the provider's own allocator, where the runtime tells it.
+    """
 
     run_seconds: float
     load_seconds: float
     peak_bytes: int
+    device_bytes: int | None = None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import get_args
 
 from bisect_ort.costs.bench import Bench
 from bisect_ort.costs.causes import causes
+from bisect_ort.costs.device_memory import is_higher_on_device, peak_on_device
 from bisect_ort.costs.gap import FEWEST_ROUNDS, Estimate, Round
 from bisect_ort.costs.locate import by_bisection, by_profile
 from bisect_ort.costs.profiles import Timed, profiled
@@ -37,12 +38,14 @@ class Examination:
         self._bench, self._sides, self._oracle = bench, sides, bench.oracle
         self._rounds: list[Round] = []
         self._profile: list[Timed] = []
+        self._on_device: list[int | None] = [None, None]
         self._proofs: dict[CostKind, Proof] = {}
         self._findings: list[Finding] = []
         self._workarounds: list[Workaround] = []
 
     def run(self, wanted: Wanted) -> None:
         self._measure()
+        self._on_device = [peak_on_device(self._bench, side) for side in self._sides.whole]
         higher = sorted((gap for gap in self._gaps() if gap.is_higher), key=lambda gap: -gap.ratio)
         if any(gap.kind == "slow-run" and gap.is_higher is not False for gap in self._gaps()):
             self._oracle.step("Profiling")
@@ -134,7 +137,7 @@ class Examination:
         for number, finding in enumerate(self._findings):
             findings.append(replace(finding, workarounds=tuple(w for w in self._workarounds if number in w.cures)))
         verdict: Verdict = "fault" if findings else "inconclusive"
-        if gaps and all(gap.is_higher is False for gap in gaps):
+        if gaps and all(gap.is_higher is False for gap in gaps) and not is_higher_on_device(*self._on_device):
             verdict = "agree"
         doubts = list(self._doubts(gaps))
         return replace(
@@ -160,6 +163,8 @@ class Examination:
             yield Note("No nodes were shown to account for half of the gap in the {costs}.", costs=unproven)
         if unknown:
             yield Note("Whether the gap in the {costs} reaches the limit is within the noise.", costs=unknown)
+        if is_higher_on_device(*self._on_device):
+            yield Note("The device's own memory is higher, and no nodes are sought for that.")
         if any(gap.is_crowded for gap in unsettled):
             yield _BUSY
 
@@ -171,8 +176,8 @@ class Examination:
         times = [NodeTime(labelled(t.nodes, labels), t.seconds(REFERENCE), t.seconds(SUSPECT)) for t in self._profile]
         explained = {kind: proof.explained for kind, proof in self._proofs.items()}
         return Speed(
-            Costs(run.reference, load.reference, round(memory.reference)),
-            Costs(run.suspect, load.suspect, round(memory.suspect)),
+            Costs(run.reference, load.reference, round(memory.reference), self._on_device[REFERENCE]),
+            Costs(run.suspect, load.suspect, round(memory.suspect), self._on_device[SUSPECT]),
             tuple(_as_gap(gap, explained.get(gap.kind)) for gap in gaps),
             tuple(times),
         )

@@ -36,6 +36,10 @@ def of_the_model(speed: Speed) -> Iterator[str]:
     """Beside a cost that is higher, the others go unsaid."""
     for gap in [gap for gap in speed.gaps if gap.higher is not False] or speed.gaps:
         yield f"{TITLES[gap.kind]} {compared(gap)}."
+    if speed.suspect and speed.suspect.device_bytes:
+        theirs = speed.reference and speed.reference.device_bytes
+        against = f" against {words.size(theirs)}" if theirs else ""
+        yield f"On the device, the peak is {words.size(speed.suspect.device_bytes)}{against}."
 
 
 def headline(speed: Speed, suspect: str) -> str:
@@ -43,7 +47,7 @@ def headline(speed: Speed, suspect: str) -> str:
     if any(gap.higher for gap in speed.gaps):
         return f"The model costs more {suspect}, but no nodes were proven to cause that."
     if speed.gaps and all(gap.higher is False for gap in speed.gaps):
-        return f"Run time, load time and memory are no higher {suspect}."
+        return f"Run time, load time and the memory of the process are no higher {suspect}."
     return f"Whether the model costs more {suspect} is open."
 
 

@@ -44,11 +44,15 @@ class Sample:
 
 @dataclass(frozen=True)
 class Kernel:
-    """A node of the optimized model as it ran. `type` is that of its first input."""
+    """A node of the optimized model as it ran. `type` is that of its first input.
+
+    `peak_bytes` is the most that its provider's allocator had in use until then, and 0 where the runtime doesn't tell.
+    """
 
     seconds: float
     provider: str
     type: str
+    peak_bytes: int
 
 
 class Stopwatch:

@@ -1,5 +1,8 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 from bisect_ort import BisectError, TargetSpec, speed
 from bisect_ort.report.terminal import summary
@@ -118,3 +121,22 @@ def test_a_job_that_is_cut_short_claims_nothing(model, tmp_path):
 def test_what_can_t_be_timed_is_refused(model, options, message):
     with pytest.raises(BisectError, match=message):
         speed(model, {"x": np.ones((2, 3), np.float32)}, **options)
+
+
+@pytest.mark.parametrize(
+    ("of_suspect", "verdict"), [(110_000_000, "agree"), (200_000_000, "inconclusive"), (None, "agree")]
+)
+def test_a_higher_peak_on_the_device_does_not_agree(model, monkeypatch, of_suspect, verdict):
+    peaks = iter([100_000_000, of_suspect])
+    monkeypatch.setattr("bisect_ort.costs.examine.peak_on_device", lambda bench, side: next(peaks))
+    assert speed_with(Clock(), model, X).verdict == verdict
+
+
+def test_the_peak_on_a_device_holds_its_weights(tmp_path, monkeypatch):
+    """The CPU's arena stands for the device: the profile tells of any arena alike."""
+    monkeypatch.setattr("bisect_ort.costs.device_memory.CPU", SimpleNamespace(name="none"))
+    net = parse("g (float[1, 1024] x) => (float[1, 1024] y) { a = MatMul(x, w) y = Tanh(a) }")
+    net.graph.initializer.append(numpy_helper.from_array(np.ones((1024, 1024), np.float32), "w"))
+    feed = {"x": np.ones((1, 1024), np.float32)}
+    costs = speed_with(Clock(), save(tmp_path, net), feed).speed
+    assert 4 << 20 <= costs.suspect.device_bytes < 16 << 20

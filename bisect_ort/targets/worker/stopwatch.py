@@ -89,6 +89,7 @@ def _kernels(events: list[dict[str, Any]], feeds: int) -> dict[str, dict[str, An
             "seconds": sum(least) / feeds / 1e6,
             "provider": found[0]["args"]["provider"],
             "type": next(iter(inputs[0]), "") if inputs else "",
+            "peak_bytes": max(int(event["args"].get("mem_in_use_peak", 0)) for event in found),
         }
     return kernels
 
