@@ -81,7 +81,7 @@ def _with_runs(oracle: Oracle, problem: Problem, inputs: Inputs) -> Problem:
     if not inputs.links:
         # A single input runs twice, since some faults show only from the second run on.
         feeds = inputs.feeds * 2 if len(inputs.feeds) == 1 else inputs.feeds
-        return _knowing_its_runs(problem.fed(dict(enumerate(feeds))), inputs.samples)
+        return _knowing_its_runs(problem.fed(dict(enumerate(feeds))), inputs.samples or inputs.sources)
     problem = with_loop(oracle, problem, inputs)
     outcome = oracle.run(problem.reference, problem.session)
     if inputs.generation and outcome.failure and outcome.outputs:
@@ -105,13 +105,11 @@ def _check_that_every_text_ran(problem: Problem, inputs: Inputs, outcome: Outcom
 def _knowing_its_runs(problem: Problem, names: tuple[str, ...]) -> Problem:
     """A judge and a metric may ask for the inputs, and a metric knows the runs by their `names`."""
     tolerance, loop = problem.criterion.tolerance, problem.session.loop
-    if tolerance.judge:
-        tolerance = replace(tolerance, judge=replace(tolerance.judge, feeds=problem.runs))
     if tolerance.metric:
         graph, state = problem.graph.proto.graph, frozenset(loop.state if loop else ())
         metric = replace(tolerance.metric, samples=names, feeds=problem.runs, graph=graph, state=state)
         tolerance = replace(tolerance, metric=metric)
-    return replace(problem, criterion=replace(problem.criterion, tolerance=tolerance))
+    return replace(problem, criterion=replace(problem.criterion, tolerance=tolerance).knowing(problem.runs))
 
 
 def _missing_operator(outcome: Outcome) -> str | None:

@@ -121,6 +121,11 @@ class Criterion:
     def at(self, strictness: Strictness) -> Self:
         return replace(self, strictness=strictness)
 
+    def knowing(self, feeds: Mapping[int, Feed]) -> Self:
+        """With the inputs of each run, for the judge."""
+        judge = self.tolerance.judge and replace(self.tolerance.judge, feeds=feeds)
+        return replace(self, tolerance=replace(self.tolerance, judge=judge))
+
     def without_metric(self) -> Self:
         return replace(self, tolerance=replace(self.tolerance, metric=None))
 

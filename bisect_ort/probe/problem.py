@@ -116,7 +116,8 @@ class Problem:
         return replace(self, reference=self.reference.of(graph), suspect=self.suspect.of(graph), session=session)
 
     def fed(self, runs: RunValues) -> Self:
-        return replace(self, session=Session(runs))
+        """On other inputs, which a judge may ask for."""
+        return replace(self, session=Session(runs), criterion=self.criterion.knowing(runs))
 
     def only(self, runs: Iterable[int]) -> Self:
         return replace(self, session=self.session.only(runs))

@@ -295,3 +295,25 @@ def test_what_cannot_be_taken_apart_never_agrees():
     assert diagnosis.verdict == "inconclusive" and "padding that mask marks" in diagnosis.reason
     with pytest.raises(BisectError, match="no open batch size"):
         diagnose(parse("g (float[2, 3] x) => (float[2, 3] y) { y = Tanh(x) }"), reference="unbatched")
+
+
+FROZEN_BATCH = "g (float[batch, 4] x) => (float[batch, 4] y) {{ rows = Reshape(x, row)  {body} }}"
+
+
+@pytest.mark.parametrize("samples", [1, 3])
+def test_a_judge_gets_the_inputs_of_each_size_that_is_tried(tmp_path, samples):
+    def judge(reference, suspect, inputs):
+        assert np.allclose(reference["y"], np.tanh(inputs["x"]), atol=1e-5)
+        return np.allclose(reference["y"], suspect["y"])
+
+    frozen = model("y = Tanh(rows)", text=FROZEN_BATCH, row=np.int64([1, 4]))
+    dataset = [{"x": normal(3, 4)} for _ in range(samples)]
+    found = diagnose(frozen, dataset=dataset, reference="unbatched", judge=judge, out=tmp_path)
+    assert ([finding.kind for finding in found.findings], len(found.workarounds)) == (["frozen-size"], 1)
+
+
+def test_a_metric_does_not_vouch_for_a_patch_at_sizes_that_it_never_scored(tmp_path):
+    mixing = model("y = Softmax <axis = 0> (rows)", text=FROZEN_BATCH, row=np.int64([1, 4]))
+    dataset = [{"x": normal(1, 4)}, {"x": normal(3, 4)}]
+    found = diagnose(mixing, dataset=dataset, reference="unbatched", metric=lambda outputs: 1, out=tmp_path)
+    assert not found.workarounds

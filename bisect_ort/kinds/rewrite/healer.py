@@ -102,4 +102,4 @@ def _with_given(mixed: Problem, values: RunValues) -> Problem:
     new_inputs = {name: name for name in map(given_name, names)}
     ports = replace(ports, rewritten=graph, inputs={**ports.inputs, **new_inputs})
     feeds = {run: {**mixed.runs[run], **as_given(feed)} for run, feed in given.items()}
-    return mixed.fed(feeds).with_suspect(graph=graph, ports=ports)
+    return replace(mixed.fed(feeds), criterion=mixed.criterion).with_suspect(graph=graph, ports=ports)

@@ -27,6 +27,8 @@ def patched_model(proof: Proof, sizes: OpenSizes, loaded: LoadedModel, out: Path
         return None
     # Here values are compared even with --reference none.
     oracle, graph, plain = replace(proof.oracle, alone=False), healer.graph(nodes), healer.traced.problem
+    # A metric scores the user's samples, and these are others.
+    plain = replace(plain, criterion=plain.criterion.without_metric())
     oracle.step("Trying workarounds")
     fix = Fix("thawed", "", plain.suspect.settings, (lambda _: graph,))
     can_paste = plain.suspect.runner.capabilities.pasting
