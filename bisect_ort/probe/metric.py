@@ -10,10 +10,10 @@ from onnx import GraphProto
 
 from bisect_ort.errors import BisectError
 from bisect_ort.probe.judge import as_numpy, load_function, needs_more_than, users_code
-from bisect_ort.probe.scores import BUILT_IN, Pair
+from bisect_ort.probe.scores import BUILT_IN, Pair, share_of_equal
 from bisect_ort.tensors.compare import Difference
 from bisect_ort.tensors.padding import real_positions
-from bisect_ort.tensors.store import Feed, Store, Tensor, describe, is_float
+from bisect_ort.tensors.store import Feed, Store, describe, is_float, tensors_in
 
 # It gets one side's outputs, by the sample's name and then by their own. A second parameter gets the inputs likewise.
 MetricFunction: TypeAlias = Callable[..., object]
@@ -101,17 +101,20 @@ class Metric:
         return float(score)
 
     def _against(self, store: Store, outputs: Mapping[int, Feed], reference: Mapping[int, Feed]) -> float:
-        """Over the outputs of floats. There is no score where an output has another shape."""
-        runs = []
+        """Each tensor of a sequence counts as an output. There is no score where one has another shape."""
+        floats: dict[int, dict[str, Pair]] = {run: {} for run in outputs}
+        labels: dict[int, dict[str, Pair]] = {run: {} for run in outputs}
         for run, values in outputs.items():
-            pairs: dict[str, Pair] = {}
-            for name in values.keys() & reference[run].keys():
-                want, got = reference[run][name], values[name]
-                are_alike = describe(want) == describe(got)
-                if are_alike and isinstance(want, Tensor) and isinstance(got, Tensor) and is_float(want.type):
-                    real = real_positions(store, self.graph, self.feeds[run], name, want.shape)
-                    pairs[name] = store.get(want), store.get(got), real
-                elif not are_alike:
+            for name in sorted(values.keys() & reference[run].keys()):
+                wanted, given = list(tensors_in(reference[run][name])), list(tensors_in(values[name]))
+                if list(map(describe, wanted)) != list(map(describe, given)):
                     return math.nan
-            runs.append({name: pair for name, pair in sorted(pairs.items()) if pair[0].size})
-        return BUILT_IN[self.name](runs)
+                for index, (want, got) in enumerate(zip(wanted, given, strict=True)):
+                    if want.size:
+                        real = real_positions(store, self.graph, self.feeds[run], name, want.shape)
+                        pairs = floats[run] if is_float(want.type) else labels[run]
+                        pairs[f"{name}[{index}]" if index else name] = store.get(want), store.get(got), real
+        score = BUILT_IN[self.name](list(floats.values()))
+        if math.isnan(score) or not any(labels.values()):
+            return score
+        return min(score, share_of_equal(list(labels.values())))

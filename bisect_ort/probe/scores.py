@@ -18,25 +18,19 @@ Pairs: TypeAlias = Sequence[Mapping[str, Pair]]
 
 def cosine(runs: Pairs) -> float:
     """Each output of each sample is one vector."""
-    cosines: list[float] = []
-    for outputs in runs:
-        for want, got, real in outputs.values():
-            rows = len(want) if want.ndim > 1 else 1
-            ours, theirs = (np.where(True if real is None else real, side, 0).reshape(rows, -1) for side in (want, got))
-            cosines += map(_cosine, ours.astype(np.float64), theirs.astype(np.float64))
-    if not cosines:
+    if not any(runs):
         raise BisectError("--metric cosine needs an output of floats, and the model has none. Leave it out.")
-    return float(np.mean(cosines))
+    return _of_the_worst_output(runs, _cosines)
 
 
 def top1(runs: Pairs) -> float:
     """The classes or tokens lie along the last axis."""
-    same = total = 0
-    for outputs in runs:
-        for want, got, real in _scores_among(outputs):
-            is_same = same_tops(want, got, real)
-            same, total = same + int(is_same.sum()), total + is_same.size
-    return same / total if total else math.nan
+    return _of_the_worst_output([_scores_among(outputs) for outputs in runs], same_tops)
+
+
+def share_of_equal(runs: Pairs) -> float:
+    """For labels, which are either right or wrong."""
+    return _of_the_worst_output(runs, _same_values)
 
 
 def same_tops(want: Array, got: Array, real: Array | None) -> Array:
@@ -50,6 +44,26 @@ def same_tops(want: Array, got: Array, real: Array | None) -> Array:
 BUILT_IN: dict[str, Callable[[Pairs], float]] = {"cosine": cosine, "top1": top1}
 
 
+def _of_the_worst_output(runs: Pairs, scores: Callable[[Array, Array, Array | None], Array]) -> float:
+    """Each output has a mean of its own, or a decoder's many caches would outvote its logits."""
+    by_output: dict[str, list[Array]] = {}
+    for outputs in runs:
+        for name, pair in outputs.items():
+            by_output.setdefault(name, []).append(scores(*pair))
+    means = [np.concatenate(each).mean() for each in by_output.values()]
+    return float(np.min(means)) if means else math.nan
+
+
+def _same_values(want: Array, got: Array, real: Array | None) -> Array:
+    return np.asarray(want == got)[np.broadcast_to(True if real is None else real, want.shape)]
+
+
+def _cosines(want: Array, got: Array, real: Array | None) -> Array:
+    rows = len(want) if want.ndim > 1 else 1
+    ours, theirs = (np.where(True if real is None else real, side, 0).reshape(rows, -1) for side in (want, got))
+    return np.array(list(map(_cosine, ours.astype(np.float64), theirs.astype(np.float64))))
+
+
 def _cosine(want: Array, got: Array) -> float:
     if want.size == 1:
         raise BisectError("--metric cosine needs vectors, and an output is one number for a sample. Use --atol.")
@@ -59,15 +73,16 @@ def _cosine(want: Array, got: Array) -> float:
     counted = np.isfinite(want) | (want != got)
     want, got = want[counted], got[counted]
     with np.errstate(all="ignore"):
-        return float(want @ got / (np.linalg.norm(want) * np.linalg.norm(got)))
+        # Rounded, or the last bits of float32 outputs would be a drop.
+        return float(np.float32(want @ got / (np.linalg.norm(want) * np.linalg.norm(got))))
 
 
-def _scores_among(outputs: Mapping[str, Pair]) -> list[Pair]:
+def _scores_among(outputs: Mapping[str, Pair]) -> dict[str, Pair]:
     """Those that are named as scores, or else the only output."""
     names = [name for name in outputs if len(outputs) == 1 or re.search("logit|prob", name, re.IGNORECASE)]
     if not names or not all(outputs[name][0].ndim and outputs[name][0].shape[-1] > 1 for name in names):
         raise BisectError(
-            f"--metric top1 needs an output with scores of several classes, and the model gives: {listed(outputs)}. "
-            "Use --metric cosine, or your own function."
+            "--metric top1 needs an output with scores of several classes, and the model's outputs of floats are: "
+            f"{listed(outputs)}. Use --metric cosine, or your own function."
         )
-    return [outputs[name] for name in names]
+    return {name: outputs[name] for name in names}

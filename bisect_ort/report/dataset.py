@@ -69,7 +69,16 @@ def _tally(diagnosis: Diagnosis, dataset: Dataset, tally: Tally) -> str:
     told = f"{tally.agreeing:,} of {words.count(tally.samples, 'step' if diagnosis.loop else 'sample')} agree"
     if tally.reference is None:
         return told
-    score = "no number" if tally.suspect is None else f"{tally.suspect:.4g}"
+    digits = _digits(tally.reference, tally.suspect)
+    score = "no number" if tally.suspect is None else f"{tally.suspect:.{digits}g}"
     allowed = f" and may drop by {dataset.max_drop:g}" * (tally is dataset.all)
-    reference = f"where the reference has {tally.reference:.4g}{allowed}"
+    reference = f"where the reference has {tally.reference:.{digits}g}{allowed}"
     return f"{told} value by value, and {dataset.metric} is {score}, {reference}"
+
+
+def _digits(reference: float, suspect: float | None) -> int:
+    """Enough to tell two scores apart."""
+    for digits in range(4, 10):
+        if suspect is None or f"{reference:.{digits}g}" != f"{suspect:.{digits}g}":
+            return digits
+    return 4

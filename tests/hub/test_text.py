@@ -102,6 +102,53 @@ def test_cosine_is_the_mean_over_the_real_positions_of_each_sample(tmp_path):
         assert found.dataset.all.suspect == pytest.approx(cosine, abs=1e-6)
 
 
+def test_outputs_that_are_right_do_not_outvote_one_that_is_wrong(tmp_path):
+    caches = [f"cache{number}" for number in range(20)]
+    declared = "".join(f", float[B, L, 8] {name}" for name in caches)
+    computed = "".join(f"{name} = Neg(word) " for name in caches)
+    decoder = CLASSIFIER.replace(" logits)", f" logits{declared})").replace("}", computed + "}")
+    one, other = export(tmp_path / "one", decoder), export(tmp_path / "other", decoder, head=-weights()["head"])
+    found = diagnose_with(one, (), suspect_model=other, text=text_file(tmp_path, "a b"), metric="cosine", max_drop=0.1)
+    assert (found.verdict, found.dataset.all.suspect) == ("fault", pytest.approx(-1))
+
+
+@pytest.mark.parametrize("metric", ["cosine", "top1"])
+def test_wrong_labels_do_not_pass_beside_right_scores(tmp_path, metric):
+    labeller = CLASSIFIER.replace(" logits)", " logits, int64[B, L] label)")
+    labeller = labeller.replace("}", "label = ArgMax <axis = 2, keepdims = 0> (logits) }")
+    one, other = export(tmp_path / "one", labeller), export(tmp_path / "other", labeller.replace("ArgMax", "ArgMin"))
+    found = diagnose_with(one, (), suspect_model=other, dataset=[PADDED], metric=metric, max_drop=0.1)
+    assert (blamed(found), found.dataset.all.suspect) == ([["label"]], 0)
+
+
+def test_a_wrong_sequence_does_not_pass_beside_right_scores(tmp_path):
+    both = CLASSIFIER.replace(" logits)", " logits, seq(float[B, L, 8]) items)")
+    both = both.replace("}", "item = Sin(word)  items = SequenceConstruct(word, item) }")
+    one, other = export(tmp_path / "one", both), export(tmp_path / "other", both.replace("Sin", "Neg"))
+    found = diagnose_with(one, (), suspect_model=other, dataset=[PADDED], metric="cosine", max_drop=0.1)
+    assert blamed(found) == [["item"]]
+
+
+def test_a_cosine_allows_the_last_bits_and_shows_a_small_drop(tmp_path):
+    one, text = export(tmp_path / "one", EMBEDDER), text_file(tmp_path, *LINES)
+    near = export(tmp_path / "near", EMBEDDER, w=weights()["w"] * np.float32(1.00001))
+    assert diagnose_with(one, (), suspect_model=near, text=text, metric="cosine").verdict == "agree"
+    off = export(tmp_path / "off", EMBEDDER, w=weights()["w"] + np.float32(0.003))
+    assert "cosine is 0.9999" in told(diagnose_with(one, (), suspect_model=off, text=text, metric="cosine"))
+
+
+def test_a_metric_scores_the_lines_as_one_batch_against_each_alone(tmp_path):
+    mixing = EMBEDDER.replace("mixed = MatMul(word, w)", "mean = ReduceMean(word, one)  mixed = Sub(word, mean)")
+    options = {"text": text_file(tmp_path, *LINES), "reference": "unbatched", "max_drop": 1e-4}
+
+    def size(outputs):
+        return -float(sum(np.abs(each["last_hidden_state"]).sum() for each in outputs.values()))
+
+    for metric in ("cosine", size):
+        assert diagnose(export(tmp_path / "sound", EMBEDDER), metric=metric, **options).verdict == "agree"
+        assert blamed(diagnose(export(tmp_path / "mixing", mixing), metric=metric, **options)) == [["mean"]]
+
+
 def test_top1_counts_real_positions_only(tmp_path):
     one, other = export(tmp_path / "a", CLASSIFIER), with_other_words(tmp_path / "b", CLASSIFIER, [0, 4], -3)
     same = outputs_of(one, PADDED).argmax(-1) == outputs_of(other, PADDED).argmax(-1)
