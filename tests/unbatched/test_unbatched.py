@@ -176,6 +176,25 @@ def test_results_that_follow_one_another_agree():
     assert diagnose(made, batch(9, 9, 9), reference="unbatched").verdict == "agree"
 
 
+DETECTOR = """turned = Transpose <perm = [0, 2, 1]> ({scores})  kept = NonMaxSuppression(x, turned, four, half, unit)
+    y = Cast <to = 1> (kept)"""
+
+
+@pytest.mark.parametrize(
+    ("body", "outputs"),
+    [(DETECTOR, "float[found, 3] y"), ("high = Greater({scores}, unit)  y = NonZero(high)", "int64[3, found] y")],
+)
+def test_the_number_of_a_sample_in_a_list_of_finds_is_no_mixing(body, outputs):
+    feed, half = {"x": np.random.default_rng(1).normal(0, 2, (3, 6, 4)).astype(np.float32)}, np.float32(0.5)
+    sound = model(body.format(scores="x"), outputs, UNMASKED, half=half)
+    assert diagnose(sound, feed, reference="unbatched").verdict == "agree"
+    mixing = f"{body.format(scores='x')}  z = Softmax <axis = 0> (x)"
+    beside = model(mixing, f"{outputs}, float[batch, length, 4] z", UNMASKED, half=half)
+    assert blamed(diagnose(beside, feed, reference="unbatched"), "mixes-samples") == {"z"}
+    before = model(f"t = CumSum(x, zero)  {body.format(scores='t')}", outputs, UNMASKED, half=half)
+    assert blamed(diagnose(before, feed, reference="unbatched"), "mixes-samples") == {"t"}
+
+
 def with_token(x):
     return np.concatenate([np.repeat(CONSTANTS["token"], len(x), 0), x], 1)
 

@@ -23,6 +23,7 @@ class Split:
     real: Array
     rows: Sequence[int]
     feeds: Sequence[Feed]
+    numbers_samples: bool
 
     @classmethod
     def of(cls, store: Store, sizes: OpenSizes, feed: Feed) -> "Split":
@@ -30,7 +31,8 @@ class Split:
         rows = [row for row in range(len(real)) if real[row].any()]
         shortest = min(rows, key=lambda row: real[row].sum(), default=None)
         padded = feed if shortest is None else sizes.sample(store, feed, shortest)
-        return cls(real, rows, [*(sizes.sample(store, feed, row, real[row]) for row in rows), padded])
+        feeds = [*(sizes.sample(store, feed, row, real[row]) for row in rows), padded]
+        return cls(real, rows, feeds, sizes.numbers_samples)
 
     def joined(self, store: Store, batch: Value, results: Sequence[Value], keeps_padding: bool = True) -> Value:
         """The `batch` with the `results` of the feeds in their places. Where they have none, a sequence of them."""
@@ -57,6 +59,8 @@ class Split:
         if not batch.shape:
             return tensors[0]
         places = layouts[0] if len(layouts) == 1 else min(layouts, key=lambda each: _gap(own, each, arrays))
+        if self.numbers_samples and own.ndim <= 2:
+            arrays = self._renumbered([own[place] for place in places], arrays)
         joined = own.copy() if keeps_padding else np.zeros_like(own)
         for place, array in zip(places, arrays, strict=True):
             joined[place] = array
@@ -64,6 +68,15 @@ class Split:
         if any(joined[place].tobytes() != array.tobytes() for place, array in zip(places, arrays, strict=True)):
             return store.put(joined) if joined.dtype == object else tuple(samples)
         return store.put(joined)
+
+    def _renumbered(self, in_batch: list[Array], alone: list[Array]) -> list[Array]:
+        """A list of boxes or indices has a column for the number of the sample, and alone each is number 0."""
+        marks = [(own == row) & (each == 0) for row, own, each in zip(self.rows, in_batch, alone, strict=True)]
+        for along in range(alone[0].ndim):
+            columns = [each.all(along, keepdims=True) for each in marks]
+            if len({each.shape for each in columns}) == 1 and np.all(columns, 0).any():
+                return [np.where(np.all(columns, 0), own, each) for own, each in zip(in_batch, alone, strict=True)]
+        return alone
 
     def _orders(self, size: int, of_padded: int, of_samples: list[int]) -> Iterator[list[Array]]:
         """Each way in which an axis of this `size` may hold the samples, as the indices of each."""

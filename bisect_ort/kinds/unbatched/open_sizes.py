@@ -14,6 +14,7 @@ from bisect_ort.tensors.store import Array, Feed, Store, Tensor, is_float
 # Exporters make these names up for each input anew.
 _MADE_UP = re.compile(r"|\?|None|-1|unk__\d+|s\d+|.*_dynamic_axes_\d+|.*DynamicDimension.*")
 _MASK = re.compile(r"(?<![a-z])masks?(?![a-z])", re.IGNORECASE)
+_FINDING = ("NonMaxSuppression", "NonZero")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class OpenSizes:
     axes: Mapping[str, Mapping[int, str]]
     batch: str | None
     mask: str | None
+    # Some node lists what it finds, each with the number of its sample.
+    numbers_samples: bool = False
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
@@ -30,6 +33,7 @@ class OpenSizes:
         names = [name for of_input in axes.values() for name in of_input.values()]
         leading = [of_input[0] for of_input in axes.values() if 0 in of_input]
         batch = next((name for name in names if "batch" in name.lower()), max(leading, key=names.count, default=None))
+        numbers_samples = any(node.op_type in _FINDING for node in graph.nodes.values())
         for name, of_input in axes.items():
             has_two_axes = len(Slot(name, graph.declared[name].type).axes or ()) == 2
             if not (_MASK.search(name) and has_two_axes and of_input.get(1, batch) != batch):
@@ -38,8 +42,8 @@ class OpenSizes:
             lengths = [other[1] for other in axes.values() if other is not of_input and other.get(1, batch) != batch]
             if names.count(of_input[1]) == 1 and lengths:
                 of_input[1] = lengths[0]
-            return cls(axes, batch, name)
-        return cls(axes, batch, None)
+            return cls(axes, batch, name, numbers_samples)
+        return cls(axes, batch, None, numbers_samples)
 
     def holders(self, feed: Feed) -> dict[str, tuple[str, int]]:
         """For each size, the first input and axis that has it."""
