@@ -57,7 +57,7 @@ def _read(job: Job, graph: GraphProto, store: Store, targets: Targets) -> Inputs
         return _generating(job, prompts, job.generate, decoder, targets)
     if job.text:
         text, decoder = read_text(job.text, job.model, graph, store), Decoder.of(graph, job.model, store)
-        samples = text.as_one_batch() if job.unbatched else text.as_samples()
+        samples = text.as_batches() if job.unbatched else text.as_samples()
         return replace(samples, feeds=tuple(decoder.first(feed, scored=0) for feed in samples.feeds))
     if job.dataset:
         return read_dataset(job.dataset, graph, options, store)

@@ -14,6 +14,7 @@ from tests.planted import Fault, blamed, diagnose_with
 LINES = ["a b ü", "h", "c d e f"]
 CLASSIFIER = """g (int64[B, L] input_ids, int64[B, L] attention_mask) => (float[B, L, 12] logits) {
     word = Gather(words, input_ids)  logits = MatMul(word, head) }"""
+MIXING = EMBEDDER.replace("mixed = MatMul(word, w)", "mean = ReduceMean(word, one)  mixed = Sub(word, mean)")
 PADDED = {"input_ids": np.int64([[3, 4, 5], [6, 0, 0]]), "attention_mask": np.int64([[1, 1, 1], [1, 0, 0]])}
 
 
@@ -137,8 +138,19 @@ def test_a_cosine_allows_the_last_bits_and_shows_a_small_drop(tmp_path):
     assert "cosine is 0.9999" in told(diagnose_with(one, (), suspect_model=off, text=text, metric="cosine"))
 
 
+def test_lines_are_not_padded_where_no_mask_can_take_that_off(tmp_path):
+    folder = export(tmp_path, MIXING.replace(", int64[B, L] attention_mask", ""))
+    with pytest.raises(BisectError, match="takes no attention_mask"):
+        diagnose(folder, text=text_file(tmp_path, *LINES), reference="unbatched")
+    assert diagnose(folder, text=text_file(tmp_path, "a b", "c d"), reference="unbatched").verdict == "agree"
+
+
+def test_a_model_for_one_sample_gets_each_line_padded(tmp_path):
+    folder = export(tmp_path, MIXING.replace("B,", "1,"))
+    assert blamed(diagnose(folder, text=text_file(tmp_path, *LINES), reference="unbatched")) == [["mean"]]
+
+
 def test_a_metric_scores_the_lines_as_one_batch_against_each_alone(tmp_path):
-    mixing = EMBEDDER.replace("mixed = MatMul(word, w)", "mean = ReduceMean(word, one)  mixed = Sub(word, mean)")
     options = {"text": text_file(tmp_path, *LINES), "reference": "unbatched", "max_drop": 1e-4}
 
     def size(outputs):
@@ -146,7 +158,7 @@ def test_a_metric_scores_the_lines_as_one_batch_against_each_alone(tmp_path):
 
     for metric in ("cosine", size):
         assert diagnose(export(tmp_path / "sound", EMBEDDER), metric=metric, **options).verdict == "agree"
-        assert blamed(diagnose(export(tmp_path / "mixing", mixing), metric=metric, **options)) == [["mean"]]
+        assert blamed(diagnose(export(tmp_path / "mixing", MIXING), metric=metric, **options)) == [["mean"]]
 
 
 def test_top1_counts_real_positions_only(tmp_path):

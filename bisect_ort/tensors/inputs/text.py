@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,13 +39,24 @@ class Sentences:
         names = tuple(f"line {number}" for number in self.encodings)
         return Inputs(feeds, names, self.notes, samples=names)
 
-    def as_one_batch(self) -> Inputs:
+    def as_batches(self) -> Inputs:
+        """All lines as one padded batch. A model that takes one at a time gets each, padded to the longest."""
+        slots, lengths = input_slots(self.graph), {len(each.ids) for each in self.encodings.values()}
+        axes = slots["input_ids"].axes or ("",)
+        if "attention_mask" not in slots and len(lengths) > 1 and not isinstance(axes[-1], int):
+            raise BisectError(
+                f"{self.model.name} takes no attention_mask, so the padding of a batch can't be taken off again. "
+                "Give lines with the same number of tokens."
+            )
+        if axes[0] == 1:
+            feeds = tuple(self.batch([number], max(lengths)) for number in self.encodings)
+            return replace(self.as_samples(), feeds=feeds)
         return Inputs((self.batch(list(self.encodings)),), ("all lines",), self.notes)
 
-    def batch(self, numbers: Sequence[int]) -> Feed:
+    def batch(self, numbers: Sequence[int], least_length: int = 0) -> Feed:
         """The tokenizer's part of a feed for these lines, padded on the right."""
         rows, slots = [self.encodings[number] for number in numbers], input_slots(self.graph)
-        length = max(len(row.ids) for row in rows)
+        length = max(least_length, *(len(row.ids) for row in rows))
         # A model of one length takes them padded to it.
         axes = slots["input_ids"].axes or ("",)
         if isinstance(axes[-1], int):
