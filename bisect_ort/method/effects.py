@@ -53,7 +53,7 @@ def brings_back(oracle: Oracle, control: Observation, wrong: Observation, healed
         return False
     if _CONTROL_NEARER_BY * by_control <= by_heal:
         return True
-    return not oracle.compare(target, control.suspect, wrong.criterion.without_metric().at("slices")).wrong()
+    return not oracle.compare(target, control.suspect, wrong.criterion.between_suspects().at("slices")).wrong()
 
 
 def moves_as_far(oracle: Oracle, control: Observation, wrong: Observation) -> bool:

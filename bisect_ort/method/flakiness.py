@@ -49,7 +49,7 @@ def both_sides_repeat(oracle: Oracle, problem: Problem, seen: Observation) -> bo
     suspect = oracle.observe(problem, attempt="repeat").suspect
     if oracle.compare(seen.reference, reference, criterion).symptoms:
         return False
-    return not oracle.compare(seen.suspect, suspect, criterion).symptoms
+    return not oracle.compare(seen.suspect, suspect, criterion.between_suspects()).symptoms
 
 
 def repeat_afresh(oracle: Oracle, cut: CutResult) -> tuple[SideName, ...]:
@@ -67,7 +67,7 @@ def repeat_afresh(oracle: Oracle, cut: CutResult) -> tuple[SideName, ...]:
         references = reference_sessions(oracle, problem, number + oracle.policy.repeats)
         if any(oracle.compare(cut.seen.reference, each, cut.seen.criterion).wrong() for each in references):
             unsteady.add("reference")
-        if oracle.compare(cut.seen.suspect, again.suspect, problem.criterion).wrong():
+        if oracle.compare(cut.seen.suspect, again.suspect, problem.criterion.between_suspects()).wrong():
             unsteady.add("suspect")
     return tuple(sorted(unsteady))
 

@@ -126,6 +126,11 @@ class Criterion:
         judge = self.tolerance.judge and replace(self.tolerance.judge, feeds=feeds)
         return replace(self, tolerance=replace(self.tolerance, judge=judge))
 
+    def between_suspects(self) -> Self:
+        """For whether two results are the same, when neither need be right."""
+        judge = self.tolerance.judge and replace(self.tolerance.judge, has_reference=False)
+        return replace(self, tolerance=replace(self.tolerance, judge=judge, metric=None))
+
     def without_metric(self) -> Self:
         return replace(self, tolerance=replace(self.tolerance, metric=None))
 

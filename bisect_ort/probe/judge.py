@@ -25,6 +25,8 @@ class Judge:
 
     function: JudgeFunction
     feeds: Mapping[int, Feed] = field(default_factory=dict)
+    # Where the first side is a suspect too, the function may refuse it, as for a NaN. Then the limits decide.
+    has_reference: bool = True
 
     @property
     def name(self) -> str:
@@ -40,6 +42,8 @@ class Judge:
         wrong: list[str] = []
         if not self._accepts(store, run, want, got):
             if not self._accepts(store, run, want, want):
+                if not self.has_reference:
+                    return dict(found)
                 raise BisectError(f"The judge {self.name} refuses the reference's own outputs. It must accept those.")
             beyond_limit = [name for name in found if not found[name].agrees]
             wrong = beyond_limit or [name for name in found if want[name] != got[name]]

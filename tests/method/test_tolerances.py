@@ -44,6 +44,22 @@ def test_a_judge_decides_between_two_models(tmp_path):
     assert diagnose_with(save(tmp_path, TWO), X, suspect_model=other, judge=same_class).verdict == "agree"
 
 
+@pytest.mark.usefixtures("no_workers")
+@pytest.mark.parametrize(
+    "function",
+    [
+        {"judge": lambda reference, suspect: np.allclose(reference["y"], suspect["y"])},
+        {"metric": lambda outputs: float(sum(each["y"].sum() for each in outputs.values()))},
+    ],
+)
+def test_a_suspects_nan_is_not_held_against_the_users_function(function):
+    text, dataset = "g (float[2] x) => (float[2] y) {{ y = {}(x) }}", [{"x": np.float32([-1, 4])}]
+    other = parse(text.format("Sqrt"))
+    assert blamed(diagnose_with(parse(text.format("Abs")), (), suspect_model=other, dataset=dataset, **function)) == [
+        ["y"]
+    ]
+
+
 @pytest.mark.parametrize(
     ("judge", "message"),
     [

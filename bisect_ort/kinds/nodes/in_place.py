@@ -59,7 +59,7 @@ def _branches(cut: CutResult, name: str) -> Iterator[tuple[Body, Problem, Observ
 
 
 def _has_the_same_values(cut: CutResult, problem: Problem, seen: Observation) -> bool:
-    return not cut.traced.oracle.compare(cut.seen.suspect, seen.suspect, problem.criterion).symptoms
+    return not cut.traced.oracle.compare(cut.seen.suspect, seen.suspect, problem.criterion.between_suspects()).symptoms
 
 
 def needs_its_nodes(cut: CutResult, outer: Graph, name: str) -> bool:
