@@ -55,7 +55,7 @@ def _of_the_worst_output(runs: Pairs, scores: Callable[[Array, Array, Array | No
 
 
 def _same_values(want: Array, got: Array, real: Array | None) -> Array:
-    return np.asarray(want == got)[np.broadcast_to(True if real is None else real, want.shape)]
+    return np.extract(np.broadcast_to(True if real is None else real, want.shape), want == got)
 
 
 def _cosines(want: Array, got: Array, real: Array | None) -> Array:
