@@ -94,6 +94,7 @@ class Row:
     """A node of the model, at any depth.
 
     `sources` are the ids of the nodes that it reads, and `output` is the type and shape of its first output.
+    `writes` are the names of its outputs.
     `own` is its error on identical inputs, and `accumulated` the error of its traced output; None if not measured.
     `provider` is None where a node was folded or fused away, or the target can't tell.
     `cleared` says why its own error is no fault: it is `rounding`, the suspect is nearer the result in `float64`, the
@@ -107,6 +108,7 @@ class Row:
     own: Deviation | None = None
     accumulated: Deviation | None = None
     cleared: Excuse | None = None
+    writes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -482,6 +484,7 @@ class Diagnosis:
     `complete` is true if every run agrees once the reference computes the findings, sources and amplifiers, and
     no body of theirs is left unsearched.
     `command` holds the words after `bisect-ort run`, if the job was started that way.
+    `is_one_of_several` is true for a model of a pipeline, whose page is in the folder above.
     `quick` is true if the steps after the proof were left out, so that no optimizers or workarounds were looked for.
     """
 
@@ -517,6 +520,7 @@ class Diagnosis:
     rate: Rate | None = None
     history: History | None = None
     command: tuple[str, ...] = ()
+    is_one_of_several: bool = False
     quick: bool = False
     private: bool = False
     interrupted: bool = False

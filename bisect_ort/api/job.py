@@ -56,6 +56,8 @@ class Job:
     never_loaded: bool = False
     # The model is one of a folder's, so the inputs are those of the first that runs.
     is_part: bool = False
+    # Its result goes into a folder below the page of a pipeline.
+    is_one_of_several: bool = False
 
     @property
     def has_inputs(self) -> bool:

@@ -54,7 +54,7 @@ def _run_each(job: Job, parts: Parts, pipeline: Pipeline, out: Path | None, quic
         job.notify(f"{name}: {model}")
         left = job.max_time and max(job.max_time - (time.monotonic() - started), 0)
         try:
-            diagnosis = run(replace(part, max_time=left), out and out / name, quick, private)
+            diagnosis = run(replace(part, max_time=left, is_one_of_several=True), out and out / name, quick, private)
         except BisectError as error:
             pipeline.results.append(Examined(name, model, None, job.censor.error(error) if job.censor else str(error)))
         except KeyboardInterrupt as stop:

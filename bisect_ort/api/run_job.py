@@ -50,6 +50,7 @@ def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
 
         stop = until_stopped(context, steps)
         diagnosis = replace(context.diagnosis(staged), quick=quick, command=job.typed)
+        diagnosis = replace(diagnosis, is_one_of_several=job.is_one_of_several)
         if staged and partial.confirmed:
             diagnosis = with_run_time(diagnosis, oracle, partial.confirmed, staged)
         if stop:

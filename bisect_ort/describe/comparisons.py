@@ -1,11 +1,12 @@
 """The tensors of an observation as a report shows them, and whether an output of scores picks the same class."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from bisect_ort.describe.worst_first import worst_first
 from bisect_ort.graph.graph import Graph
 from bisect_ort.probe import Observation, Outcome, Problem
 from bisect_ort.probe.scores import same_tops
@@ -23,14 +24,28 @@ _MOST_EXCERPTS = 4
 
 def comparisons(store: Store, seen: Observation) -> Iterator[Comparison]:
     """The first few that are wrong have a picture."""
-    room = _MOST_EXCERPTS
-    for (run, name), difference in seen.differences.items():
-        picture = None
-        if room and not difference.agrees:
-            room -= 1
-            want, got = seen.reference.outputs[run][name], seen.suspect.outputs[run][name]
-            picture = excerpt(store, want, got, seen.criterion.limit(name))
-        yield Comparison(name, run, difference, picture)
+    found = [Comparison(name, run, difference) for (run, name), difference in seen.differences.items()]
+    return _with_pictures(store, seen, found, [each for each in found if not each.difference.agrees])
+
+
+def _with_pictures(
+    store: Store, seen: Observation, found: Sequence[Comparison], wanted: Sequence[Comparison]
+) -> Iterator[Comparison]:
+    for each in found:
+        if each not in wanted[:_MOST_EXCERPTS]:
+            yield each
+            continue
+        want, got = seen.reference.outputs[each.run][each.name], seen.suspect.outputs[each.run][each.name]
+        yield replace(each, excerpt=excerpt(store, want, got, seen.criterion.limit(each.name)))
+
+
+def _worth_a_picture(problem: Problem, outputs: Sequence[Comparison]) -> list[Comparison]:
+    """In a loop the first wrong steps. Else the worst run of each output, and then the next worst."""
+    if problem.session.loop:
+        return [each for each in outputs if not each.difference.agrees]
+    wrong = worst_first(outputs)
+    worst_runs = {each.name: each.run for each in reversed(wrong)}
+    return sorted(wrong, key=lambda each: each.run != worst_runs[each.name])
 
 
 def of_outputs(store: Store, problem: Problem, seen: Observation) -> Iterator[Comparison]:
@@ -52,8 +67,11 @@ def of_outputs(store: Store, problem: Problem, seen: Observation) -> Iterator[Co
         differences[run, name] = replace(found, agrees=whole.agrees, wrong=whole.wrong and found.wrong, total=total)
         want[run][name], got[run][name] = ours, theirs
     seen = replace(seen, reference=Outcome(None, want), suspect=Outcome(None, got), differences=differences)
-    for each in comparisons(store, seen):
-        yield replace(each, top=tops[each.run, each.name], only_in_padding=(each.run, each.name) in only_in_padding)
+    found_in_all = [
+        Comparison(name, run, difference, None, tops[run, name], (run, name) in only_in_padding)
+        for (run, name), difference in differences.items()
+    ]
+    return _with_pictures(store, seen, found_in_all, _worth_a_picture(problem, found_in_all))
 
 
 def _real_positions(store: Store, problem: Problem, run: int, name: str, want: Value, got: Value) -> Array | None:

@@ -36,7 +36,8 @@ def rows(
             sources = tuple(dict.fromkeys(producers[value] for value in reads(node) if value in producers))
             own, accumulated = (audit.own.get(name), audit.accumulated(name)) if audit else (None, None)
             provider, cleared = placement.get(name, default), audit.cleared.get(name) if audit else None
-            yield Row(labels[name], sources, shown, provider, brief(own), brief(accumulated), cleared)
+            writes = tuple(filter(None, node.output))
+            yield Row(labels[name], sources, shown, provider, brief(own), brief(accumulated), cleared, writes)
             for body in bodies(node).values():
                 yield from visit(body.node, producers)
             producers |= dict.fromkeys(node.output, labels[name].id)

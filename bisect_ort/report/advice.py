@@ -147,7 +147,17 @@ def best_workarounds(diagnosis: Diagnosis) -> list[Workaround]:
     return chosen
 
 
+def is_last_resort(diagnosis: Diagnosis, workaround: Workaround) -> bool:
+    """Noise needs no mending, so the next step comes before a model that is split up to avoid it."""
+    return diagnosis.verdict == "noise" and bool(workaround.stages)
+
+
 def of_workaround(diagnosis: Diagnosis, workaround: Workaround) -> str:
+    parts = in_brief(diagnosis, workaround), dataset.of_cure(diagnosis), workaround.condition
+    return " ".join(filter(None, parts))
+
+
+def in_brief(diagnosis: Diagnosis, workaround: Workaround) -> str:
     facts = [words.cost(workaround)]
     if (total := len(diagnosis.findings)) > 1 and workaround.cures:
         cured = words.listed([str(position + 1) for position in workaround.cures], 8)
@@ -161,8 +171,7 @@ def of_workaround(diagnosis: Diagnosis, workaround: Workaround) -> str:
     ):
         facts.append("the rounding stays")
     remark = "; ".join(filter(None, facts))
-    more = f"{dataset.of_cure(diagnosis)} {workaround.condition}".strip()
-    return f"{workaround.summary.rstrip('.')}{f' ({remark})' if remark else ''}. {more}".strip()
+    return f"{workaround.summary.rstrip('.')}{f' ({remark})' if remark else ''}."
 
 
 def of_history(history: History) -> str:

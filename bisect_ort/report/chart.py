@@ -1,5 +1,6 @@
 """The geometry of the charts of error along the graph and by step. Places are percentages, to fit any width."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -90,12 +91,17 @@ def of(diagnosis: Diagnosis, marks: Mapping[int, str]) -> Chart | None:
 
 @dataclass(frozen=True)
 class StepChart:
-    """`other_tokens` are dots at the steps in which the sides pick differently."""
+    """`other_tokens` are dots at the steps in which the sides pick differently.
+
+    `steps` are the places and numbers on the axis, and `first_wrong` those of the first step that is wrong in any way.
+    """
 
     errors: str
     limit: str
     other_tokens: str
     ticks: list[tuple[float, str]]
+    steps: list[tuple[float, int]]
+    first_wrong: tuple[Position, int] | None
 
 
 def of_steps(loop: Loop) -> StepChart | None:
@@ -106,7 +112,20 @@ def of_steps(loop: Loop) -> StepChart | None:
     points = [Position(round((at + 0.5) / len(loop.steps) * 100, 3), scale.y(worst)) for at, worst, _ in measured]
     limit = scale.limits([(point, worst) for point, (_, worst, _) in zip(points, measured, strict=True)])
     others = (point for point, (*_, same) in zip(points, measured, strict=True) if same is False)
-    return StepChart(_line(points), limit, _dots(others), scale.ticks())
+    wrong = (
+        (point, at + 1)
+        for point, (at, worst, same) in zip(points, measured, strict=True)
+        if same is False or not worst.agrees
+    )
+    return StepChart(_line(points), limit, _dots(others), scale.ticks(), _numbered(len(loop.steps)), next(wrong, None))
+
+
+def _numbered(steps: int) -> list[tuple[float, int]]:
+    """At round numbers, and so few that they fit a phone."""
+    most = 12 if steps < 100 else 6
+    strides = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
+    stride = next(stride for stride in strides if steps // stride <= most)
+    return [(round((step - 0.5) / steps * 100, 3), step) for step in range(stride, steps + 1, stride)]
 
 
 def _proven_errors(diagnosis: Diagnosis) -> dict[int, Deviation]:

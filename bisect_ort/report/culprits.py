@@ -9,6 +9,7 @@ from bisect_ort.tensors.compare import worst_of
 
 _MOST_DESCRIBED, _WORST = 4, 2
 
+_ENDS = {"crash": "crashes", "hang": "hangs"}
 _FUSED = (
     "A trace makes every tensor an output of the model. That can keep the runtime from fusing or rewriting nodes, "
     "and so hides a fault that arises there."
@@ -57,6 +58,18 @@ def proven_error(diagnosis: Diagnosis, finding: Finding) -> Deviation | None:
         return None
     worst = worst_of(each.difference for each in finding.tensors)
     return None if worst.agrees else Deviation(False, worst.error, worst.limit, worst.mismatch)
+
+
+def in_place_of_own_error(diagnosis: Diagnosis) -> dict[int, Deviation | str]:
+    """By node id, for a culprit whose own error the trace did not measure: its finding's error, or else a word."""
+    found: dict[int, Deviation | str] = {}
+    for finding in diagnosis.findings:
+        if is_ranked(diagnosis, finding):
+            continue
+        word = _ENDS.get(finding.failure.kind, "fails") if finding.failure else "at fault"
+        found |= {node.id: word for group in finding.repeats for node in group}
+        found |= {node.id: proven_error(diagnosis, finding) or word for node in finding.nodes}
+    return found
 
 
 def hidden(diagnosis: Diagnosis) -> dict[int, Hidden]:

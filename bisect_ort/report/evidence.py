@@ -22,7 +22,7 @@ _MOST_CHANGES = 3
 
 def lead(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
     circumstances = () if finding.kind == "precision" else _circumstances(diagnosis, finding)
-    return (*circumstances, *_changes(finding), *_whose_fault(diagnosis, finding))
+    return (*circumstances, *_changes(diagnosis, finding), *_whose_fault(diagnosis, finding))
 
 
 def proof(diagnosis: Diagnosis, finding: Finding) -> tuple[str, ...]:
@@ -78,13 +78,14 @@ def _run(diagnosis: Diagnosis, run: int) -> str:
     return f"run {run + 1}" + (f" ({diagnosis.runs[run].source})" if run < len(diagnosis.runs) else "")
 
 
-def _changes(finding: Finding) -> Iterator[str]:
+def _changes(diagnosis: Diagnosis, finding: Finding) -> Iterator[str]:
     if finding.kind == "export":
         yield f"Its nodes at fault: {words.names(finding.nodes, 3)}."
     if finding.cause:
         yield finding.cause
-    if finding.rewritten and finding.kind != "precision":
-        yield f"There it is {words.names(finding.rewritten)}."
+    if diagnosis.rewrite and finding.rewritten and finding.kind != "precision":
+        model, whose = diagnosis.rewrite.model.name, "its" if len(finding.nodes) == 1 else "their"
+        yield f"The rewritten model, {model}, has {words.names(finding.rewritten)} in {whose} place."
     yield from finding.changes[:_MOST_CHANGES]
     if rest := finding.changes[_MOST_CHANGES:]:
         yield f"report.json lists {words.count(len(rest), 'more remark')} on these nodes."

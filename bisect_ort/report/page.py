@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 import shlex
 import zlib
 from collections.abc import Sequence
@@ -9,13 +10,15 @@ from functools import cache
 from importlib.resources import files
 
 from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
+from bisect_ort.describe.worst_first import worst_first
 from bisect_ort.report import (
     advice,
     chart,
     costs,
     culprits,
+    dataset,
     drawing,
     evidence,
     heatmaps,
@@ -36,6 +39,8 @@ _SCRIPTS = ("helpers.js", "table.js", "chart.js", "selection.js", "maps.js", "pa
 _PICTURED_TENSORS = 8
 
 _UNKNOWN = "not recorded"
+# A browser would break these at their hyphens: 1e-4 and --max-time.
+_UNBREAKABLE = re.compile(r"(\b\d+(?:\.\d+)?e-\d+\b|(?<![\w-])--[a-z][a-z-]{1,24})")
 
 
 def render(diagnosis: Diagnosis) -> str:
@@ -50,6 +55,7 @@ def render(diagnosis: Diagnosis) -> str:
             marks=marks,
             table=node_table.of(diagnosis, marks),
             hidden=culprits.hidden(diagnosis),
+            unmeasured=culprits.in_place_of_own_error(diagnosis),
             pictured=pictured,
             glance=_glance(diagnosis, pictured),
             targets=_targets(diagnosis),
@@ -77,6 +83,8 @@ def _pictured(diagnosis: Diagnosis) -> Sequence[Comparison]:
     """The wrong tensors that get pictures: one of each finding, then the model's outputs, then the findings' others."""
     groups = [*(finding.tensors for finding in diagnosis.findings), diagnosis.outputs]
     *findings, outputs = ([each for each in group if each.excerpt and not each.difference.agrees] for group in groups)
+    if not diagnosis.loop:
+        outputs = worst_first(outputs)
     firsts = [each for group in findings for each in group[:1]]
     return [*firsts, *outputs, *(each for group in findings for each in group[1:])][:_PICTURED_TENSORS]
 
@@ -126,6 +134,12 @@ def _packed(html: str) -> str:
     return base64.b64encode(zlib.compress(html.encode())).decode()
 
 
+def _prose(text: str) -> Markup:
+    parts = _UNBREAKABLE.split(text)
+    whole = Markup('<span class="whole">{}</span>')
+    return Markup().join(whole.format(part) if at % 2 else escape(part) for at, part in enumerate(parts))
+
+
 def _static(name: str) -> str:
     return files(__package__).joinpath("static", name).read_text(encoding="utf-8")
 
@@ -145,6 +159,7 @@ def _environment() -> Environment:
         chart=chart,
         costs=costs,
         culprits=culprits,
+        dataset=dataset,
         drawing=drawing,
         heatmaps=heatmaps,
         node_table=node_table,
@@ -155,5 +170,5 @@ def _environment() -> Environment:
         strips=strips,
         words=words,
     )
-    environment.filters["packed"] = _packed
+    environment.filters.update(packed=_packed, prose=_prose)
     return environment

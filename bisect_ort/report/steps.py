@@ -61,7 +61,7 @@ def sentences(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def token(picked: Token) -> str:
-    return f'{picked.id} ("{picked.text}")' if picked.text else str(picked.id)
+    return f'token id {picked.id} ("{picked.text}")' if picked.text else f"token id {picked.id}"
 
 
 def of_tokens(diagnosis: Diagnosis) -> Iterator[str]:

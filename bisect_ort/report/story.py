@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from bisect_ort.describe.worst_first import worst_first
 from bisect_ort.report import costs, dataset, evidence, steps, words
-from bisect_ort.result import Diagnosis, Finding, Speed
+from bisect_ort.result import Diagnosis, Finding, Leeway, Speed
 from bisect_ort.targets.failure import Failure
 
 # For one node, and for several.
@@ -27,6 +28,10 @@ _FLAWS = {
     "out of order": ("stands before a node that it reads", "stand before nodes that they read"),
 }
 _SOURCE = "Such rounding is allowed, so this is no bug of the runtime."
+_COARSE = (
+    "The model's own {} lets a runtime round the inputs of these products to 16 or 8 bits, or not at all. "
+    "Each side chooses for itself, so this is no bug of the runtime."
+)
 _LESS_EXACT = "The reference is the less exact side: the suspect is nearer the result in float64."
 _AMPLIFIER = "The nodes compute correctly, and turn a tiny difference in their inputs into a visible one."
 
@@ -114,7 +119,7 @@ def _of_outputs(diagnosis: Diagnosis) -> Iterator[str]:
     if not wrong or diagnosis.loop:
         return
     wrong = [each for each in wrong if not each.only_in_padding]
-    told = [words.damage(max(wrong, key=lambda each: each.difference.severity))]
+    told = [words.damage(worst_first(wrong)[0])]
     if others := len({each.name for each in wrong}) - 1:
         told.append(f"{words.count(others, 'more output')} differ{'s' * (others == 1)}.")
     scored = next((each.name for each in wrong if each.top), None)
@@ -165,11 +170,19 @@ def _of_noise(diagnosis: Diagnosis) -> Story:
         verb = "amplifies" if len(amplifiers) == 1 else "amplify"
         return Story(words.names(amplifiers, 3), f"{verb} rounding {where}", (_AMPLIFIER,), (diagnosis.reason,))
     claim = f"{'rounds' if len(sources) == 1 else 'round'} differently {where}"
-    why = _LESS_EXACT if diagnosis.leeway and diagnosis.leeway.kind == "reference" else _SOURCE
+    why = _why_allowed(diagnosis.leeway)
     if not amplifiers:
         return Story(words.names(sources, 3), claim, (why,), (diagnosis.reason,))
     amplified = f"It grows into a visible difference at {words.names(amplifiers, 3)}."
     return Story(words.names(sources, 3), claim, (why, amplified), (diagnosis.reason,))
+
+
+def _why_allowed(leeway: Leeway | None) -> str:
+    if leeway and leeway.kind == "reference":
+        return _LESS_EXACT
+    if leeway and leeway.kind == "attribute":
+        return _COARSE.format(leeway.name)
+    return _SOURCE
 
 
 def of_finding(diagnosis: Diagnosis, finding: Finding) -> Story:

@@ -207,8 +207,8 @@ def _answer(diagnosis: Diagnosis, room: _Room) -> Iterator[Text]:
         told = replace(told, lead=tuple(sentence for sentence in told.lead if sentence not in common))
         unproven = "" if evidence.is_proven(finding) else " (not proven)"
         yield from _wrapped(told.headline + unproven, f"{position}. ", "   ", "bold")
-        # Where many findings must share the screen, the first few keep their message.
-        yield from _lead(told, room, "   ") if room.each or position <= 3 else ()
+        # Where many findings must share the screen, the later ones keep only the runtime's message.
+        yield from _lead(told if room.each or position <= 3 else replace(told, lead=()), room, "   ")
     if several and (rest := len(diagnosis.findings) - len(several)):
         yield Text(f"and {rest} more in the report", "dim")
     yield from _paragraphs(common, "Each: " * (len(several) > 1))
@@ -252,25 +252,33 @@ def _ranking(diagnosis: Diagnosis, most: int) -> Iterator[Text]:
 
 def _next(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]:
     best = advice.best_workarounds(diagnosis)
+    step_leads = not best or advice.is_last_resort(diagnosis, best[0])
+    if step_leads:
+        yield from _step(diagnosis, "Next    ")
     for workaround in best[: room.steps]:
-        yield from _wrapped(advice.of_workaround(diagnosis, workaround), "Try     ", " " * 8)
+        label = "Or      " if step_leads else "Try     "
+        yield from _wrapped(advice.of_workaround(diagnosis, workaround), label, " " * 8)
         if out and workaround.model:
             yield _copyable("Model", out / workaround.model)
         elif out and workaround.stages:
             yield _copyable("Model", out / workaround.stages[0], f"   (the first of {len(workaround.stages)})")
     if out and any(workaround.python or workaround.javascript for workaround in best):
         yield Text(" " * 8 + "The report has the lines to paste.", "dim")
-    if not best or diagnosis.verdict == "noise":
-        step = advice.next_step(diagnosis)
-        yield from _wrapped(step.text, "Or      " if best else "Next    ", " " * 8)
-        if step.command:
-            yield _copyable("", step.command)
+    if diagnosis.verdict == "noise" and not step_leads:
+        yield from _step(diagnosis, "Or      ")
     if argument := advice.converter_argument(diagnosis):
         yield _copyable("Convert", argument)
         tool = (diagnosis.rewrite and diagnosis.rewrite.tool) or _TAKERS[argument.partition("=")[0]]
         yield Text(" " * 8 + f"Pass it to ONNX Runtime's {tool}.", "dim")
     if diagnosis.history:
         yield from _wrapped(advice.of_history(diagnosis.history), "History ", " " * 8)
+
+
+def _step(diagnosis: Diagnosis, label: str) -> Iterator[Text]:
+    step = advice.next_step(diagnosis)
+    yield from _wrapped(step.text, label, " " * 8)
+    if step.command:
+        yield _copyable("", step.command)
 
 
 def _files(diagnosis: Diagnosis, out: Path | None, room: _Room) -> Iterator[Text]:

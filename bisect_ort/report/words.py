@@ -142,6 +142,15 @@ def damage(output: Comparison) -> str:
     return f"The output {name} differs in {wrong}{up_to(difference)}."
 
 
+def output_of(diagnosis: Diagnosis, run: int) -> str:
+    if len(diagnosis.runs) < 2:
+        return "Output"
+    if diagnosis.loop:
+        return f"Output of step {run + 1}"
+    source = shortened(diagnosis.runs[run].source, 80)
+    return f"Output for {source}" if diagnosis.dataset else f"Output of run {run + 1} ({source})"
+
+
 def provider(diagnosis: Diagnosis, row: Row) -> str:
     suspect = diagnosis.suspect.runtime
     return suspect.label if row.provider == suspect.provider else (row.provider or "").removesuffix("ExecutionProvider")

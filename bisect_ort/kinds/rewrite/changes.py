@@ -26,6 +26,7 @@ from bisect_ort.tensors.store import Array
 
 _SHOWN_VALUES, _SHOWN_NODES = 8, 6
 _WAS_AND_IS = "{name} was {old}, and is {new}"
+_NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0}
 # What converters and simplifiers add to a body, or take out of it, without changing its meaning.
 _PLUMBING = ("Cast", "Constant", "Identity")
 
@@ -185,7 +186,8 @@ class ChangeReader:
                 continue
             before = attribute_text(node, old[key]) if key in old else "not set"
             after = attribute_text(node, new[key]) if key in new else "not set"
-            if before != after:
+            are_both_neutral = _is_neutral(key, old) and _is_neutral(key, new)
+            if before != after and not are_both_neutral:
                 yield Note(_WAS_AND_IS, name=key, old=before, new=after)
 
     def _body_attributes(self, key: str, body: GraphProto, own_body: GraphProto) -> Iterator[Note]:
@@ -280,11 +282,14 @@ def _with_defaults(graph: Graph, node: NodeProto) -> dict[str, AttributeProto]:
     schema = schema_of(node, graph.opset)
     declared = schema.attributes if schema and not node.domain else {}
     defaults = {key: found.default_value for key, found in declared.items() if found.default_value.type}
-    found = defaults | {attribute.name: attribute for attribute in node.attribute}
-    for key, neutral in (("dilations", 1), ("strides", 1), ("pads", 0)):
-        if key in found and set(helper.get_attribute_value(found[key])) == {neutral}:
-            del found[key]
-    return found
+    return defaults | {attribute.name: attribute for attribute in node.attribute}
+
+
+def _is_neutral(key: str, attributes: dict[str, AttributeProto]) -> bool:
+    """These have a default that the schema can't state, since its length depends on the input."""
+    if key not in _NEUTRAL:
+        return False
+    return key not in attributes or set(helper.get_attribute_value(attributes[key])) == {_NEUTRAL[key]}
 
 
 def _is_rounded(old: Array, new: Array) -> bool:

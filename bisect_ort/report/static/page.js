@@ -17,6 +17,8 @@ function enableCopying(button) {
 (async () => {
   // This comes first because it moves what follows, and the address may name a node to scroll to.
   for (const each of document.querySelectorAll(".scripted")) each.hidden = false;
+  // On a phone, the lines would push the evidence off the screen.
+  if (matchMedia("(max-width: 760px)").matches) byId("to-paste")?.removeAttribute("open");
   document.querySelectorAll(".copy").forEach(enableCopying);
   if (byId("node-table")) await enableSelection(byId("node-table"));
   await Promise.all([...document.querySelectorAll(".maps")].map(enableMaps));

@@ -6,6 +6,17 @@ async function rowsOf(table) {
   return [...table.tBodies[0].rows, ...packed.content.children];
 }
 
+// An element as the history can keep it: its place within the nearest one that has an id.
+function placeOf(focused) {
+  const within = focused.closest("[id]") ?? document.body;
+  return { id: within.id, at: [within, ...within.querySelectorAll("*")].indexOf(focused) };
+}
+
+function elementAt({ id, at }) {
+  const within = id ? byId(id) : document.body;
+  return within && [within, ...within.querySelectorAll("*")][at];
+}
+
 async function enableSelection(table) {
   const nodes = new NodeTable(table, await rowsOf(table), select);
   const chart = byId("chart") && new Chart(byId("chart"), nodes, select);
@@ -26,7 +37,8 @@ async function enableSelection(table) {
 
   // Each entry of the history keeps its own view.
   function remember() {
-    history.replaceState({ report: table.dataset.report, selected: nodes.selected?.id, view: nodes.view(), scrollY }, "");
+    const state = { selected: nodes.selected?.id, view: nodes.view(), scrollY, focus: placeOf(document.activeElement) };
+    history.replaceState({ report: table.dataset.report, ...state }, "");
   }
 
   function arrive() {
@@ -37,7 +49,10 @@ async function enableSelection(table) {
       if (row) select(row);
       nodes.restore(kept.view);
       // Chromium goes to the section that the address names, however far the reader had scrolled from it.
-      requestAnimationFrame(() => scrollTo(0, kept.scrollY));
+      requestAnimationFrame(() => {
+        scrollTo(0, kept.scrollY);
+        if (kept.focus) elementAt(kept.focus)?.focus({ preventScroll: true });
+      });
       return;
     }
     if (row) reveal(row);
@@ -46,7 +61,7 @@ async function enableSelection(table) {
 
   function follow(event) {
     const hash = event.target.closest('a[href^="#"]')?.getAttribute("href");
-    if (!hash || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    if (!hash || event.defaultPrevented || event.ctrlKey || event.metaKey || event.shiftKey) return;
     // A link to the present address keeps its entry, whose view would lead right back here.
     if (hash === location.hash) history.replaceState(null, "");
     // A node's row may be filtered out or on another page, where the browser would not find it.

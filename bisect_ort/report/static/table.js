@@ -22,6 +22,8 @@ class NodeTable {
     byId("earlier").addEventListener("click", () => this.show(this.start - PAGE_ROWS));
     byId("later").addEventListener("click", () => this.show(this.start + PAGE_ROWS));
     table.tBodies[0].addEventListener("click", (event) => {
+      // The first click has put the link to the chart, or another row, under the pointer.
+      if (event.detail > 1) return event.preventDefault();
       const row = event.target.closest("tr");
       if (row && row !== this.selected) select(row);
     });
@@ -58,9 +60,10 @@ class NodeTable {
     const numeric = column === 0 || this.headers[column].matches(".error");
     const compare = numeric ? (a, b) => (a > b) - (a < b) : new Intl.Collator("en", { numeric: true }).compare;
     const key = (cell) => (numeric ? Number(cell.dataset.rank ?? -1) : this.textOf(cell));
+    const culpritFirst = (one, other) => other.matches(".culprit") - one.matches(".culprit");
     return this.rows
       .map((row) => [key(row.cells[column]), row])
-      .sort(([a], [b]) => (descending ? compare(b, a) : compare(a, b)))
+      .sort(([a, one], [b, other]) => (descending ? compare(b, a) : compare(a, b)) || culpritFirst(one, other))
       .map(([, row]) => row);
   }
 
@@ -73,16 +76,28 @@ class NodeTable {
   }
 
   text(row) {
-    if (!this.texts.has(row)) this.texts.set(row, [...row.cells].map((cell) => this.textOf(cell)).join(" ").toLowerCase());
+    if (!this.texts.has(row)) {
+      const texts = [...row.cells].map((cell) => `${this.textOf(cell)} ${cell.title}`);
+      this.texts.set(row, texts.join(" ").toLowerCase());
+    }
     return this.texts.get(row);
+  }
+
+  // With the headlines that speak of this node.
+  textAndHeadlines(row) {
+    if (!row.matches(".culprit, .source, .amplifier")) return "";
+    const finding = row.querySelector("b a")?.getAttribute("href");
+    const headlines = [byId("headline"), finding && document.querySelector(`${finding}-title`)];
+    return [this.text(row), ...headlines.map((each) => each?.textContent)].join(" ").toLowerCase();
   }
 
   filter() {
     const words = byId("find").value.toLowerCase().split(/\s+/).filter(Boolean);
     const kind = byId("filter").value;
-    this.matches = this.sorted.filter(
-      (row) => (!kind || row.classList.contains(kind)) && words.every((word) => this.text(row).includes(word)),
-    );
+    const rows = this.sorted.filter((row) => !kind || row.classList.contains(kind));
+    const matchedBy = (textOf) => rows.filter((row) => words.every((word) => textOf(row).includes(word)));
+    this.matches = matchedBy((row) => this.text(row));
+    if (!this.matches.length) this.matches = matchedBy((row) => this.textAndHeadlines(row));
     this.show(0);
   }
 
