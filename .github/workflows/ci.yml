@@ -19,6 +19,7 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
 
   tests:

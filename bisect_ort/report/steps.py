@@ -49,10 +49,14 @@ def output_rows(diagnosis: Diagnosis) -> list[OutputRow]:
 
 
 def sentences(diagnosis: Diagnosis) -> Iterator[str]:
+    yield from of_tokens(diagnosis)
+    yield from of_errors(diagnosis)
+
+
+def of_errors(diagnosis: Diagnosis) -> Iterator[str]:
     loop, first = diagnosis.loop, diagnosis.first_wrong_run
     if loop is None:
         return
-    yield from of_tokens(diagnosis)
     if first is not None:
         deed = "fails" if diagnosis.runs[first].failure else "differs"
         yield f"Each side kept its own state. Step {first + 1} of {len(loop.steps)} is the first that {deed}."

@@ -76,8 +76,18 @@ def of_verdict(diagnosis: Diagnosis) -> Story:
     if diagnosis.speed:
         return _of_speed(diagnosis, diagnosis.speed)
     story = _of_verdict(diagnosis)
-    how_wrong = (*steps.sentences(diagnosis), *dataset.sentences(diagnosis), *_of_outputs(diagnosis))
-    return _with_the_models_error(diagnosis, replace(story, lead=(*how_wrong, *story.lead)))
+    symptom = (*steps.sentences(diagnosis), *dataset.sentences(diagnosis), *_of_outputs(diagnosis))
+    return _with_the_models_error(diagnosis, replace(story, lead=(*symptom, *story.lead)))
+
+
+def how_wrong(diagnosis: Diagnosis) -> str:
+    """The symptom in one sentence, where there is no room for the whole lead."""
+    if diagnosis.speed:
+        return next(iter(costs.of_the_model(diagnosis.speed)), "")
+    if diagnosis.failure:
+        return words.shortened(words.cause(diagnosis.failure.trimmed().message), 130)
+    told = (*_of_outputs(diagnosis), *steps.of_errors(diagnosis), *steps.of_tokens(diagnosis))
+    return next(iter(told), "")
 
 
 def _of_speed(diagnosis: Diagnosis, speed: Speed) -> Story:

@@ -77,3 +77,10 @@ def test_a_metric_that_passes_with_nan_in_some_samples_says_so_in_the_headline(t
     found = diagnose_with(save(tmp_path, chain(3)), (), fault, dataset=folder, **options)
     assert found.verdict == "agree"
     assert of_verdict(found).headline.endswith("but only one side has a NaN or Inf in 7 of 24 samples.")
+
+
+def test_the_pictures_are_of_the_samples_with_the_largest_gaps(tmp_path, folder):
+    found = diagnose_with(save(tmp_path, chain(3)), (), Fault(("n1",)), dataset=folder, quick=True)
+    gaps = sorted((each.difference.worst for each in found.outputs), reverse=True)
+    pictured = sorted((each.difference.worst for each in found.outputs if each.excerpt), reverse=True)
+    assert pictured == gaps[:4] and gaps[0] > gaps[-1]

@@ -127,7 +127,8 @@ def test_a_near_tie_that_rounding_flips_is_noise_and_private_keeps_no_token(tmp_
     found = diagnose_with(model, prompt, nudge, generate=3)
     assert (found.verdict, found.first_wrong_run, found.findings) == ("noise", None, ())
     assert re.search(
-        r"same tokens for 2 steps; at step 3 the reference picks 0 and the suspect 1, by a margin of 1e-6", told(found)
+        r"for 2 steps; at step 3 the reference picks token id 0 and the suspect token id 1, by a margin of 1e-6",
+        told(found),
     )
     private = diagnose_with(model, prompt, nudge, generate=3, private=True)
     assert {step.reference for step in private.loop.steps} == {None} and "picks another" in told(private)

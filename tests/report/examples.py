@@ -11,7 +11,9 @@ from bisect_ort.graph.labels import Node, Scope
 from bisect_ort.redact import redact
 from bisect_ort.result import (
     Comparison,
+    Converted,
     Cost,
+    Dataset,
     Detail,
     Deviation,
     Diagnosis,
@@ -30,6 +32,8 @@ from bisect_ort.result import (
     Row,
     Run,
     Side,
+    Tally,
+    Top,
     Workaround,
 )
 from bisect_ort.targets.failure import Failure
@@ -169,6 +173,22 @@ def quantized():
     diagnosis = with_finding(fault(), kind="precision", nodes=worst_first, details=details, optimizers=(), repro=None)
     rewrite = Rewrite(diagnosis.model, 40, ranking, format="integers")
     return replace(diagnosis, rewrite=rewrite, nodes=rows(40), first_divergence=None, history=None)
+
+
+def conversion():
+    """60 samples with the same relative error. The gap is largest in s41.npz, and the class changes in two others."""
+    outputs = []
+    for run in range(60):
+        want = np.full((1, 4), 2.0 ** -abs(run - 41), np.float32)
+        outputs.append(replace(compared("logits", want, want * 2.5, run), top=Top(int(run in (3, 50)), 1)))
+    diagnosis = quantized()
+    return replace(
+        diagnosis,
+        runs=tuple(Run(f"s{run}.npz", {}) for run in range(60)),
+        outputs=tuple(outputs),
+        dataset=Dataset(Tally(60, 0, 0.95, 0.8), Tally(60, 58, 0.95, 0.94), metric="accuracy", max_drop=0.01),
+        rewrite=replace(diagnosis.rewrite, converted=Converted("int8", 23, 3_000_000, 8_000_000, 0.8, True)),
+    )
 
 
 def failures_in_ifs():

@@ -1,27 +1,56 @@
-"""Every kind of page in real Chromium."""
+"""Every kind of page in real Chromium, and what rests on scripts or layout in Firefox too."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from bisect_ort.report.page import render
-from tests.report.examples import CULPRIT, KINDS, MARKUP, compared, failures_in_ifs, fusion, huge, quantized, rows
+from bisect_ort.result import Leeway, Loop, Step, Token
+from tests.report.examples import (
+    CULPRIT,
+    KINDS,
+    MARKUP,
+    compared,
+    conversion,
+    failures_in_ifs,
+    fusion,
+    huge,
+    node,
+    quantized,
+    rows,
+)
+from tests.support import needs
 
 EVERY_KIND = pytest.mark.parametrize("kind", KINDS)
+BOTH_BROWSERS = pytest.mark.parametrize("visit", ["chromium", "firefox"], indirect=True)
+# Firefox knows no command for these.
+NO_EMULATION = dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null")
 BOTH_HANDS = pytest.mark.parametrize("hand", ["mouse", "keyboard"])
 
 
+@pytest.fixture(scope="module")
+def firefox(playwright):
+    """The system's own, driven through WebDriver BiDi."""
+    program = shutil.which("firefox-esr") or shutil.which("firefox")
+    needs(program, "needs Firefox")
+    return playwright.firefox.launch(channel="moz-firefox", executable_path=program)
+
+
 @pytest.fixture
-def visit(browser, tmp_path):
+def visit(request, tmp_path):
     """Opens a page from a file, and afterwards fails the test on any console error, dialog or request."""
     contexts, trouble = [], []
+    is_firefox = getattr(request, "param", None) == "firefox"
+    browser = request.getfixturevalue("firefox" if is_firefox else "browser")
 
     def open_page(diagnosis, scripts=True, width=1280, fragment=""):
         path = tmp_path / "report.html"
         path.write_text(render(diagnosis), encoding="utf-8")
         viewport = {"width": width, "height": 720}
-        contexts.append(browser.new_context(viewport=viewport, java_script_enabled=scripts, has_touch=width < 500))
+        options = NO_EMULATION if is_firefox else {"java_script_enabled": scripts, "has_touch": width < 500}
+        contexts.append(browser.new_context(viewport=viewport, **options))
         page = contexts[-1].new_page()
         page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
         page.on("pageerror", trouble.append)
@@ -113,6 +142,7 @@ def test_it_fits_a_phone_and_axe_finds_nothing_serious(visit, kind):
         assert [(scheme, each["id"], each["nodes"][0]["html"][:200]) for each in serious] == []
 
 
+@BOTH_BROWSERS
 def test_markup_stays_text(visit):
     page = visit(KINDS["hostile"]())
     page.fill("#find", "onerror [2J1299")
@@ -124,6 +154,7 @@ def test_markup_stays_text(visit):
 
 
 @BOTH_HANDS
+@BOTH_BROWSERS
 def test_sorting_searching_and_filtering(visit, hand):
     page = visit(KINDS["fault"]())
     use(page, "th button:text('Own error')", hand)
@@ -142,6 +173,7 @@ def test_sorting_searching_and_filtering(visit, hand):
 
 
 @BOTH_HANDS
+@BOTH_BROWSERS
 def test_the_chart_selects_a_node_and_leads_to_its_row(visit, hand):
     page = visit(KINDS["fault"]())
     assert selected_node(page) == CULPRIT
@@ -187,6 +219,7 @@ def test_copying_the_workaround(visit, hand):
     assert page.evaluate("navigator.clipboard.readText()") == diagnosis.findings[0].workarounds[0].python
 
 
+@BOTH_BROWSERS
 def test_every_node_of_a_huge_model_can_be_reached_with_few_in_the_document(visit):
     page = visit(huge())
     use(page, "#later", "mouse")
@@ -243,6 +276,7 @@ def test_back_brings_the_controls_and_the_rows_back_together(visit, link):
     assert selected_row(page) == selected_node(page) == 25
 
 
+@BOTH_BROWSERS
 def test_back_from_a_node_returns_to_its_link_and_forward_to_the_node(visit):
     page = visit(KINDS["fault"]())
     page.click("nav a:text('Search')")
@@ -298,6 +332,8 @@ def test_the_table_shows_a_fault_that_the_trace_hides(visit):
 def test_no_line_of_a_workaround_is_cut_off(visit, width):
     page = visit(fusion(), width=width)
     page.click(".remedies summary")
+    if width < 500:
+        page.click("#to-paste summary")
     overflows = "all => all.map(pre => [pre.scrollWidth - pre.clientWidth, pre.scrollHeight - pre.clientHeight])"
     assert page.locator(".panel pre:visible").evaluate_all(overflows) == [[0, 0], [0, 0]]
 
@@ -313,6 +349,7 @@ def test_of_many_culprits_the_worst_come_first_and_the_rest_are_folded(visit):
 
 
 @BOTH_HANDS
+@BOTH_BROWSERS
 def test_a_heat_map_tells_the_index_and_values_of_a_cell(visit, hand):
     want = np.full((2, 4, 5), 1.0, np.float32)
     got = want + np.float32(0.1)
@@ -352,3 +389,101 @@ def test_several_load_failures_inside_ifs(visit):
     # The workaround cures one fault of three.
     assert "was run on the whole model" not in page.inner_text("main")
     assert page.locator(".next a[href='#finding-2']").count() == 1
+
+
+def cells(page, table):
+    script = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
+    return page.locator(f"{table} tr").evaluate_all(script)
+
+
+def test_a_conversion_names_its_worst_samples_and_has_a_table_of_scores(visit):
+    page = visit(conversion())
+    assert "The worst is s41.npz." in page.inner_text("#answer") and "by up to 1.5." in page.inner_text("#answer")
+    assert cells(page, "#samples")[1][:3] == ["s41.npz", "logits", "1.5"]
+    assert "changes in s50.npz and s3.npz." in page.inner_text("#samples .lead")
+    assert page.inner_text("#output-1 h3").startswith("Output for s41.npz")
+    assert cells(page, ".scores") == [
+        ["", "Size", "Samples that agree", "accuracy"],
+        ["Original", "8.0 MB", "–", "0.95"],
+        ["Plain conversion", "–", "0 of 60", "0.8"],
+        ["Converted", "3.0 MB", "58 of 60", "0.94"],
+    ]
+
+
+@BOTH_BROWSERS
+@pytest.mark.parametrize("build", [fusion, conversion, failures_in_ifs])
+def test_a_phone_tells_how_wrong_at_once_and_its_errors_need_no_swipe(visit, build):
+    page = visit(build(), width=390)
+    assert all(is_in_view(page, part) for part in ("#headline", "#how-wrong", "#next-step"))
+    assert page.locator(".next pre:visible").count() == 0
+    tables = page.locator(":is(#nodes, #outputs, #samples) .scroll")
+    assert set(tables.evaluate_all("all => all.map(box => box.scrollWidth - box.clientWidth)")) == {0}
+
+
+def test_culprits_that_fail_or_crash_sort_to_the_top(visit):
+    diagnosis = KINDS["several"]()
+    failing = {3, 4, 33}
+    table = tuple(replace(row, own=None, accumulated=None) if row.node.id in failing else row for row in rows(40, 17))
+    page = visit(replace(diagnosis, nodes=table))
+    page.click("th button:text('Own error')")
+    told = {int(row[0]): row[5] for row in cells(page, "#node-table tbody")[:5]}
+    assert [told[at] for at in sorted(failing)] == ["fails", "fails", "crashes"]
+
+
+def test_search_finds_a_node_by_its_tensor_or_by_the_headline(visit):
+    table = tuple(replace(row, writes=("masks" if row.node.id == 39 else f"t{row.node.id}_",)) for row in rows(40))
+    page = visit(replace(KINDS["fault"](), nodes=table))
+    for words, found in [
+        ("t23_", 23),
+        (page.text_content("#headline"), CULPRIT),
+        ("wrong values", CULPRIT),
+        ("masks", 39),
+    ]:
+        page.fill("#find", words)
+        assert shown_nodes(page) == [found]
+    assert "writes masks" in page.inner_text("#node-39")
+
+
+@BOTH_BROWSERS
+def test_a_double_click_only_selects_a_row(visit):
+    page = visit(KINDS["fault"]())
+    cell = page.locator(f"#node-{CULPRIT + 2} td").nth(1)
+    # There the link to the chart appears.
+    cell.dblclick(position={"x": cell.bounding_box()["width"] - 40, "y": 15})
+    assert selected_row(page) == CULPRIT + 2 and page.evaluate("location.hash") == ""
+
+
+@BOTH_BROWSERS
+@pytest.mark.parametrize("link", ["nav a[href='#outputs']", f".drawing a[href='#node-{CULPRIT - 1}']", "#to-chart"])
+def test_back_returns_the_focus(visit, link):
+    page = visit(KINDS["fault"]())
+    page.press(link, "Enter")
+    go_back(page)
+    assert page.locator(link).evaluate("link => link === document.activeElement")
+
+
+@BOTH_BROWSERS
+def test_no_figure_or_flag_breaks_at_its_hyphen(visit):
+    page = visit(replace(KINDS["fault"](), warnings=("a 1e-4 or --max-time, " * 40,)), width=390)
+    pieces = page.locator(".warning .whole").evaluate_all("all => all.map(each => each.getClientRects().length)")
+    assert pieces == [1] * 80
+
+
+def test_noise_leads_with_the_setting_and_folds_a_model_in_stages(visit):
+    staged = replace(KINDS["fault"]().findings[0].workarounds[0], summary="Run it in 2 stages", stages=("a", "b"))
+    leeway = Leeway("attribute", "accuracy_level")
+    page = visit(replace(KINDS["noise"](), sources=(node(3),), leeway=leeway, workarounds=(staged,)))
+    assert page.inner_text("#next-step").startswith("Set accuracy_level to 0")
+    assert "accuracy_level lets a runtime round" in page.inner_text(".grounds")
+    assert "2 stages" in page.inner_text(".next summary") and page.locator(".next pre:visible").count() == 0
+
+
+def test_a_step_can_be_read_off_the_chart(visit):
+    errors = [row.accumulated for row in rows(21, fault=5)]
+    loop = Loop(("state",), tuple(Step(error, True, Token(7), Token(7)) for error in errors))
+    page = visit(replace(KINDS["fault"](), loop=loop), width=390)
+    assert page.locator("#steps .tick.step").all_text_contents() == [str(step) for step in range(2, 22, 2)]
+    assert page.text_content("#steps .callout") == "step 6"
+    boxes = [page.locator(mark).first.bounding_box() for mark in ("#steps .callout", "#steps .step:text-is('6')")]
+    callout, tick = (box["x"] + box["width"] / 2 for box in boxes)
+    assert callout == pytest.approx(tick, abs=2) and "token id 7" in page.text_content("#steps details")

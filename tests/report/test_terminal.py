@@ -83,3 +83,7 @@ def test_a_patched_model_is_named_by_its_path():
     workaround = replace(finding.workarounds[0], model="patched-1.onnx")
     text = summary(replace(diagnosis, findings=(replace(finding, workarounds=(workaround,)),)), Path("out")).plain
     assert f"Model   {Path('out/patched-1.onnx')}\n        The report has the lines to paste." in text
+
+
+def test_the_last_of_many_faults_keeps_its_message():
+    assert "| SIGSEGV" in summary(several(), Path("out")).plain

@@ -68,6 +68,12 @@ def test_an_edit_is_traced_to_its_node(tmp_path, name, after):
     assert load(tmp_path / "out") == diagnosis
 
 
+def test_pads_of_zero_are_told_as_they_were_written(tmp_path):
+    original = edited(network(), attribute("conv3", pads=[0, 0, 0, 0]))
+    diagnosis = compared(tmp_path, original, edited(network(), attribute("conv3", pads=[1, 1, 0, 0])), IMAGE)
+    assert "conv3: pads was [0, 0, 0, 0], and is [1, 1, 0, 0]." in diagnosis.findings[0].changes
+
+
 def test_a_correct_simplification_agrees(tmp_path):
     rewritten = anonymous(simplified(network()))
     assert len(rewritten.graph.node) < len(network().graph.node) - 5
@@ -154,7 +160,7 @@ def test_the_command_line_and_names_that_stay_text(tmp_path, monkeypatch):
     onnx.save(network(), "a.onnx"), onnx.save(rewritten, "b.onnx")
     code, output = cli("run", "a.onnx", "--suspect-model", "b.onnx")
     assert code == 1 and "relu computes something else in the rewritten model." in output
-    assert "There it is <b>[red]x" in output
+    assert "has <b>[red]x" in " ".join(output.split())
     assert "<b>[red]x" not in render(load(tmp_path / "bisect-out"))
     # The mixed model is not replaced by its own result.
     assert cli("run", "a.onnx", "--suspect-model", "bisect-out/mixed.onnx")[0] == 0
