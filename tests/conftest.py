@@ -40,16 +40,12 @@ def no_workers():
 
 
 @pytest.fixture(scope="module")
-def playwright():
+def browser():
+    """Chromium, driven as a user would."""
+    program = chromium()
     for module in ("playwright", "axe_playwright_python"):
         needs(importlib.util.find_spec(module), f"needs {module}, from the dev extra")
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as driver:
-        yield driver
-
-
-@pytest.fixture(scope="module")
-def browser(playwright):
-    """Chromium, driven as a user would."""
-    return playwright.chromium.launch(executable_path=chromium(), args=["--enable-unsafe-webgpu"])
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--enable-unsafe-webgpu"])

@@ -89,6 +89,9 @@ sessions[2].run(None, {"x": sessions[0].run(None, {"x": np.float32([1, 2])})[0]}
         f'href="./{name}"' in page and Path("out", name).is_file()
         for name in ("session-1/report.html", "session-3/report.html")
     )
+    assert "<em>second.onnx</em>: second (" in page
+    assert cli("report", "out/session-3")[0] == 0
+    assert 'href="../report.html"' in Path("out/session-3/report.html").read_text("utf-8")
     (OUT / "session-1/model/first.onnx").write_bytes(b"")
     with planted():
         code, printed = cli("run", str(OUT), "--out", "out", "--quiet")

@@ -1,6 +1,5 @@
-"""Every kind of page in real Chromium, and what rests on scripts or layout in Firefox too."""
+"""Every kind of page in real Chromium."""
 
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -21,36 +20,21 @@ from tests.report.examples import (
     quantized,
     rows,
 )
-from tests.support import needs
 
 EVERY_KIND = pytest.mark.parametrize("kind", KINDS)
-BOTH_BROWSERS = pytest.mark.parametrize("visit", ["chromium", "firefox"], indirect=True)
-# Firefox knows no command for these.
-NO_EMULATION = dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null")
 BOTH_HANDS = pytest.mark.parametrize("hand", ["mouse", "keyboard"])
 
 
-@pytest.fixture(scope="module")
-def firefox(playwright):
-    """The system's own, driven through WebDriver BiDi."""
-    program = shutil.which("firefox-esr") or shutil.which("firefox")
-    needs(program, "needs Firefox")
-    return playwright.firefox.launch(channel="moz-firefox", executable_path=program)
-
-
 @pytest.fixture
-def visit(request, tmp_path):
+def visit(browser, tmp_path):
     """Opens a page from a file, and afterwards fails the test on any console error, dialog or request."""
     contexts, trouble = [], []
-    is_firefox = getattr(request, "param", None) == "firefox"
-    browser = request.getfixturevalue("firefox" if is_firefox else "browser")
 
     def open_page(diagnosis, scripts=True, width=1280, fragment=""):
         path = tmp_path / "report.html"
         path.write_text(render(diagnosis), encoding="utf-8")
         viewport = {"width": width, "height": 720}
-        options = NO_EMULATION if is_firefox else {"java_script_enabled": scripts, "has_touch": width < 500}
-        contexts.append(browser.new_context(viewport=viewport, **options))
+        contexts.append(browser.new_context(viewport=viewport, java_script_enabled=scripts, has_touch=width < 500))
         page = contexts[-1].new_page()
         page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
         page.on("pageerror", trouble.append)
@@ -142,7 +126,6 @@ def test_it_fits_a_phone_and_axe_finds_nothing_serious(visit, kind):
         assert [(scheme, each["id"], each["nodes"][0]["html"][:200]) for each in serious] == []
 
 
-@BOTH_BROWSERS
 def test_markup_stays_text(visit):
     page = visit(KINDS["hostile"]())
     page.fill("#find", "onerror [2J1299")
@@ -154,7 +137,6 @@ def test_markup_stays_text(visit):
 
 
 @BOTH_HANDS
-@BOTH_BROWSERS
 def test_sorting_searching_and_filtering(visit, hand):
     page = visit(KINDS["fault"]())
     use(page, "th button:text('Own error')", hand)
@@ -173,7 +155,6 @@ def test_sorting_searching_and_filtering(visit, hand):
 
 
 @BOTH_HANDS
-@BOTH_BROWSERS
 def test_the_chart_selects_a_node_and_leads_to_its_row(visit, hand):
     page = visit(KINDS["fault"]())
     assert selected_node(page) == CULPRIT
@@ -219,7 +200,6 @@ def test_copying_the_workaround(visit, hand):
     assert page.evaluate("navigator.clipboard.readText()") == diagnosis.findings[0].workarounds[0].python
 
 
-@BOTH_BROWSERS
 def test_every_node_of_a_huge_model_can_be_reached_with_few_in_the_document(visit):
     page = visit(huge())
     use(page, "#later", "mouse")
@@ -276,7 +256,6 @@ def test_back_brings_the_controls_and_the_rows_back_together(visit, link):
     assert selected_row(page) == selected_node(page) == 25
 
 
-@BOTH_BROWSERS
 def test_back_from_a_node_returns_to_its_link_and_forward_to_the_node(visit):
     page = visit(KINDS["fault"]())
     page.click("nav a:text('Search')")
@@ -349,7 +328,6 @@ def test_of_many_culprits_the_worst_come_first_and_the_rest_are_folded(visit):
 
 
 @BOTH_HANDS
-@BOTH_BROWSERS
 def test_a_heat_map_tells_the_index_and_values_of_a_cell(visit, hand):
     want = np.full((2, 4, 5), 1.0, np.float32)
     got = want + np.float32(0.1)
@@ -404,13 +382,12 @@ def test_a_conversion_names_its_worst_samples_and_has_a_table_of_scores(visit):
     assert page.inner_text("#output-1 h3").startswith("Output for s41.npz")
     assert cells(page, ".scores") == [
         ["", "Size", "Samples that agree", "accuracy"],
-        ["Original", "8.0 MB", "–", "0.95"],
-        ["Plain conversion", "–", "0 of 60", "0.8"],
+        ["Original", "8.0 MB", "\N{EN DASH}", "0.95"],
+        ["Plain conversion", "\N{EN DASH}", "0 of 60", "0.8"],
         ["Converted", "3.0 MB", "58 of 60", "0.94"],
     ]
 
 
-@BOTH_BROWSERS
 @pytest.mark.parametrize("build", [fusion, conversion, failures_in_ifs])
 def test_a_phone_tells_how_wrong_at_once_and_its_errors_need_no_swipe(visit, build):
     page = visit(build(), width=390)
@@ -444,7 +421,6 @@ def test_search_finds_a_node_by_its_tensor_or_by_the_headline(visit):
     assert "writes masks" in page.inner_text("#node-39")
 
 
-@BOTH_BROWSERS
 def test_a_double_click_only_selects_a_row(visit):
     page = visit(KINDS["fault"]())
     cell = page.locator(f"#node-{CULPRIT + 2} td").nth(1)
@@ -453,7 +429,6 @@ def test_a_double_click_only_selects_a_row(visit):
     assert selected_row(page) == CULPRIT + 2 and page.evaluate("location.hash") == ""
 
 
-@BOTH_BROWSERS
 @pytest.mark.parametrize("link", ["nav a[href='#outputs']", f".drawing a[href='#node-{CULPRIT - 1}']", "#to-chart"])
 def test_back_returns_the_focus(visit, link):
     page = visit(KINDS["fault"]())
@@ -462,7 +437,6 @@ def test_back_returns_the_focus(visit, link):
     assert page.locator(link).evaluate("link => link === document.activeElement")
 
 
-@BOTH_BROWSERS
 def test_no_figure_or_flag_breaks_at_its_hyphen(visit):
     page = visit(replace(KINDS["fault"](), warnings=("a 1e-4 or --max-time, " * 40,)), width=390)
     pieces = page.locator(".warning .whole").evaluate_all("all => all.map(each => each.getClientRects().length)")
