@@ -54,7 +54,7 @@ def headline(speed: Speed, suspect: str) -> str:
 def places(finding: Finding) -> Iterator[str]:
     if finding.repeats:
         others = [node for repeat in finding.repeats for node in repeat]
-        yield f"So it is in {words.count(len(finding.repeats), 'more place')}: {words.names(others, 3)}."
+        yield f"Such nodes cost more in {words.count(len(finding.repeats), 'other place')}: {words.names(others, 3)}."
 
 
 def alone(finding: Finding) -> Iterator[str]:

@@ -56,6 +56,7 @@ def render(diagnosis: Diagnosis) -> str:
             table=node_table.of(diagnosis, marks),
             hidden=culprits.hidden(diagnosis),
             unmeasured=culprits.in_place_of_own_error(diagnosis),
+            wrong_outputs=_wrong_outputs(diagnosis),
             pictured=pictured,
             glance=_glance(diagnosis, pictured),
             targets=_targets(diagnosis),
@@ -79,12 +80,16 @@ def render_pipeline(pipeline: Pipeline) -> str:
     )
 
 
+def _wrong_outputs(diagnosis: Diagnosis) -> list[Comparison]:
+    """The steps of a loop keep their order."""
+    wrong = [each for each in diagnosis.outputs if not each.difference.agrees]
+    return wrong if diagnosis.loop else worst_first(wrong)
+
+
 def _pictured(diagnosis: Diagnosis) -> Sequence[Comparison]:
     """The wrong tensors that get pictures: one of each finding, then the model's outputs, then the findings' others."""
-    groups = [*(finding.tensors for finding in diagnosis.findings), diagnosis.outputs]
+    groups = [*(finding.tensors for finding in diagnosis.findings), _wrong_outputs(diagnosis)]
     *findings, outputs = ([each for each in group if each.excerpt and not each.difference.agrees] for group in groups)
-    if not diagnosis.loop:
-        outputs = worst_first(outputs)
     firsts = [each for group in findings for each in group[:1]]
     return [*firsts, *outputs, *(each for group in findings for each in group[1:])][:_PICTURED_TENSORS]
 
