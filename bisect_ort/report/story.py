@@ -85,7 +85,7 @@ def how_wrong(diagnosis: Diagnosis) -> str:
     if diagnosis.speed:
         return next(iter(costs.of_the_model(diagnosis.speed)), "")
     if diagnosis.failure:
-        return words.shortened(words.cause(diagnosis.failure.trimmed().message), 130)
+        return f"It ends with: {words.shortened(words.cause(diagnosis.failure.trimmed().message), 120)}"
     told = (*_of_outputs(diagnosis), *steps.of_errors(diagnosis), *steps.of_tokens(diagnosis))
     return next(iter(told), "")
 
