@@ -24,7 +24,7 @@ from bisect_ort.result import CostKind, Costs, Diagnosis, Finding, Gap, NodeTime
 
 _WORDS: dict[CostKind, str] = {"slow-run": "run time", "slow-load": "load time", "memory": "peak memory"}
 # The rounds may take the whole budget while no cost is known to be higher, and else this share.
-_MOST_ROUNDS, _BUDGET_BESIDE_A_SEARCH = 40, 0.2
+_MOST_ROUNDS, _BUDGET_BESIDE_A_SEARCH = 60, 0.2
 _BUSY = Note(
     "Other processes held the cores that its threads needed. Run again on an idle machine, or give both sides one "
     "thread: --reference-session intra_op_num_threads=1 --suspect-session intra_op_num_threads=1."
