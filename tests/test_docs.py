@@ -1,5 +1,6 @@
 """The manual's commands and examples work, and its links lead somewhere."""
 
+import importlib.util
 import json
 import re
 import shlex
@@ -15,6 +16,7 @@ import typer.main
 from bisect_ort import Diagnosis
 from bisect_ort.cli.main import app
 from tests.samples import sample
+from tests.support import needs
 from tests.targets.runtimes import linux_only
 
 ROOT = Path(__file__).parents[1]
@@ -30,23 +32,47 @@ def commands(page):
     return [shlex.split(part, comments=True) for line in lines for part in line.split(" && ") if "bisect-ort " in part]
 
 
+def printed_by(command, folder):
+    program, *words = command
+    start = {"python": [sys.executable], "bisect-ort": [sys.executable, "-m", "bisect_ort"]}[program]
+    done = subprocess.run([*start, *words], cwd=folder, capture_output=True, text=True)
+    assert done.returncode in ((0,) if program == "python" else (0, 1)), done.stderr
+    return done.stdout
+
+
+def assert_shown(text, printed):
+    # Which workaround comes first depends on measured run times.
+    shown = {line for line in text.splitlines() if not line.startswith(("Try ", "Model "))}
+    assert shown <= set(printed.splitlines()), printed
+
+
 @linux_only
 @pytest.mark.parametrize("name", ["walkthrough.md", "python.md", "loops.md"])
 def test_a_page_runs_from_top_to_bottom_and_prints_what_it_shows(tmp_path, name):
     shutil.copytree(ROOT / "samples", tmp_path / "samples")
     sample("fusion", tmp_path)
-    programs, printed = {"python": [sys.executable], "bisect-ort": [sys.executable, "-m", "bisect_ort"]}, ""
+    printed = ""
     for language, text in blocks(ROOT / "docs" / name):
         if language == "text":
-            # Which workaround comes first depends on measured run times.
-            shown = {line for line in text.splitlines() if not line.startswith("Try ")}
-            assert shown <= set(printed.splitlines()), printed
+            assert_shown(text, printed)
             continue
         calls = "".join(f"\n{test}()" for test in re.findall(r"def (test_\w+)", text))
-        program, *words = shlex.split(text) if language == "sh" else ["python", "-c", text + calls]
-        done = subprocess.run([*programs[program], *words], cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode in ((0,) if program == "python" else (0, 1)), done.stderr
-        printed = done.stdout
+        printed = printed_by(shlex.split(text) if language == "sh" else ["python", "-c", text + calls], tmp_path)
+
+
+@linux_only
+def test_the_demo_prints_what_the_readme_shows(tmp_path):
+    (shown,) = [text for language, text in blocks(ROOT / "README.md") if language == "text"]
+    assert_shown(shown, printed_by(["bisect-ort", "demo"], tmp_path))
+
+
+@linux_only
+def test_the_example_for_pytorch_prints_what_it_shows(tmp_path):
+    needs(importlib.util.find_spec("torch"), "needs torch")
+    example = dict(blocks(ROOT / "docs" / "pytorch.md"))
+    (tmp_path / "net.py").write_text(example["python"], "utf-8")
+    printed_by(["python", "net.py"], tmp_path)
+    assert_shown(example["text"], printed_by(shlex.split(example["sh"]), tmp_path))
 
 
 @pytest.mark.parametrize("words", [words for page in PAGES for words in commands(page)], ids=" ".join)
