@@ -90,13 +90,16 @@ def _search_until_it_repeats(
     oracle: Oracle, kind: Kind, confirmed: Confirmed, rate: Rate | None
 ) -> tuple[SearchResult | None, Rate | None]:
     """None if the nodes that were found never show the symptom again in a fresh process."""
+    crashes = any(symptom.kind == "crash" for symptom in confirmed.seen.symptoms)
+    policy = Policy(rate.repeats if rate else 1, doubts_survival=crashes)
     with contextlib.suppress(NotRepeated):
-        return _search(oracle, kind, confirmed, Policy(rate.repeats if rate else 1)), rate
+        return _search(oracle, kind, confirmed, policy), rate
     # Either the fault comes and goes, or a worker kept something from an earlier probe.
     afresh = oracle.with_policy(Policy(fresh_workers=True))
     rate = rate or measure_rate(afresh, confirmed.problem, confirmed.seen)
+    policy = replace(policy, repeats=rate.repeats if rate else 1, fresh_workers=True)
     with contextlib.suppress(NotRepeated):
-        return _search(oracle, kind, confirmed, Policy(rate.repeats if rate else 1, fresh_workers=True)), rate
+        return _search(oracle, kind, confirmed, policy), rate
     return None, rate
 
 

@@ -33,6 +33,8 @@ from bisect_ort.tensors.store import Feed, Store, largest_in
 # The bytes of the largest tensor that a run should return, if that is known.
 Largest: TypeAlias = Callable[[int], int | None]
 
+_SURVIVORS = 3
+
 
 class OutOfTime(Exception):
     pass
@@ -43,11 +45,21 @@ class Policy:
     """What an answer means.
 
     A problem counts as free of symptoms only after `repeats` sessions. With `fresh_workers`, no two probes share a
-    process.
+    process. A read beyond a tensor crashes only where nothing is mapped, which differs from one process to the next.
+    So the search for a crash `doubts_survival`, and takes several fresh processes.
     """
 
     repeats: int = 1
     fresh_workers: bool = False
+    doubts_survival: bool = False
+
+    @property
+    def sessions(self) -> int:
+        return max(self.repeats, _SURVIVORS) if self.doubts_survival else self.repeats
+
+    @property
+    def is_fresh(self) -> bool:
+        return self.fresh_workers or self.doubts_survival
 
 
 @dataclass
@@ -127,7 +139,7 @@ class Oracle:
             """The sides load side by side, and the suspect then waits to know how large its results may be."""
             return largest_in(wait().outputs.get(run, {}).values())
 
-        for repeat in range(self.policy.repeats):
+        for repeat in range(self.policy.sessions):
             probes = len(self.log)
             suspect = self._outcome(problem.suspect, problem.session, (attempt, repeat), largest)
             reference = wait()
@@ -279,7 +291,7 @@ class Oracle:
 
     def _outcome(self, deployment: Deployment, session: Session, attempt: tuple[str, int], largest: Largest) -> Outcome:
         is_probe = deployment.runner not in self.references
-        is_fresh = is_probe and self.policy.fresh_workers
+        is_fresh = is_probe and self.policy.is_fresh
         key = key_of(deployment, session, attempt, is_probe, is_fresh)
         if key in self.journal:
             return self.journal[key]

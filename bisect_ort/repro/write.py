@@ -42,7 +42,9 @@ def with_repro(culprit: Culprit, finding: Finding, number: int, out: Path, *, qu
     start, first = _starting_point(oracle, cut)
     cases, notes = [anonymous(start), start], []
     if private or not quick:
-        reducer = Reducer(oracle, start, first, cut.symptom, finding.optimizers)
+        # A crash that spares a session here only leaves the repro a little larger.
+        hasty = oracle.with_policy(replace(oracle.policy, doubts_survival=False))
+        reducer = Reducer(hasty, start, first, cut.symptom, finding.optimizers)
         if quick:
             reducer.first([anonymous(start)])
             replace_values(reducer)

@@ -235,6 +235,19 @@ def test_the_models_own_error_is_shown_where_the_culprit_is_only_wrong(tmp_path)
     assert "out of data bounds" in story.of_verdict(diagnosis).failure.message
 
 
+def test_a_crash_that_spares_a_session_is_not_missed(tmp_path):
+    crashing, first_sessions = ["n2", "n9"], {}
+
+    def but_in_the_first_session_of_some_cuts(model, feeds):
+        names = tuple(node.name for node in model.graph.node)
+        is_first = first_sessions.setdefault(names, feeds) is feeds
+        return not (is_first and len(names) in (1, 11))
+
+    faults = [Fault((name,), "crash", name, when=but_in_the_first_session_of_some_cuts) for name in crashing]
+    diagnosis = diagnose_with(save(tmp_path, chain(12)), X, *faults)
+    assert sorted(blamed(diagnosis)) == [[name] for name in crashing]
+
+
 def test_a_node_that_only_turns_an_error_into_a_crash_is_not_blamed(tmp_path):
     group = ("n4", "n5", "n6")
     faults = Fault(("n3", *group), "crash", "SIGSEGV"), Fault(group, "run-error", "garbage for a size")
