@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 
-import numpy as np
 from onnx import NodeProto
 
 from bisect_ort.graph.labels import Labels
@@ -12,7 +11,7 @@ from bisect_ort.method.audit import Audit
 from bisect_ort.probe import LoadedModel
 from bisect_ort.result import Deviation, Nonfinite, Row
 from bisect_ort.tensors.compare import Difference
-from bisect_ort.tensors.store import Tensor, describe
+from bisect_ort.tensors.store import describe
 
 
 def rows(
@@ -52,13 +51,8 @@ def first_divergence(table: Iterable[Row]) -> Row | None:
 def first_nonfinite(audits: list[Audit], labels: Labels) -> Nonfinite | None:
     for audit in audits:
         for node in filter(labels.__contains__, audit.nodes):
-            for value in audit.graph.writes[node]:
-                if (found := audit.differences.get(value)) and found.mismatch == "nonfinite":
-                    expected, actual = audit.expected[value], audit.actual[value]
-                    if isinstance(expected, Tensor) and isinstance(actual, Tensor):
-                        store = audit.traced.store
-                        if (np.isfinite(store.get(expected)) & ~np.isfinite(store.get(actual))).any():
-                            return Nonfinite(labels[node], _overflow(audit, node))
+            if not audit.newly_nonfinite.isdisjoint(audit.graph.writes[node]):
+                return Nonfinite(labels[node], _overflow(audit, node))
     return None
 
 

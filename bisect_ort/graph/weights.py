@@ -38,6 +38,7 @@ def move_to_store(model: ModelProto, files: Mapping[str, Path], store: Store) ->
 def initializer(store: Store, tensor: Tensor, name: str) -> TensorProto:
     if tensor.nbytes <= _INLINE_BYTES or tensor.type == TensorProto.STRING:
         return store.proto(tensor, name)
+    store.keep([tensor])
     proto = TensorProto(name=name, data_type=tensor.type, dims=tensor.shape)
     _refer(proto, tensor.file, store)
     return proto

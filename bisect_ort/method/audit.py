@@ -1,15 +1,15 @@
 """The suspect's trace beside the reference's: what each node inherited, and what it got wrong itself."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cache, partial
 
 import numpy as np
 from onnx import TensorProto
 
 from bisect_ort.method.clearing import Computed, why_cleared
-from bisect_ort.probe import TracedModel, Tracer
-from bisect_ort.probe.trace import windows
+from bisect_ort.probe import Trace, TracedModel, Tracer
+from bisect_ort.probe.trace import is_crowded, windows
 from bisect_ort.result import Excuse
 from bisect_ort.targets.target import Variant
 from bisect_ort.tensors.compare import Difference, compare, worst_of
@@ -41,34 +41,71 @@ class Audit:
         for run in runs:
             given[run] = {name: value for name, value in traced.trace.values[run].items() if name not in self._inner}
         wanted = bool if exposed is None else exposed.__contains__
-        tracer = Tracer(traced.oracle, traced.problem.suspect, traced.known, wanted, like=traced.trace)
-        self.trace = tracer.trace(self.nodes, given, traced.sizes)
+        self.trace = Trace(given)
         self.expected, self.actual = traced.trace.values[self.run], self.trace.values[self.run]
+        # Of each traced value, by the limit for whole outputs.
+        self.differences: dict[str, Difference] = {}
+        # The values that hold NaN or Inf where the reference's don't.
+        self.newly_nonfinite: set[str] = set()
         self.own: dict[str, Difference | None] = {}
         self.replayed: dict[str, Value] = {}
         self.cleared: dict[str, Excuse | None] = {}
         # The setting with which a node rounds no more than usual.
         self.precise: dict[str, Variant | None] = {}
+        self.is_beyond_float16 = cache(self._is_beyond_float16)
+        self._go_through(
+            Tracer(traced.oracle, traced.problem.suspect, traced.known, wanted, traced.trace, traced.sparing)
+        )
 
-    @cached_property
-    def differences(self) -> dict[str, Difference]:
-        """Of each traced value, by the limit for whole outputs."""
+    def _go_through(self, tracer: Tracer) -> None:
+        """Both sides, window by window. What is needed of a window is taken from it before its tensors go."""
+        oracle, store, done = self.traced.oracle, self.traced.store, 0
+        store.keep(values.get(name) for values in self.trace.values.values() for name in self.graph.needs(self.nodes))
+        for window in tracer.windows(self.nodes, self.trace, self.traced.sizes):
+            made = self._made_by(window)
+            reference = oracle.meanwhile(partial(self.traced.trace.bring_back, store, self.run, made))
+            tracer.extend(self.trace, window)
+            reference.result()
+            self._compare([value for value in made if value in self.actual and value in self.expected])
+            done += len(window)
+            if is_crowded(oracle):
+                self._replay(filter(self._is_worth_auditing, self.nodes[:done]))
+                for value in self._made_by(self.nodes[:done]):
+                    self.is_beyond_float16(value)
+                store.let_go(but=map(self.expected.get, self._made_by(self.nodes[done:])))
+
+    def _made_by(self, nodes: Iterable[str]) -> list[str]:
+        return [value for node in nodes for value in self.graph.writes[node] if value in self._inner]
+
+    def _compare(self, values: Sequence[str]) -> None:
         store, limit = self.traced.store, self.traced.problem.criterion.at("whole").limit
 
         def difference(value: str) -> Difference:
             return compare(store, self.expected[value], self.actual[value], limit(value))
 
-        values = [value for value in self.actual if value in self._inner and value in self.expected]
+        store.need([*map(self.expected.get, values), *map(self.actual.get, values)])
         large = [value for value in values if bytes_in(self.actual[value]) >= _WORTH_A_THREAD]
         with ThreadPoolExecutor(_COMPARING_THREADS) as pool:
             found = dict(zip(large, pool.map(difference, large), strict=True))
-        return {value: found.get(value) or difference(value) for value in values}
+        for value in values:
+            self.differences[value] = found.get(value) or difference(value)
+            if self.differences[value].mismatch == "nonfinite" and self._is_newly_nonfinite(value):
+                self.newly_nonfinite.add(value)
+
+    def _is_newly_nonfinite(self, value: str) -> bool:
+        want, got = self.traced.array_of(value, self.expected), self.traced.array_of(value, self.actual)
+        return bool((np.isfinite(want) & ~np.isfinite(got)).any())
 
     def accumulated(self, node: str) -> Difference | None:
         return self._worst(self.graph.writes[node])
 
     def inherited(self, node: str) -> Difference | None:
         return self._worst(self.graph.reads[node])
+
+    def inherits_nonfinite(self, node: str) -> bool:
+        """Runtimes treat a NaN in different ways, and the node that made it is to blame."""
+        inputs = filter(None, map(self.differences.get, self.graph.reads[node]))
+        return any(difference.mismatch == "nonfinite" for difference in inputs)
 
     def shows(self, values: Iterable[str]) -> bool:
         worst = self._worst(values)
@@ -107,7 +144,7 @@ class Audit:
         self.replay(found)
         return found
 
-    def is_beyond_float16(self, value: str) -> bool:
+    def _is_beyond_float16(self, value: str) -> bool:
         """Is it float16 on the suspect, and out of that range on the reference, which then exposes a copy with Inf?"""
         known = self.traced.typed(value)
         if known is None or not is_float(known[0]):
@@ -120,13 +157,27 @@ class Audit:
     def replay(self, nodes: Iterable[str]) -> None:
         """Fill `own`: run each node on the reference, with the inputs that it had on the suspect."""
         able = [node for node in nodes if node not in self.own and self._is_traced(node)]
-        costs = [(node, self._bytes_touched_by(node)) for node in able]
-        for batch in windows(costs, self.traced.oracle.trace_bytes):
+        for batch in self._batches(able):
+            self._replay(batch)
+            if is_crowded(self.traced.oracle):
+                self.traced.store.let_go(but=self._touched_by(node for node in able if node not in self.own))
+
+    def _replay(self, nodes: Iterable[str]) -> None:
+        for batch in self._batches([node for node in nodes if node not in self.own and self._is_traced(node)]):
             self.replayed |= self.traced.replay(batch, self.actual)
-        for node in able:
-            computed = self._computed(node)
-            self.own[node] = computed.difference if computed.actual else None
-            self.cleared[node] = why_cleared(computed) if computed.actual else None
+            for node in batch:
+                computed = self._computed(node)
+                self.own[node] = computed.difference if computed.actual else None
+                self.cleared[node] = why_cleared(computed) if computed.actual else None
+                if not self.is_sound(node):
+                    self.traced.store.keep([*self._touched_by([node]), *map(self.replayed.get, computed.actual)])
+
+    def _batches(self, nodes: Sequence[str]) -> Iterator[list[str]]:
+        return windows([(node, self._bytes_touched_by(node)) for node in nodes], self.traced.oracle.trace_bytes)
+
+    def _touched_by(self, nodes: Iterable[str]) -> list[Value]:
+        """On the suspect."""
+        return [self.actual.get(value) for node in nodes for value in self.graph.reads[node] + self.graph.writes[node]]
 
     def _computed(self, node: str) -> Computed:
         return Computed.by_node(self.traced, node, self.actual, self.replayed, self.actual)
@@ -146,7 +197,7 @@ class Audit:
     def _is_worth_auditing(self, node: str) -> bool:
         """Its output is wrong, or near enough to the limit that a fault could be hiding in it."""
         difference = self.accumulated(node)
-        if difference is None:
+        if difference is None or self.inherits_nonfinite(node):
             return False
         if not difference.agrees:
             return True

@@ -94,7 +94,7 @@ def trace_only(oracle: Oracle, kind: Kind, problem: Problem, attempts: Iterable[
     last = wrong_runs[0] if wrong_runs else max(confirmed.seen.reference.outputs)
     oracle.step("Tracing")
     runs = [last] if confirmed.problem.session.loop else range(last + 1)
-    traced = TracedModel(oracle, unrolled(oracle, confirmed.problem, runs))
+    traced = TracedModel(oracle, unrolled(oracle, confirmed.problem, runs), sparing=True)
     audit = Audit(traced, traced.graph.nodes, traced.runs)
     oracle.progress(Audited(audit))
     oracle.step("Auditing")

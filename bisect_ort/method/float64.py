@@ -12,6 +12,7 @@ from bisect_ort.tensors.store import Feed, Store, Tensor, Value, is_float
 def exact_results(oracle: Oracle, graph: Graph, feed: Feed) -> Feed:
     """Rounded to float32 once, at the end. Empty if they can't be had."""
     store = oracle.store
+    store.need(feed.values())
     model = oracle.file_of(Graph(in_float64(self_contained(graph.proto, store))))
     exact = oracle.referee.evaluate(model, {name: _as(store, value, np.float64) for name, value in feed.items()})
     return {name: _as(store, value, np.float32) for name, value in (exact or {}).items()}

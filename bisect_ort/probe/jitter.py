@@ -123,7 +123,9 @@ class Reach:
         return np.asarray(~(is_same | (np.abs(got - self._want) <= self.gaps())))
 
     def overshoot(self, got: Array) -> float:
-        """The largest gap, over the largest that rounding explains at any value."""
+        """The largest gap, over the largest that rounding explains at any value. None explains a NaN."""
+        if (np.isfinite(numbers(got)) != np.isfinite(self._want)).any():
+            return math.inf
         return float(finite_magnitudes(numbers(got) - self._want).max() / self.gaps().max())
 
 

@@ -15,6 +15,7 @@ import msgspec
 from bisect_ort.probe.problem import Deployment, Outcome, Session
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.process import feed_from_wire
+from bisect_ort.tensors.store import tensors_in
 
 # These differ from one shell to the next, and mean nothing to a runtime.
 _OF_THE_TERMINAL = re.compile(r"_$|OLDPWD|SHLVL|COLUMNS|LINES|WINDOWID|SSH_|TMUX|STY|WT_|VSCODE_|\w*TERM|\w*SESSION")
@@ -59,7 +60,9 @@ class Journal(dict[str, Outcome]):
             with contextlib.suppress(msgspec.DecodeError):
                 line = msgspec.json.decode(text, type=_Line)
                 results = {run: failure or feed_from_wire(values) for run, (failure, values) in line.results.items()}
-                self._earlier.setdefault(line.key, Outcome(line.load_failure, results, line.placement, line.seconds))
+                outcome = Outcome(line.load_failure, results, line.placement, line.seconds)
+                if _has_its_files(outcome, folder):
+                    self._earlier.setdefault(line.key, outcome)
 
     def resume(self, names: Collection[str]) -> None:
         """Takes the earlier answers over, if the sessions run so far ended as they did then.
@@ -84,6 +87,12 @@ class Journal(dict[str, Outcome]):
         line = _Line(key, outcome.load_failure, results, placement, outcome.seconds)
         with self._lock, self._path.open("ab") as file:
             file.write(b"\n" + msgspec.json.encode(line))
+
+
+def _has_its_files(outcome: Outcome, folder: Path) -> bool:
+    """Most of a large trace is not kept."""
+    values = (value for results in outcome.outputs.values() for value in results.values())
+    return all((folder / tensor.file).exists() for tensor in tensors_in(tuple(values)))
 
 
 def _gist(outcome: Outcome, names: Collection[str]) -> list[object]:

@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -104,6 +104,10 @@ class Oracle:
         self._beside.shutdown(wait=False, cancel_futures=True)
         self.referee.close()
 
+    def meanwhile(self, work: Callable[[], None]) -> Future[None]:
+        """For work on the reference, while the caller uses the suspect."""
+        return self._beside.submit(work)
+
     def step(self, name: str, probes: int | None = None) -> None:
         if name != self._steps[-1]:
             self._steps.append(name)
@@ -129,6 +133,7 @@ class Oracle:
         An `attempt` says why a new session is wanted. Each such reason gets its own, and never one from the cache
         that was run for another. `expected` stands in for the reference.
         """
+        self.store.keep(problem.session.values)
         if problem.session.loop:
             # A side removes files of its state, which the other may share.
             expected = expected or self.expected(problem)
@@ -143,6 +148,7 @@ class Oracle:
             probes = len(self.log)
             suspect = self._outcome(problem.suspect, problem.session, (attempt, repeat), largest)
             reference = wait()
+            self._keep_results(reference, suspect)
             seen = self.compare(reference, suspect, by or self.gauge.criterion_for(problem, reference, suspect))
             if symptom:
                 self._report(probes, seen.answer(symptom))
@@ -151,6 +157,11 @@ class Oracle:
             if seen.symptoms:
                 break
         return seen
+
+    def _keep_results(self, reference: Outcome, suspect: Outcome) -> None:
+        """A report may show them, even after the time is up."""
+        for run, results in suspect.outputs.items():
+            self.store.keep([*results.values(), *map(reference.outputs.get(run, {}).get, results)])
 
     def expected(self, problem: Problem) -> Outcome:
         """The reference is trusted to repeat itself, so a single input that runs twice goes through it once."""
@@ -295,6 +306,7 @@ class Oracle:
         key = key_of(deployment, session, attempt, is_probe, is_fresh)
         if key in self.journal:
             return self.journal[key]
+        self.store.need(session.values)
         started = time.monotonic()
         with self._in_time():
             outcome = self._session(deployment, session, largest)

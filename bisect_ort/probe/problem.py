@@ -17,7 +17,7 @@ from bisect_ort.search import Answer
 from bisect_ort.targets.failure import Failure, FailureKind
 from bisect_ort.targets.target import Precision, Target, coarsest
 from bisect_ort.tensors.compare import Difference
-from bisect_ort.tensors.store import Feed, Store
+from bisect_ort.tensors.store import Feed, Store, Value
 
 # Values for each run, by its number. A cut keeps the numbers of the runs that it keeps.
 RunValues: TypeAlias = Mapping[int, Feed]
@@ -29,6 +29,10 @@ class Session:
 
     feeds: RunValues
     loop: Feedback | None = None
+
+    @property
+    def values(self) -> list[Value]:
+        return [value for feed in self.feeds.values() for value in feed.values()]
 
     def only(self, runs: Iterable[int]) -> "Session":
         """A step of a loop takes all those before it."""

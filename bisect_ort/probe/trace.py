@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -12,15 +12,19 @@ from onnx import TensorProto, ValueInfoProto, helper
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.cut import cut_out, values_of
 from bisect_ort.graph.graph import Graph
+from bisect_ort.graph.protos import bodies
 from bisect_ort.graph.shapes import Knowledge, declare, infer_types, static_shape
 from bisect_ort.probe.oracle import Oracle
 from bisect_ort.probe.problem import Deployment, Outcome, Problem, RunValues, Session
+from bisect_ort.probe.remake import Remake
 from bisect_ort.targets.failure import Failure
 from bisect_ort.tensors.compare import has_nonfinite
-from bisect_ort.tensors.store import Feed, Store, Tensor, Value, bytes_in, largest_in
+from bisect_ort.tensors.store import Feed, Store, Tensor, Value, bytes_in, largest_in, tensors_in
 
 # A value of unknown size may be far larger than what it is made from, so a window holds only so many.
 _MOST_UNKNOWN = 64
+_SPARE_WINDOWS = 2
+_SHARE_THAT_STAYS = 0.25
 
 
 @dataclass
@@ -29,13 +33,22 @@ class Trace:
 
     values: dict[int, dict[str, Value]]
     failures: dict[str, Failure] = field(default_factory=dict)
+    # By run and value, if the trace is sparing.
+    remakes: dict[tuple[int, str], Remake] = field(default_factory=dict)
+
+    def bring_back(self, store: Store, run: int, names: Iterable[str]) -> None:
+        """Unlike `Store.need`, this uses no runner but that of this trace, whose windows keep their inputs."""
+        for name in names:
+            if (run, name) in self.remakes and any(map(store.lacks, tensors_in(self.values[run][name]))):
+                self.remakes[run, name]()
 
 
 @dataclass(frozen=True)
 class Tracer:
     """Exposes the values that `exposed` accepts. It halves a window that fails, and goes on.
 
-    With `like`, it stores no value that is far larger than in that trace.
+    With `like`, it stores no value that is far larger than in that trace. If it is `sparing`, the values inside a
+    window need not stay on disk. Those at its edges do, so that it can run again.
     """
 
     oracle: Oracle
@@ -43,19 +56,28 @@ class Tracer:
     known: Knowledge
     exposed: Callable[[str], bool]
     like: Trace | None = None
+    sparing: bool = False
 
     def trace(self, nodes: Sequence[str], given: RunValues, sizes: Mapping[str, int]) -> Trace:
         trace = Trace({run: dict(values) for run, values in given.items()})
+        for window in self.windows(nodes, trace, sizes):
+            self.extend(trace, window)
+        return trace
+
+    def windows(self, nodes: Sequence[str], trace: Trace, sizes: Mapping[str, int]) -> Iterator[list[str]]:
+        """Each is chosen once the trace has been extended by the one before."""
         made = (value for node in nodes for value in self.deployment.graph.writes[node])
         bytes_of_one_run = sum(sizes.get(value, 0) for value in filter(self.exposed, made))
         # Equal tensors are stored once.
-        distinct_runs = {tuple(feed.items()) for feed in given.values()}
-        self._check_disk(bytes_of_one_run * len(distinct_runs))
+        distinct_runs = {tuple(feed.items()) for feed in trace.values.values()}
+        self._check_disk(bytes_of_one_run * len(distinct_runs) * (_SHARE_THAT_STAYS if self.sparing else 1))
         pending = deque(nodes)
         while pending:
             window = next(windows(self._costs(pending, trace, sizes), self.oracle.trace_bytes))
-            self._run([pending.popleft() for _ in window], trace, list(trace.values))
-        return trace
+            yield [pending.popleft() for _ in window]
+
+    def extend(self, trace: Trace, window: Sequence[str]) -> None:
+        self._run(window, trace, list(trace.values))
 
     def _costs(self, nodes: Iterable[str], trace: Trace, sizes: Mapping[str, int]) -> Iterator[tuple[str, int]]:
         """A value whose size depends on data counts as the largest that its node reads, as traced so far."""
@@ -93,7 +115,17 @@ class Tracer:
         traces = [trace.values[run] for run in runs]
         model = cut_out(graph, nodes, declared, self.known, traces, self.oracle.store)
         feeds = {run: model.feed_from(trace.values[run]) for run in runs}
-        return self.oracle.run(self.deployment.of(model), Session(feeds), largest=self._largest(outputs))
+        deployment, session, store = self.deployment.of(model), Session(feeds), self.oracle.store
+        if not self.sparing:
+            return self.oracle.run(deployment, session, largest=self._largest(outputs))
+        store.keep(session.values)
+        before = store.files()
+        outcome = self.oracle.run(deployment, session, largest=self._largest(outputs))
+        remake = Remake(self.oracle, deployment, session, outcome)
+        remake.offer(before, staying={*graph.results(nodes), *self.known.folded, *_read_by_bodies(graph, nodes)})
+        for run, values in outcome.outputs.items():
+            trace.remakes |= {(run, name): remake for name in values}
+        return outcome
 
     def _outputs(self, nodes: Sequence[str]) -> list[str]:
         """What later nodes need, and the exposed values. One that nothing reads stays unused."""
@@ -120,7 +152,7 @@ class Tracer:
                 available.update(graph.writes[node])
         return tuple(able)
 
-    def _check_disk(self, needed: int) -> None:
+    def _check_disk(self, needed: float) -> None:
         folder = self.oracle.store.folder
         free = shutil.disk_usage(folder).free
         if needed > free:
@@ -128,6 +160,16 @@ class Tracer:
                 f"A trace needs about {needed / 1e9:.1f} GB, and {folder.parent} has {free / 1e9:.1f} GB free. "
                 "Name a roomier folder with --scratch, or use a smaller input."
             )
+
+
+def _read_by_bodies(graph: Graph, nodes: Iterable[str]) -> list[str]:
+    """A body is fed them while its model is loaded."""
+    return [value for node in nodes if bodies(graph.nodes[node]) for value in graph.reads[node]]
+
+
+def is_crowded(oracle: Oracle) -> bool:
+    """Is it time to let go of what can be made again? A small trace stays whole."""
+    return oracle.store.spare_bytes() > _SPARE_WINDOWS * oracle.trace_bytes
 
 
 def windows(costs: Iterable[tuple[str, int]], budget: int) -> Iterator[list[str]]:
@@ -158,30 +200,47 @@ def estimate_sizes(graph: Graph, feed: Feed) -> dict[str, int]:
 
 def faithful_trace(tracer: Tracer, problem: Problem, sizes: Mapping[str, int]) -> Trace:
     """A runtime may skip a float16 tensor that nobody asks for. If that overflows, the rest is traced without it."""
-    graph, store, nodes = problem.graph, tracer.oracle.store, list(problem.graph.nodes)
-    trace = tracer.trace(nodes, problem.runs, sizes)
+    trace, overflowing = _with_overflows(tracer, problem, sizes)
     hidden: set[str] = set()
     without_hidden = replace(tracer, exposed=lambda value: tracer.exposed(value) and value not in hidden)
-    while True:
-        overflowing = {value for values in trace.values.values() for value in _overflowing(graph, store, values)}
-        if overflowing <= hidden or _gives_the_untouched_outputs(tracer, problem, trace):
-            return trace
+    while not (overflowing <= hidden or _gives_the_untouched_outputs(tracer, problem, trace)):
         hidden |= overflowing
-        for run, values in without_hidden.trace(nodes, problem.runs, sizes).values.items():
+        later, overflowing = _with_overflows(without_hidden, problem, sizes, trace)
+        trace.remakes |= later.remakes
+        for run, values in later.values.items():
             trace.values[run].update(values)
+    return trace
 
 
-def _overflowing(graph: Graph, store: Store, values: Feed) -> Iterator[str]:
-    """The float16 values that hold NaN or Inf, and are made from none."""
+def _with_overflows(
+    tracer: Tracer, problem: Problem, sizes: Mapping[str, int], earlier: Trace | None = None
+) -> tuple[Trace, set[str]]:
+    """A trace, and its values that overflow. Each window is looked at while its tensors are on disk."""
+    graph, oracle = problem.graph, tracer.oracle
+    trace, overflowing = Trace({run: dict(feed) for run, feed in problem.runs.items()}), set[str]()
+    for window in tracer.windows(list(graph.nodes), trace, sizes):
+        tracer.extend(trace, window)
+        for run, values in trace.values.items():
+            known = ChainMap(values, earlier.values[run] if earlier else {})
+            overflowing.update(_overflowing(graph, oracle.store, window, known))
+        if is_crowded(oracle):
+            oracle.store.let_go()
+    return trace, overflowing
+
+
+def _overflowing(graph: Graph, store: Store, nodes: Iterable[str], values: Feed) -> Iterator[str]:
+    """The float16 results of these nodes that hold NaN or Inf, and are made from none."""
 
     def is_nonfinite(name: str) -> bool:
         tensor = values.get(name)
         return isinstance(tensor, Tensor) and has_nonfinite(store, tensor)
 
-    for name, value in values.items():
-        is_half = isinstance(value, Tensor) and value.type == TensorProto.FLOAT16 and name in graph.producer
-        if is_half and is_nonfinite(name) and not any(map(is_nonfinite, graph.reads[graph.producer[name]])):
-            yield name
+    for node in nodes:
+        for name in graph.writes[node]:
+            value = values.get(name)
+            is_half = isinstance(value, Tensor) and value.type == TensorProto.FLOAT16
+            if is_half and is_nonfinite(name) and not any(map(is_nonfinite, graph.reads[node])):
+                yield name
 
 
 def _gives_the_untouched_outputs(tracer: Tracer, problem: Problem, trace: Trace) -> bool:

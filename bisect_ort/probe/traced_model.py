@@ -17,6 +17,7 @@ from bisect_ort.probe.criterion import Criterion
 from bisect_ort.probe.limits import group_limit, is_approximated, precision_of, rounding_of
 from bisect_ort.probe.oracle import Oracle
 from bisect_ort.probe.problem import Observation, Problem, RunValues, Session, Symptom
+from bisect_ort.probe.remake import Remake
 from bisect_ort.probe.trace import Trace, Tracer, estimate_sizes, faithful_trace
 from bisect_ort.search import Answer
 from bisect_ort.targets.target import Precision, coarsest
@@ -62,7 +63,8 @@ class CutResult:
 class TracedModel:
     """`placement` is where the nodes ran in the whole model, once it has loaded on the suspect.
 
-    If `exposed` is given, the trace holds only those values and the outputs.
+    If `exposed` is given, the trace holds only those values and the outputs. One that is `sparing` keeps few of its
+    large tensors on disk, which suits a search that reads few of them twice.
     """
 
     def __init__(
@@ -71,7 +73,10 @@ class TracedModel:
         problem: Problem,
         placement: Mapping[str, str] | None = None,
         exposed: Collection[str] | None = None,
+        sparing: bool = False,
     ) -> None:
+        # Another machine sends each file only once.
+        self.sparing = sparing and not (problem.reference.runtime.host or problem.suspect.runtime.host)
         self._exposed = bool if exposed is None else exposed.__contains__
         self.oracle, self.problem, self.graph, self.store = oracle, problem, problem.graph, oracle.store
         self.runs = tuple(problem.runs)
@@ -82,7 +87,8 @@ class TracedModel:
     def trace(self) -> Trace:
         graph, runs = self.graph, self.problem.runs
         sizes = estimate_sizes(graph, next(iter(runs.values()), {}))
-        tracer = Tracer(self.oracle, self.problem.reference, Knowledge(infer_types(graph)), self._exposed)
+        known = Knowledge(infer_types(graph))
+        tracer = Tracer(self.oracle, self.problem.reference, known, self._exposed, sparing=self.sparing)
         return faithful_trace(tracer, self.problem, sizes)
 
     @cached_property
@@ -185,7 +191,12 @@ class TracedModel:
     def replay(self, nodes: Sequence[str], values: Feed) -> Feed:
         """What the reference makes of `values` at each node. A node that refuses them has no results."""
         model, results = apart(self.graph, nodes, self.known, values)
-        outcome = self.oracle.run(self.problem.reference.of(model), Session({0: model.feed_from(values)}))
+        deployment, session = self.problem.reference.of(model), Session({0: model.feed_from(values)})
+        self.store.need(session.values)
+        before = self.store.files()
+        outcome = self.oracle.run(deployment, session)
+        if self.sparing:
+            Remake(self.oracle, deployment, session, outcome).offer(before)
         if not outcome.failure:
             return {value: outcome.outputs[0][name] for value, name in results.items()}
         if len(nodes) <= 1:

@@ -89,6 +89,7 @@ class Gauge:
         key = key_of(problem.reference, Session({0: problem.runs[run]}), wanted), allowance
         if key in self._in_full:
             return self._in_full[key]
+        self.store.need([*problem.runs[run].values(), *actual.values()])
         reaches = {name: Reach(self.store.get(want), is_float(want.type), allowance) for name, want in wanted.items()}
         if not allowance.inputs or self._are_within(reaches, actual, places):
             return reaches

@@ -86,7 +86,7 @@ def write_archive(folder: Path) -> Path | None:
     """
     archive = folder.with_name(folder.name + ".zip")
     script = (folder / (PAGE if (folder / PAGE).exists() else SCRIPT)).read_text("utf-8")
-    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as packed:
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
         for name in _packed(folder, script):
             packed.write(folder / name, f"{folder.name}/{name}")
             if archive.stat().st_size > _LARGEST_ATTACHMENT:

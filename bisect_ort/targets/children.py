@@ -2,11 +2,13 @@
 
 import contextlib
 import ctypes
+import math
 import os
 import signal
 import struct
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -15,6 +17,7 @@ import psutil
 
 # Its stdin closes when we die, even by SIGKILL.
 _GUARD = "import os; os.read(0, 1); os.killpg(0, 9)"
+_FIND_EVERY_SECONDS = 0.5
 
 
 class ProcessTree:
@@ -25,6 +28,8 @@ class ProcessTree:
 
     def __init__(self, command: list[Any], **arguments: Any) -> None:
         self._guard: subprocess.Popen[bytes] | None = None
+        self._found: list[psutil.Process] = []
+        self._found_at = -math.inf
         if sys.platform != "win32":
             streams: dict[str, Any] = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
             self._guard = spawn(
@@ -39,8 +44,11 @@ class ProcessTree:
 
     def size(self) -> int:
         """In bytes of memory, without mapped files where the system tells, since it can drop those."""
+        # Finding the members reads the whole table of processes.
+        if time.monotonic() > self._found_at + _FIND_EVERY_SECONDS:
+            self._found, self._found_at = self._members(), time.monotonic()
         total = 0
-        for member in self._members():
+        for member in self._found:
             with contextlib.suppress(psutil.Error):
                 memory = member.memory_info()
                 total += memory.rss - getattr(memory, "shared", 0)

@@ -99,13 +99,24 @@ class Peaks:
         return max(found, key=lambda slices: slices.error, default=None)
 
     def _raise(self, peaks: dict[int, Array], values: Array, block: tuple[slice, ...]) -> None:
+        along = _largest_along_each_axis(values)
         for axis, peak in peaks.items():
-            found = values.max(tuple(other for other in range(values.ndim) if other != axis))
+            found = along[axis]
             start, width = block[axis].start or 0, self._widths[axis]
             first, last = (min(index // width, peak.size - 1) for index in (start, start + found.size - 1))
             if width > 1:
                 found = np.maximum.reduceat(found, np.maximum(np.arange(first, last + 1) * width - start, 0))
             peak[first : last + 1] = np.maximum(peak[first : last + 1], found)
+
+
+def _largest_along_each_axis(values: Array) -> list[Array]:
+    """Two passes serve all axes: one over the later axes, and one over the earlier. numpy is slow on short rows."""
+    if values.ndim == 1:
+        return [values]
+    split = min(range(1, values.ndim), key=lambda axis: math.prod(values.shape[:axis]) + math.prod(values.shape[axis:]))
+    table = values.reshape(math.prod(values.shape[:split]), -1)
+    earlier, later = table.max(1).reshape(values.shape[:split]), table.max(0).reshape(values.shape[split:])
+    return _largest_along_each_axis(earlier) + _largest_along_each_axis(later)
 
 
 def _width(length: int, size: int) -> int:

@@ -7,7 +7,7 @@ import math
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -82,12 +82,45 @@ def describe(value: Value) -> str:
 
 
 class Store:
+    """A file that was offered may be removed, and is made again when it is needed.
+
+    That runs a model, so whoever loads one, or reads in a thread, first says what it will `need`.
+    """
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._offered: dict[str, tuple[int, Callable[[], None]]] = {}
+
+    def offer(self, tensor: Tensor, remake: Callable[[], None]) -> None:
+        self._offered.setdefault(tensor.file, (tensor.nbytes, remake))
+
+    def lacks(self, tensor: Tensor) -> bool:
+        return tensor.file in self._offered and not (self.folder / tensor.file).exists()
+
+    def need(self, values: Iterable[Value]) -> None:
+        """They are there until the next `let_go`."""
+        for tensor in tensors_in(tuple(values)):
+            if self.lacks(tensor):
+                _, remake = self._offered[tensor.file]
+                remake()
+
+    def keep(self, values: Iterable[Value]) -> None:
+        """They are there for good."""
+        for tensor in tensors_in(tuple(values)):
+            self.need([tensor])
+            self._offered.pop(tensor.file, None)
+
+    def spare_bytes(self) -> int:
+        return sum(self._offered[file][0] for file in self.files() & self._offered.keys()) if self._offered else 0
+
+    def let_go(self, but: Iterable[Value] = ()) -> None:
+        for file in self._offered.keys() - {tensor.file for tensor in tensors_in(tuple(but))}:
+            self.remove(file)
 
     def put_bytes(self, data: bytes, suffix: str = "") -> str:
         name = hashlib.sha1(data, usedforsecurity=False).hexdigest() + suffix
         path = self.folder / name
+        self._offered.pop(name, None)
         # Both sides ask for the same model at once, and Windows opens no file while it is being renamed.
         with _WRITING:
             if not path.exists():
@@ -106,6 +139,7 @@ class Store:
 
     def get(self, tensor: Tensor) -> Array:
         """The values, read-only. Large ones are memory-mapped."""
+        self.need([tensor])
         path = self.folder / tensor.file
         if tensor.type == TensorProto.STRING:
             return np.array(json.loads(path.read_bytes()), dtype=object).reshape(tensor.shape)
@@ -125,5 +159,6 @@ class Store:
     def proto(self, tensor: Tensor, name: str = "") -> TensorProto:
         if tensor.type == TensorProto.STRING:
             return numpy_helper.from_array(self.get(tensor), name)
+        self.need([tensor])
         data = (self.folder / tensor.file).read_bytes()
         return TensorProto(name=name, data_type=tensor.type, dims=tensor.shape, raw_data=data)

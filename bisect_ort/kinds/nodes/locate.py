@@ -219,9 +219,7 @@ class Locator:
     def _is_nominee(self, audit: Audit, node: str) -> bool:
         if node in self.refuted or audit.own.get(node) is None or audit.is_sound(node):
             return False
-        # Runtimes treat a NaN in different ways, and the one that made it is to blame.
-        inputs = filter(None, map(audit.differences.get, audit.graph.reads[node]))
-        return all(difference.mismatch != "nonfinite" for difference in inputs)
+        return not audit.inherits_nonfinite(node)
 
     def _confirmed(self, audit: Audit, node: str) -> list[Candidate]:
         """The nominee, or else a node that folds into it, whose result no trace shows."""

@@ -30,7 +30,8 @@ def search_nodes(
     oracle: Oracle, problem: Problem, seen: Observation, model_runs: bool, only_loading: bool = False
 ) -> Proof:
     """`problem` is the user's model or a part of it, as it was `seen`. The flags are those of `NodeSearcher`."""
-    searcher = NodeSearcher(problem, TracedModel(oracle, problem), model_runs=model_runs, only_loading=only_loading)
+    traced = TracedModel(oracle, problem, sparing=True)
+    searcher = NodeSearcher(problem, traced, model_runs=model_runs, only_loading=only_loading)
     return _NodeRounds(only_loading).in_few_runs_first(searcher, seen)
 
 
@@ -47,7 +48,8 @@ class NodeSearcher(NodeHealer, Searcher):
             exposed = set(self.traced.known.folded)
             for node in nodes_of(only_to_heal):
                 exposed.update(graph.reads[node], graph.writes[node])
-        return replace(self, problem=problem, traced=TracedModel(self.oracle, problem, self.traced.placement, exposed))
+        traced = TracedModel(self.oracle, problem, self.traced.placement, exposed, self.traced.sparing)
+        return replace(self, problem=problem, traced=traced)
 
     def locate(
         self, symptom: Symptom, seen: Observation, healed: Sequence[Candidate], refuted: Collection[str]
