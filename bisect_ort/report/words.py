@@ -174,7 +174,10 @@ def loss(entry: Loss) -> str:
 
 
 def cost(workaround: Workaround) -> str:
-    return "" if workaround.slowdown is None else f"{workaround.slowdown:.2f}x the {workaround.baseline}'s run time"
+    if workaround.slowdown is None:
+        return ""
+    times = f"{workaround.slowdown:.2f}" if workaround.slowdown >= 0.1 else f"{workaround.slowdown:.2g}"
+    return f"{times}x the {workaround.baseline}'s run time"
 
 
 def printable(text: str) -> str:
