@@ -130,7 +130,7 @@ def examine(case, store, reference, suspect):
     if rendered:
         write_reports(diagnosis, out)
         summary(diagnosis, out)
-    seen, expected = partial.confirmed.seen, read_expected(data, loaded.source.graph, store, {})
+    seen, expected = partial.confirmed.seen, read_expected(data, loaded.source.graph, store, {}).feed
     row = {
         "outcome": diagnosis.verdict,
         "rendered": rendered,
