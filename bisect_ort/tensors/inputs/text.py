@@ -126,9 +126,7 @@ def _tokenizer_of(model: Path, most: int | None) -> Any:
     try:
         tokenizers = importlib.import_module("tokenizers")
     except ImportError:
-        raise BisectError(
-            "--text needs the package tokenizers. Run `pip install tokenizers`, or install bisect-ort with its extra `text`."
-        ) from None
+        raise BisectError("--text needs the extra `text`, or `pip install tokenizers`.") from None
     settings: Any = read_json(file)
     # The file keeps the padding and the cut of whoever used it last, and transformers sets both anew.
     cut = most and {"max_length": most, "strategy": "LongestFirst", "stride": 0, "direction": "Right"}
