@@ -17,7 +17,7 @@ _KEPT: dict[type, str] = {
     result.Diagnosis: "schema verdict model reference suspect rewrite judge runs failure outputs first_divergence "
     "first_divergence_note first_nonfinite findings sources amplifiers leeway harmless narrowed complete rate history "
     "quick interrupted cost probes nodes alone unbatched workarounds first_wrong_run loop dataset too_slow speed "
-    "is_one_of_several",
+    "is_one_of_several out_of_time",
     result.Loop: "state steps builds_up texts divergence",
     result.Text: "first_step steps",
     result.Step: "worst same_token",

@@ -526,6 +526,8 @@ class Diagnosis:
     interrupted: bool = False
     # It was cut short by a build that took too long.
     too_slow: bool = False
+    # It was cut short by --max-time.
+    out_of_time: bool = False
     cost: Cost
     probes: tuple[Probe, ...] = ()
     nodes: tuple[Row, ...] = ()

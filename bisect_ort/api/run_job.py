@@ -54,7 +54,9 @@ def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
         if staged and partial.confirmed:
             diagnosis = with_run_time(diagnosis, oracle, partial.confirmed, staged)
         if stop:
-            diagnosis = _cut_short(diagnosis, stop)
+            diagnosis = cut_short(diagnosis, stop)
+            if diagnosis.verdict == "inconclusive":
+                diagnosis = replace(diagnosis, reason=_why_unfinished(stop))
         diagnosis = context.finished(diagnosis, private)
         if out and staged:
             write_reports(diagnosis, staged)
@@ -118,12 +120,14 @@ def until_stopped(context: JobContext, steps: Callable[[], None]) -> BaseExcepti
     return None
 
 
-def _cut_short(diagnosis: Diagnosis, stop: BaseException) -> Diagnosis:
-    diagnosis = replace(diagnosis, too_slow=isinstance(stop, TooSlow))
-    if diagnosis.verdict != "inconclusive":
-        return replace(diagnosis, interrupted=True)
+def cut_short(diagnosis: Diagnosis, stop: BaseException) -> Diagnosis:
+    """`stop` is what `until_stopped` gave."""
+    out_of_time = not isinstance(stop, KeyboardInterrupt | TooSlow)
+    return replace(diagnosis, interrupted=True, too_slow=isinstance(stop, TooSlow), out_of_time=out_of_time)
+
+
+def _why_unfinished(stop: BaseException) -> Note:
     if isinstance(stop, TooSlow):
-        return replace(diagnosis, interrupted=True, reason=Note("{why}", why=stop.message))
+        return Note("{why}", why=stop.message)
     cause = "It was interrupted" if isinstance(stop, KeyboardInterrupt) else "The time ran out"
-    reason = Note("{cause} before anything was proven. The same command goes on from here.", cause=cause)
-    return replace(diagnosis, interrupted=True, reason=reason)
+    return Note("{cause} before anything was proven. The same command goes on from here.", cause=cause)

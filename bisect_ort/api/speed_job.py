@@ -22,7 +22,7 @@ from bisect_ort.api.diagnose import log_notices
 from bisect_ort.api.job import Job, parse_memory
 from bisect_ort.api.output import publish
 from bisect_ort.api.privacy import censored, guarding
-from bisect_ort.api.run_job import Interrupted, check_out, fresh_stage, until_stopped, write_reports
+from bisect_ort.api.run_job import Interrupted, check_out, cut_short, fresh_stage, until_stopped, write_reports
 from bisect_ort.costs.bench import Bench
 from bisect_ort.costs.examine import Examination
 from bisect_ort.costs.sides import Sides
@@ -116,7 +116,9 @@ def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
         diagnosis = replace(context.diagnosis(None), speed=Speed(), loop=None, dataset=None, quick=quick)
         if begun:
             diagnosis = begun[0].told_in(diagnosis)
-        diagnosis = context.finished(replace(diagnosis, interrupted=bool(stop)), private)
+        if stop:
+            diagnosis = cut_short(diagnosis, stop)
+        diagnosis = context.finished(diagnosis, private)
         if out and staged:
             write_reports(diagnosis, staged)
             publish(staged, out)

@@ -53,6 +53,7 @@ class _Commands(TyperGroup):
         except MemoryError:
             raise _refusal("bisect-ort ran out of memory. Lower --max-memory, or use a smaller input.") from None
         except KeyboardInterrupt:
+            _tell("Interrupted.")
             raise typer.Exit(INTERRUPTED) from None
         except BrokenPipeError:
             _drop_stdout()
@@ -75,9 +76,14 @@ def _private_traceback(error: Exception) -> str:
 
 def _refusal(message: str) -> typer.Exit:
     lines = ("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in message.splitlines())
-    with contextlib.suppress(OSError):
-        typer.echo("Error: " + "\n".join(lines), err=True)
+    _tell("Error: " + "\n".join(lines))
     return typer.Exit(BAD_INPUT)
+
+
+def _tell(text: str) -> None:
+    """A closed pipe must not change the exit code."""
+    with contextlib.suppress(OSError):
+        typer.echo(text, err=True)
 
 
 def _drop_stdout() -> None:

@@ -20,7 +20,7 @@ def next_step(diagnosis: Diagnosis) -> NextStep:
     """What to do next, where no workaround says it."""
     typed = diagnosis.command
     if diagnosis.speed:
-        return NextStep(costs.next_step(diagnosis))
+        return _to_the_end(diagnosis) if diagnosis.interrupted else NextStep(costs.next_step(diagnosis))
     if diagnosis.verdict == "agree":
         text = "If the model still misbehaves, run again with the inputs that show it (`--input`)."
         if diagnosis.rewrite or diagnosis.suspect.runtime.command or diagnosis.loop:
@@ -28,11 +28,8 @@ def next_step(diagnosis: Diagnosis) -> NextStep:
         return NextStep(f"{text} If it takes earlier runs, repeat the flag for each, in order.")
     if diagnosis.verdict == "noise":
         return NextStep(_for_noise(diagnosis))
-    if diagnosis.too_slow:
-        return NextStep("Run again with a higher `--timeout`.")
     if diagnosis.interrupted:
-        text = "Run again to the end, without `--max-time`. The search goes on from here."
-        return NextStep(text, commands.again(typed, without=["--max-time"]))
+        return _to_the_end(diagnosis)
     if diagnosis.rewrite and diagnosis.verdict == "fault":
         return NextStep("Convert or rewrite the model again, and leave these nodes as they are.")
     if diagnosis.rewrite:
@@ -46,6 +43,16 @@ def next_step(diagnosis: Diagnosis) -> NextStep:
         text = "Try other inputs or another `--reference`, or look at where the error first rises (`bisect-ort trace`)."
         return NextStep(text, commands.as_other(typed, "trace"))
     return _for_a_fault(diagnosis)
+
+
+def _to_the_end(diagnosis: Diagnosis) -> NextStep:
+    if diagnosis.too_slow:
+        return NextStep("Run again with a higher `--timeout`.")
+    text = "Run again to the end, without `--max-time`." if diagnosis.out_of_time else "Run again to the end."
+    # No measurement is kept for a later job.
+    if not diagnosis.speed:
+        text += " The search goes on from here."
+    return NextStep(text, commands.again(diagnosis.command, without=["--max-time"]))
 
 
 def _for_a_fault(diagnosis: Diagnosis) -> NextStep:

@@ -71,8 +71,6 @@ def explained(speed: Speed) -> Iterator[str]:
 
 
 def next_step(diagnosis: Diagnosis) -> str:
-    if diagnosis.interrupted:
-        return "Run again to the end, without `--max-time`."
     if diagnosis.verdict == "agree":
         return "If the model is still slow, run again with the inputs and the settings that show it."
     if diagnosis.quick:

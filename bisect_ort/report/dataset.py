@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bisect_ort.describe.worst_first import worst_first
+from bisect_ort.describe.worst_first import furthest_first, worst_first
 from bisect_ort.report import words
 from bisect_ort.result import Comparison, Converted, Dataset, Diagnosis, Sizes, Tally, Top
 
@@ -29,20 +29,25 @@ def sentences(diagnosis: Diagnosis) -> Iterator[str]:
     if dataset is None:
         return
     told = f"{_tally(diagnosis, dataset, dataset.all)}."
-    wrong = wrong_samples(diagnosis)
-    if wrong and not wrong[0].worst.only_in_padding:
-        told += f" The worst is {wrong[0].name}."
+    samples = worst_samples(diagnosis)
+    is_passed_by_all = diagnosis.verdict == "agree" and dataset.all.agreeing == dataset.all.samples
+    if samples and not (is_passed_by_all or samples[0].worst.only_in_padding):
+        told += f" The worst is {samples[0].name}."
     yield told[0].upper() + told[1:]
 
 
-def wrong_samples(diagnosis: Diagnosis) -> list[Sample]:
+def worst_samples(diagnosis: Diagnosis) -> list[Sample]:
     """The worst first. A loop is told by its steps."""
     if diagnosis.dataset is None or diagnosis.loop:
         return []
-    scored = next((each.name for each in worst_first(diagnosis.outputs) if each.top), None)
+    outputs = worst_first(diagnosis.outputs)
+    if diagnosis.dataset.metric and not outputs:
+        # A score that holds makes every output agree, however far off it is.
+        outputs = furthest_first(each for each in diagnosis.outputs if each.difference.severity)
+    scored = next((each.name for each in outputs if each.top), None)
     tops = {each.run: each.top for each in diagnosis.outputs if each.name == scored}
     samples: dict[int, Sample] = {}
-    for each in worst_first(diagnosis.outputs):
+    for each in outputs:
         samples.setdefault(each.run, Sample(diagnosis.runs[each.run].source, each, tops.get(each.run)))
     return list(samples.values())
 

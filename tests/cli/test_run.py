@@ -165,7 +165,8 @@ def stopping(stop):
 
 def test_ctrl_c_reports_what_is_known_and_the_same_command_goes_on(own_scratch):
     with planted(stopping(lambda: signal.raise_signal(signal.SIGINT))):
-        assert cli(*RUN)[0] == 130
+        code, output = cli(*RUN)
+    assert (code, "Run again to the end." in output, "--max-time" in output) == (130, True, False)
     stopped = report()
     assert (stopped["verdict"], stopped["interrupted"]) == ("inconclusive", True)
     assert [node["name"] for node in stopped["narrowed"]] == [*(f"n{index}" for index in range(31, 40)), "y"]
@@ -204,3 +205,10 @@ def test_max_time_ends_inconclusive():
     with planted(stopping(lambda: time.sleep(2.1))):
         code, output = cli(*RUN, "--max-time", "2")
     assert (code, report()["verdict"], "time ran out" in output) == (4, "inconclusive", True)
+    assert "without `--max-time`" in output
+
+
+@pytest.mark.parametrize("command", ["run", "speed", "trace", "versions"])
+def test_ctrl_c_before_there_is_a_result_says_so(command, monkeypatch):
+    monkeypatch.setattr("bisect_ort.api.context.connect", lambda *_: signal.raise_signal(signal.SIGINT))
+    assert cli(command, RUN[1]) == (130, "Interrupted.")

@@ -1,5 +1,7 @@
 """A folder of samples, for one model on two targets."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -45,6 +47,15 @@ def test_the_metric_decides_in_place_of_the_limits(tmp_path, folder, max_drop, v
         17,
         pytest.approx(17 / 24),
     )
+
+
+def test_a_metric_that_agrees_still_lists_the_worst_samples(tmp_path, folder):
+    """The fault doubles the last seven samples, of which the last is the largest."""
+    fault = Fault(("y",), op="Mul", operand=np.float32(2), when=late)
+    found = diagnose_with(save(tmp_path, chain(3)), (), fault, dataset=folder, metric=share_below_zero)
+    listed = re.findall(r"s(\d+)\.npz", render(found).partition('id="samples"')[2].partition("</section>")[0])
+    assert (found.verdict, list(map(int, listed))) == ("agree", [23, 22, 21, 20, 19, 18, 17])
+    assert "The worst is s23.npz." in " ".join(of_verdict(found).lead)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bisect_ort.report.page import render
-from bisect_ort.result import Leeway, Loop, Step, Token
+from bisect_ort.result import Leeway, Loop, Probe, Step, Token
 from tests.report.examples import (
     CULPRIT,
     KINDS,
@@ -393,8 +393,14 @@ def test_a_phone_tells_how_wrong_at_once_and_its_errors_need_no_swipe(visit, bui
     page = visit(build(), width=390)
     assert all(is_in_view(page, part) for part in ("#headline", "#how-wrong", "#next-step"))
     assert page.locator(".next pre:visible").count() == 0
-    tables = page.locator(":is(#nodes, #outputs, #samples) .scroll")
+    tables = page.locator(":is(#nodes, #outputs, #samples, #probes) .scroll")
     assert set(tables.evaluate_all("all => all.map(box => box.scrollWidth - box.clientWidth)")) == {0}
+
+
+def test_the_probes_need_no_swipe_on_a_phone(visit):
+    probes = (Probe("Confirming on the whole model", ((0, 39_999),), "other", 754.0),) * 400
+    page = visit(replace(KINDS["fault"](), probes=probes), width=390)
+    assert page.locator("#probes .scroll").evaluate("box => box.scrollWidth - box.clientWidth") == 0
 
 
 def test_culprits_that_fail_or_crash_sort_to_the_top(visit):
