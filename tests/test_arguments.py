@@ -11,7 +11,7 @@ import pytest
 import typer.main
 from PIL import Image
 
-from bisect_ort import BisectError, TargetSpec, diagnose
+from bisect_ort import BisectError, TargetSpec, diagnose, speed
 from bisect_ort.cli.main import app
 from bisect_ort.testing import assert_agree
 from tests.planted import Fault, blamed, diagnose_with
@@ -34,12 +34,15 @@ class ForeignTensor:
         return X
 
 
-def test_each_flag_of_run_has_an_argument():
-    flags = {parameter.name for parameter in typer.main.get_command(app).commands["run"].params}
+@pytest.mark.parametrize(
+    ("command", "call", "refused"), [("run", diagnose, set()), ("speed", speed, {"metric", "max_drop"})]
+)
+def test_each_flag_has_an_argument(command, call, refused):
+    flags = {parameter.name for parameter in typer.main.get_command(app).commands[command].params} - refused
     of_targets = {f"{side}_{name}" for side in ("suspect", "reference") for name in TargetSpec.__annotations__}
     of_targets |= {"suspect_option", "reference_option"}
     of_the_terminal = {"as_json", "open_page", "quiet", "verbose"}
-    assert flags - of_targets - of_the_terminal - {"input"} == set(inspect.signature(diagnose).parameters) - {"inputs"}
+    assert flags - of_targets - of_the_terminal - {"input"} == set(inspect.signature(call).parameters) - {"inputs"}
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,9 @@ from pathlib import Path
 import psutil
 
 from bisect_ort.api.choose_kind import choose_kind
+from bisect_ort.api.filling_in import filled_in
 from bisect_ort.api.given_inputs import Targets, given_inputs
-from bisect_ort.api.job import Job, filled_in
+from bisect_ort.api.job import Job
 from bisect_ort.api.scratch import Scratch, scratch_for
 from bisect_ort.api.time_limit import TimeLimit
 from bisect_ort.describe.assemble import assemble, worded

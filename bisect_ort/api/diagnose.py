@@ -1,7 +1,5 @@
 """The Python form of `bisect-ort run`."""
 
-import contextlib
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -9,29 +7,19 @@ from onnx import ModelProto
 
 from bisect_ort.api.arguments import (
     PathLike,
-    all_given,
-    as_word,
-    by_input,
-    by_output,
-    model_file,
-    one_given,
-    samples_of,
-    target_of,
+    job_of,
 )
-from bisect_ort.api.job import Job, parse_memory
+from bisect_ort.api.job import Job
 from bisect_ort.api.pipeline import is_pipeline, run_pipeline
-from bisect_ort.api.privacy import censored, guarding
 from bisect_ort.api.run_job import run
 from bisect_ort.errors import BisectError, RunsNowhere
 from bisect_ort.notes import Note
-from bisect_ort.probe import Tolerance
-from bisect_ort.probe.events import Event, Notice
-from bisect_ort.probe.judge import Judge, JudgeFunction, load_function
-from bisect_ort.probe.metric import Metric, MetricFunction, load_metric
+from bisect_ort.probe.judge import JudgeFunction
+from bisect_ort.probe.metric import MetricFunction
 from bisect_ort.result import Diagnosis
 from bisect_ort.targets.converter import Conversion
 from bisect_ort.targets.spec import TargetSpec
-from bisect_ort.tensors.inputs import Given, InputOptions
+from bisect_ort.tensors.inputs import Given
 
 
 def diagnose(
@@ -80,57 +68,18 @@ def diagnose(
     Of a recording of several InferenceSessions, or a folder of several models, it returns the gravest result.
     Raises BisectError for bad input or a target that can't be used.
     """
-    with guarding(private) as censor, contextlib.ExitStack() as files:
-        if isinstance(judge, str):
-            judge = load_function("judge", judge, "reference, suspect")
-        if isinstance(metric, str):
-            metric = load_metric(metric)
-        if max_drop and not metric:
-            raise BisectError("max_drop is in the unit of a score. Name the function that gives it with metric.")
-        mean, std = (None if numbers is None else as_word(numbers) for numbers in (image_mean, image_std))
-        parent = None if scratch is None else Path(scratch)
-        first = files.enter_context(model_file(model, "model", parent))
-        second = files.enter_context(model_file(suspect_model, "suspect_model", parent)) if suspect_model else None
-        job = Job(
-            model=first,
-            suspect_model=second,
-            inputs=all_given(inputs),
-            input_options=InputOptions(
-                seed, by_input(shape, "x"), by_input(range, ":"), image_scale, mean, std, image_bgr
-            ),
-            expected=None if expected is None else one_given(expected, "expected"),
-            reference=target_of(reference, "reference"),
-            suspect=target_of(suspect, "suspect"),
-            tolerance=Tolerance(
-                by_output(rtol), by_output(atol), judge and Judge(judge), metric and Metric(metric, float(max_drop))
-            ),
-            timeout=timeout,
-            max_time=max_time,
-            max_memory=parse_memory(max_memory) if isinstance(max_memory, str) else max_memory,
-            scratch=parent,
-            feedback=[f"{output}={name}" for output, name in (feedback or {}).items()],
-            generate=generate,
-            dataset=samples_of(dataset),
-            text=None if text is None else Path(text),
-            convert=convert,
-            progress=log_notices,
-        )
-        return _gravest_of(censored(job, censor), None if out is None else Path(out), quick, private)
+    with job_of(locals()) as job:
+        return _gravest_of(job, None if out is None else Path(out))
 
 
-def _gravest_of(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
+def _gravest_of(job: Job, out: Path | None) -> Diagnosis:
     if is_pipeline(job):
-        worst = run_pipeline(job, out, quick, private).answer
+        worst = run_pipeline(job, out).answer
         if worst.diagnosis is None:
             raise BisectError(f"{worst.name}: {worst.error}")
         return worst.diagnosis
     try:
-        return run(job, out, quick, private)
+        return run(job, out)
     except RunsNowhere as error:
         sentence = '{error}\nreference="none" finds the nodes at fault with no side that works.'
         raise BisectError(Note(sentence, error=error.message)) from None
-
-
-def log_notices(event: Event) -> None:
-    if isinstance(event, Notice):
-        logging.getLogger("bisect_ort").warning("%s", event.text)

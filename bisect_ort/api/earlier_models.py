@@ -8,7 +8,7 @@ import numpy as np
 
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.read import read_model
-from bisect_ort.graph.weights import as_the_user_stored_it
+from bisect_ort.graph.weights import file_of
 from bisect_ort.notes import Note
 from bisect_ort.probe import LoadedModel, converted
 from bisect_ort.targets.failure import Failure
@@ -64,7 +64,7 @@ def _taken_by(decoder: Decoder, feed: Feed) -> Feed:
 
 def _run(model: LoadedModel, feeds: Sequence[Feed], target: Target, store: Store) -> list[Feed]:
     graph, runner = model.graph, target.runner
-    file = graph.file or store.folder / store.put_bytes(as_the_user_stored_it(graph, store), ".onnx")
+    file = file_of(graph, store)
     failure, results = runner.load(file, target.settings), []
     for feed in feeds:
         fitted = {

@@ -32,7 +32,7 @@ def is_pipeline(job: Job) -> bool:
     return not is_of_one_model and is_recording(job.model) and len(used_sessions(job.model)) > 1
 
 
-def run_pipeline(job: Job, out: Path | None, quick: bool, private: bool) -> Pipeline:
+def run_pipeline(job: Job, out: Path | None) -> Pipeline:
     """Each result goes into a folder of `out`, beside a page that links to them all."""
     if out:
         check_out(job, out)
@@ -43,18 +43,18 @@ def run_pipeline(job: Job, out: Path | None, quick: bool, private: bool) -> Pipe
         pipeline = Pipeline([], list(left_out_of(job.model)))
         parts = _sessions(job)
     with contextlib.closing(parts):
-        _run_each(job, parts, pipeline, out, quick, private)
+        _run_each(job, parts, pipeline, out)
     _publish(pipeline, out)
     return pipeline
 
 
-def _run_each(job: Job, parts: Parts, pipeline: Pipeline, out: Path | None, quick: bool, private: bool) -> None:
+def _run_each(job: Job, parts: Parts, pipeline: Pipeline, out: Path | None) -> None:
     started = time.monotonic()
     for name, model, part in parts:
         job.notify(f"{name}: {model}")
         left = job.max_time and max(job.max_time - (time.monotonic() - started), 0)
         try:
-            diagnosis = run(replace(part, max_time=left, is_one_of_several=True), out and out / name, quick, private)
+            diagnosis = run(replace(part, max_time=left, is_one_of_several=True), out and out / name)
         except BisectError as error:
             pipeline.results.append(Examined(name, model, None, job.censor.error(error) if job.censor else str(error)))
         except KeyboardInterrupt as stop:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from bisect_ort.api.context import JobContext, set_up
-from bisect_ort.api.job import Job, no_recorded_run
+from bisect_ort.api.filling_in import no_recorded_run
+from bisect_ort.api.job import Job
 from bisect_ort.api.output import check_writable, holds_any, publish
 from bisect_ort.costs.converted import with_run_time
 from bisect_ort.errors import BisectError, TooSlow
@@ -31,10 +32,10 @@ class Interrupted(KeyboardInterrupt):
         self.diagnosis, self.out = diagnosis, out
 
 
-def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
+def run(job: Job, out: Path | None) -> Diagnosis:
     if out:
         check_out(job, out)
-    with set_up(replace(job, quick=quick)) as context:
+    with set_up(job) as context:
         oracle, partial, store = context.oracle, context.partial, context.oracle.store
         staged = fresh_stage(context) if out else None
         saved = None if job.expected is None else _expected(job.expected, context)
@@ -43,13 +44,13 @@ def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
             context.examine(saved)
             if context.job.never_loaded and partial.examination.verdict in ("agree", "noise"):
                 raise no_recorded_run([Note("The model did not load in the script, and does load here.")])
-            context.kind.follow_up(oracle, partial, Wanted(staged, quick, private))
-            if context.job.inputs and partial.confirmed and not quick:
+            context.kind.follow_up(oracle, partial, Wanted(staged, job.quick, job.private))
+            if context.job.inputs and partial.confirmed and not job.quick:
                 with optional_step("Trying generated input", oracle):
                     try_generated_input(oracle, partial.confirmed, partial.examination)
 
         stop = until_stopped(context, steps)
-        diagnosis = replace(context.diagnosis(staged), quick=quick, command=job.typed)
+        diagnosis = replace(context.diagnosis(staged), quick=job.quick, command=job.typed)
         diagnosis = replace(diagnosis, is_one_of_several=job.is_one_of_several)
         if staged and partial.confirmed:
             diagnosis = with_run_time(diagnosis, oracle, partial.confirmed, staged)
@@ -57,10 +58,10 @@ def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
             diagnosis = cut_short(diagnosis, stop)
             if diagnosis.verdict == "inconclusive":
                 diagnosis = replace(diagnosis, reason=_why_unfinished(stop))
-        diagnosis = context.finished(diagnosis, private)
+        diagnosis = context.finished(diagnosis, job.private)
         if out and staged:
             write_reports(diagnosis, staged)
-            for log in store.folder.glob("*.log") if not private else ():
+            for log in store.folder.glob("*.log") if not job.private else ():
                 if log.stat().st_size:
                     (staged / "logs").mkdir(exist_ok=True)
                     shutil.copyfile(log, staged / "logs" / log.name)

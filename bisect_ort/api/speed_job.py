@@ -9,19 +9,11 @@ from onnx import ModelProto
 
 from bisect_ort.api.arguments import (
     PathLike,
-    all_given,
-    as_word,
-    by_input,
-    by_output,
-    model_file,
-    samples_of,
-    target_of,
+    job_of,
 )
 from bisect_ort.api.context import JobContext, set_up
-from bisect_ort.api.diagnose import log_notices
-from bisect_ort.api.job import Job, parse_memory
+from bisect_ort.api.job import Job
 from bisect_ort.api.output import publish
-from bisect_ort.api.privacy import censored, guarding
 from bisect_ort.api.run_job import Interrupted, check_out, cut_short, fresh_stage, until_stopped, write_reports
 from bisect_ort.costs.bench import Bench
 from bisect_ort.costs.examine import Examination
@@ -31,11 +23,10 @@ from bisect_ort.method.confirm import confirm
 from bisect_ort.method.kind import Wanted
 from bisect_ort.method.loops import unrolled
 from bisect_ort.notes import Note
-from bisect_ort.probe import Tolerance
-from bisect_ort.probe.judge import Judge, JudgeFunction, load_function
+from bisect_ort.probe.judge import JudgeFunction
 from bisect_ort.result import Diagnosis, Speed
 from bisect_ort.targets.spec import TargetSpec
-from bisect_ort.tensors.inputs import Given, InputOptions
+from bisect_ort.tensors.inputs import Given
 
 
 def speed(
@@ -71,35 +62,11 @@ def speed(
 
     The options are those of `diagnose`. The tolerances say which outputs of a workaround are right.
     """
-    with guarding(private) as censor, contextlib.ExitStack() as files:
-        if isinstance(judge, str):
-            judge = load_function("judge", judge, "reference, suspect")
-        parent = None if scratch is None else Path(scratch)
-        mean, std = (None if numbers is None else as_word(numbers) for numbers in (image_mean, image_std))
-        options = InputOptions(seed, by_input(shape, "x"), by_input(range, ":"), image_scale, mean, std, image_bgr)
-        job = Job(
-            model=files.enter_context(model_file(model, "model", parent)),
-            inputs=all_given(inputs),
-            input_options=options,
-            dataset=samples_of(dataset),
-            text=None if text is None else Path(text),
-            feedback=[f"{output}={name}" for output, name in (feedback or {}).items()],
-            generate=generate,
-            reference=target_of(reference, "reference"),
-            suspect=target_of(suspect, "suspect"),
-            tolerance=Tolerance(by_output(rtol), by_output(atol), judge and Judge(judge)),
-            timeout=timeout,
-            max_time=max_time,
-            max_memory=parse_memory(max_memory) if isinstance(max_memory, str) else max_memory,
-            scratch=parent,
-            progress=log_notices,
-        )
-        if suspect_model:
-            job = replace(job, suspect_model=files.enter_context(model_file(suspect_model, "suspect_model", parent)))
-        return run(censored(job, censor), None if out is None else Path(out), quick, private)
+    with job_of(locals()) as job:
+        return run(job, None if out is None else Path(out))
 
 
-def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
+def run(job: Job, out: Path | None) -> Diagnosis:
     if out:
         check_out(job, out)
     with set_up(for_timing(job)) as context, contextlib.closing(Bench(context.oracle)) as bench:
@@ -108,17 +75,17 @@ def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
 
         def steps() -> None:
             begun.append(Examination(bench, sides_of(context)))
-            begun[0].run(Wanted(staged, quick, private))
+            begun[0].run(Wanted(staged, job.quick, job.private))
 
         stop = until_stopped(context, steps)
         # No measurement is kept for a later job.
         context.scratch.keep = False
-        diagnosis = replace(context.diagnosis(None), speed=Speed(), loop=None, dataset=None, quick=quick)
+        diagnosis = replace(context.diagnosis(None), speed=Speed(), loop=None, dataset=None, quick=job.quick)
         if begun:
             diagnosis = begun[0].told_in(diagnosis)
         if stop:
             diagnosis = cut_short(diagnosis, stop)
-        diagnosis = context.finished(diagnosis, private)
+        diagnosis = context.finished(diagnosis, job.private)
         if out and staged:
             write_reports(diagnosis, staged)
             publish(staged, out)
@@ -129,7 +96,7 @@ def run(job: Job, out: Path | None, quick: bool, private: bool) -> Diagnosis:
 
 def for_timing(job: Job) -> Job:
     """Both sides default to all optimizations. With two models on one target, they do so already."""
-    if (job.reference.name or "").strip().lower() in ("none", "unbatched"):
+    if job.reference_name in ("none", "unbatched"):
         raise BisectError("Costs are compared between two targets or two models. Name a target as --reference.")
     if job.tolerance.metric:
         raise BisectError("A workaround for a cost is held to --rtol, --atol or --judge. Leave out --metric.")

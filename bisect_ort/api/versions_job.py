@@ -23,6 +23,7 @@ from bisect_ort.method.events import Examination
 from bisect_ort.method.kind import Wanted
 from bisect_ort.notes import Note
 from bisect_ort.probe import OutOfTime
+from bisect_ort.remedies.lines import getting
 from bisect_ort.remedies.release_search import ReleaseSearch, describe_reference, last_patches
 from bisect_ort.report.stored import load
 from bisect_ort.repro.folder import write_archive
@@ -30,22 +31,22 @@ from bisect_ort.repro.issue import with_history
 from bisect_ort.result import Diagnosis, Finding, History, Release, Workaround
 from bisect_ort.targets.connect import connect
 from bisect_ort.targets.installs.cache import WEB
-from bisect_ort.targets.installs.releases import as_version, list_releases, requirement
+from bisect_ort.targets.installs.releases import as_version, list_releases
 from bisect_ort.targets.providers import find_provider
 from bisect_ort.targets.target import Target
 from bisect_ort.targets.web import npm
 
 
-def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bool) -> History:
+def versions(job: Job, out: Path, good: str | None, bad: str | None) -> History:
     """A repro inside `out` adds its history to the report there. Anything else gets a whole new result."""
-    if (job.reference.name or "").strip().lower() == "unbatched":
+    if job.reference_name == "unbatched":
         raise BisectError(
             "--reference unbatched finds faults of the model, which no release mends. Use `bisect-ort run`."
         )
     check_writable(out)
     earlier = _report_holding(job.model, out)
     # A private history can't be added to a result that shows values.
-    if earlier and private and not earlier.private:
+    if earlier and job.private and not earlier.private:
         earlier = None
     if not earlier:
         check_out(job, out)
@@ -64,7 +65,9 @@ def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bo
             if history is None:
                 history, cured = _search(context, releases, named)
             if not (earlier or cost):
-                context.kind.follow_up(context.oracle, context.partial, Wanted(staged, quick=False, private=private))
+                context.kind.follow_up(
+                    context.oracle, context.partial, Wanted(staged, quick=False, private=job.private)
+                )
         except OutOfTime:
             context.scratch.keep = True
             raise BisectError(
@@ -81,7 +84,7 @@ def versions(job: Job, out: Path, good: str | None, bad: str | None, private: bo
             diagnosis = context.diagnosis(staged)
             findings = list(diagnosis.findings)
             findings[:1] = [_with_release(finding, history, cured) for finding in findings[:1]]
-            diagnosis = context.finished(replace(diagnosis, findings=tuple(findings)), private)
+            diagnosis = context.finished(replace(diagnosis, findings=tuple(findings)), job.private)
             repro = (findings and findings[0].repro) or ""
         history = _finished(context, diagnosis, history)
         entered = (
@@ -211,8 +214,7 @@ def _with_release(finding: Finding, history: History, cured: list[str]) -> Findi
 
 
 def _by_release(package: str, release: str) -> Workaround:
-    plain = Workaround(f"Use release {release}", "", "", (0,), release=release)
+    plain, comments = Workaround(f"Use release {release}", "", "", (0,), release=release), getting(package, release)
     if package == npm.PACKAGE:
-        return replace(plain, javascript=f"// npm install {package}@{release}")
-    python, cpp = f"# pip install {requirement(package, release)}", f"// Ship the libraries of ONNX Runtime {release}."
-    return replace(plain, python=python, cpp=cpp)
+        return replace(plain, javascript=comments.javascript)
+    return replace(plain, python=comments.python, cpp=comments.cpp)

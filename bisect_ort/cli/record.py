@@ -22,6 +22,7 @@ def record(
     from bisect_ort.cli.progress import say
     from bisect_ort.recording import left_out_of, read_recording, record_command
     from bisect_ort.recording.sessions import sessions_in
+    from bisect_ort.report.words import count
 
     code = record_command(command, out, max_runs)
     if code:
@@ -31,8 +32,7 @@ def record(
     folders = sessions_in(out)
     for folder in folders:
         session = read_recording(folder)
-        runs = f"{len(session.inputs)} run{'s' * (len(session.inputs) != 1)}"
-        say(f"Recorded {session.model.name} on {session.suspect.name}: {runs}.")
+        say(f"Recorded {session.model.name} on {session.suspect.name}: {count(len(session.inputs), 'run')}.")
         if state := {name for each in session.carried for name in each.state}:
             say(f"  It runs in a loop, which feeds {len(state)} of its inputs from earlier outputs.")
         for note in session.notes:

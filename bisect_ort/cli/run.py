@@ -67,7 +67,7 @@ def run(
 
     job = replace(job, suspect_model=suspect_model, expected=expected, convert=cast("Conversion | None", convert))
     # The censor has not heard of these files yet.
-    job = censored(job, job.censor)
+    job = censored(replace(job, quick=quick), job.censor)
     if sys.argv[1:2] == ["run"] and "".join(sys.argv[2:]).isprintable():
         job = replace(job, typed=tuple(sys.argv[2:]))
     out = out or default_out(job)
@@ -76,10 +76,10 @@ def run(
         with watch(quiet, verbose) as progress:
             job = replace(job, progress=progress)
             if is_pipeline(job):
-                pipeline = run_pipeline(job, out, quick, private)
+                pipeline = run_pipeline(job, out)
                 diagnosis = pipeline.answer.diagnosis
             else:
-                diagnosis = api.run(job, out, quick, private)
+                diagnosis = api.run(job, out)
         code = OF_VERDICT[diagnosis.verdict if diagnosis else "error"]
     except RunsNowhere as error:
         # Any word that the user typed may be private.
@@ -109,7 +109,7 @@ def trace(job: "Job", as_json: Json = False, quiet: Quiet = False, verbose: Verb
     """
     from bisect_ort.api import run_job as api
     from bisect_ort.cli.progress import say, show, watch
-    from bisect_ort.report.terminal import trace_table
+    from bisect_ort.report.tables import trace_table
     from bisect_ort.report.words import printable
 
     with watch(quiet, verbose) as progress:

@@ -36,11 +36,11 @@ def speed(
     from bisect_ort.cli.progress import show, watch
     from bisect_ort.cli.report import open_in_browser
 
-    job = censored(replace(job, suspect_model=suspect_model), job.censor)
+    job = censored(replace(job, suspect_model=suspect_model, quick=quick), job.censor)
     out = out or default_out(job)
     try:
         with watch(quiet, verbose) as progress:
-            diagnosis = api.run(replace(job, progress=progress), out, quick, private)
+            diagnosis = api.run(replace(job, progress=progress), out)
         code = OF_VERDICT[diagnosis.verdict]
     except Interrupted as interrupted:
         diagnosis, code = interrupted.diagnosis, INTERRUPTED

@@ -24,10 +24,10 @@ def versions(
     """Find the last good release, the first bad one, and the one that fixed the fault."""
     from bisect_ort.api import versions_job as api
     from bisect_ort.cli.progress import say, watch
-    from bisect_ort.report.terminal import history_table
+    from bisect_ort.report.tables import history_table
 
     beside = job.model.is_dir() and (job.model.parent / "report.json").is_file()
     out = out or (job.model.parent if beside else Path("bisect-out"))
     with watch(quiet, verbose) as progress:
-        history = api.versions(replace(job, progress=progress), out, good, bad, private)
+        history = api.versions(replace(job, progress=progress), out, good, bad)
     say(f"{history_table(history)}\n\nWritten to {out / 'versions.json'} and {out / 'report.html'}")

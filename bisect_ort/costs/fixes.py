@@ -1,22 +1,21 @@
 """Changes that might lower a cost, the likeliest first. Nothing here is known to work until it has been timed."""
 
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
-from onnx import helper, version_converter
+from onnx import version_converter
 
 from bisect_ort.costs.causes import is_left_to_the_cpu
 from bisect_ort.costs.locate import Nominee
 from bisect_ort.costs.sides import SUSPECT, Sides, together
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.patch import patched
-from bisect_ort.graph.protos import keep_only
+from bisect_ort.graph.patch import with_accuracy_level
 from bisect_ort.kinds.rewrite.splice import Splicer
 from bisect_ort.remedies.fixes import Fix, at_level, variants_of
 from bisect_ort.remedies.shape_tools import ToolFailed
 from bisect_ort.result import CostKind
+from bisect_ort.targets.installs.releases import is_another_release
 from bisect_ort.targets.target import LEVELS, Settings
 
 _PARTS = ("options", "config", "session")
@@ -40,7 +39,8 @@ def fixes_for(sides: Sides, kind: CostKind, culprits: Sequence[Nominee]) -> Iter
     if culprits and suspect.ports:
         yield _restored(sides, culprits)
     if "MatMulNBits" in nodes.values():
-        patch = partial(_with_int8_arithmetic, [name for name in nodes if nodes[name] == "MatMulNBits"])
+        products = [name for name in nodes if nodes[name] == "MatMulNBits"]
+        patch = partial(with_accuracy_level, nodes=products, level=_INT8_ARITHMETIC)
         yield Fix(
             "accuracy", "Use a copy of the model with accuracy_level=4 at these nodes", suspect.settings, (patch,)
         )
@@ -59,7 +59,7 @@ def fixes_for(sides: Sides, kind: CostKind, culprits: Sequence[Nominee]) -> Iter
 def by_release(sides: Sides) -> Iterator[Fix]:
     reference, suspect = sides.problem.reference, sides.problem.suspect
     theirs, ours = reference.runtime, suspect.runtime
-    if (theirs.provider, theirs.package) == (ours.provider, ours.package) and theirs.release != ours.release:
+    if is_another_release(ours, theirs):
         yield Fix("release", f"Use release {theirs.release}", suspect.settings, runner=reference.runner)
 
 
@@ -90,14 +90,6 @@ def _restored(sides: Sides, culprits: Sequence[Nominee]) -> Fix:
     mixed = Splicer(sides.alignment, suspect.ports).restoring(regions).rewritten
     summary = "Use the rewritten model with these nodes as in the original"
     return Fix("mixed", summary, suspect.settings, (lambda graph: mixed,))
-
-
-def _with_int8_arithmetic(names: Sequence[str], graph: Graph) -> Graph:
-    nodes = {name: deepcopy(graph.nodes[name]) for name in names}
-    for node in nodes.values():
-        others = [attribute for attribute in node.attribute if attribute.name != "accuracy_level"]
-        keep_only(node.attribute, [*others, helper.make_attribute("accuracy_level", _INT8_ARITHMETIC)])
-    return patched(graph, {name: [node] for name, node in nodes.items()})
 
 
 def _in(opset: int, graph: Graph) -> Graph:

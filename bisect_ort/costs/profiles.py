@@ -8,7 +8,6 @@ from onnx import GraphProto, NodeProto
 from bisect_ort.costs.bench import Bench
 from bisect_ort.costs.sides import REFERENCE, SUSPECT, Part, Place, Sides
 from bisect_ort.graph.graph import Graph
-from bisect_ort.kinds.rewrite.pairing import data_values
 from bisect_ort.targets.stopwatch import Kernel
 
 COPIES = ("MemcpyToHost", "MemcpyFromHost")
@@ -59,7 +58,7 @@ def profiled(bench: Bench, sides: Sides) -> list[Timed]:
         for node in optimized.node:
             if node.name in kernels and owners[node.name]:
                 ran.setdefault((side, owners[node.name][0]), []).append(Ran(node.op_type, kernels[node.name]))
-    graph, data, timed = sides.graphs[REFERENCE], data_values(sides.graphs[REFERENCE]), []
+    graph, data, timed = sides.graphs[REFERENCE], sides.graphs[REFERENCE].data_values, []
     for part in sides.parts(fused):
         on_sides: tuple[list[Ran], list[Ran]] = [], []
         for side in (REFERENCE, SUSPECT):

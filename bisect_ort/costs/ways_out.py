@@ -12,6 +12,7 @@ from bisect_ort.costs.sides import SUSPECT, Sides
 from bisect_ort.graph.weights import save
 from bisect_ort.probe import Outcome
 from bisect_ort.remedies.fixes import Fix
+from bisect_ort.remedies.lines import copying, getting
 from bisect_ort.remedies.shape_tools import ToolFailed
 from bisect_ort.result import Workaround
 from bisect_ort.search import Answer
@@ -131,10 +132,10 @@ class WaysOut:
         python, cpp = setup.script(model), target.runner.cpp_code(self._suspect.settings, fix.settings, model)
         release = target.runtime.release if fix.runner else None
         if file:
-            python = f"# Copy {file} here from the folder of the report.\n{python}"
+            python = f"# {copying([file])}\n{python}"
         if release:
-            python = f"# pip install {target.runtime.package}=={release}\n{python}"
-            cpp = f"// Ship the libraries of ONNX Runtime {release}.\n{cpp}"
+            first = getting(target.runtime.package, release)
+            python, cpp = f"{first.python}\n{python}", f"{first.cpp}\n{cpp}"
         run, own = Estimate.of("slow-run", rounds), Estimate.of(self._gap.kind, rounds)
         gain = {
             "slow-load": f", which loads in {own.ratio:.2f}x the time",

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from onnx import ValueInfoProto, helper
 
-from bisect_ort.graph.cut import values_of
+from bisect_ort.graph.cut import values_of, without_idle_nodes
 from bisect_ort.graph.graph import Graph
 from bisect_ort.graph.protos import renamed
 from bisect_ort.graph.shapes import Shapes, declare, with_named_sizes
@@ -46,3 +46,9 @@ def returning_given(graph: Graph, values: Iterable[str]) -> Graph:
     nodes = [renamed(node, {}, unused) for node in graph.nodes.values()]
     nodes += [helper.make_node("Identity", [given_name(name)], [name], given_name(name)) for name in unused]
     return graph.with_nodes(nodes)
+
+
+def computing(graph: Graph, names: Iterable[str], given: Collection[Feed]) -> Graph:
+    """The nodes that compute these values from the inputs and the `given` values."""
+    outputs = [graph.declared[name] if name in graph.outputs else ValueInfoProto(name=name) for name in names]
+    return without_idle_nodes(reading_given(graph, given, outputs, "dynamic"))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
+from bisect_ort.graph.operators import MEASURING
 from bisect_ort.graph.ort_format import is_outline, refuse_outline
 from bisect_ort.graph.protos import reads, writes
 from bisect_ort.tensors.store import Feed
@@ -56,6 +57,15 @@ class Graph:
             for value in values:
                 readers[value].append(name)
         return dict(readers)
+
+    @cached_property
+    def data_values(self) -> frozenset[str]:
+        """Those that follow from the values of the inputs, and not only from their shapes or from constants."""
+        data = set(self.inputs)
+        for name, node in self.nodes.items():
+            if node.op_type not in MEASURING and not data.isdisjoint(self.reads[name]):
+                data.update(self.writes[name])
+        return frozenset(data)
 
     @cached_property
     def declared(self) -> Mapping[str, ValueInfoProto]:
@@ -147,6 +157,11 @@ class Graph:
     def with_nodes(self, nodes: Iterable[NodeProto]) -> "Graph":
         """Other nodes between the same inputs and outputs."""
         return self.rebuilt(list(nodes), self.declared_inputs, list(self.proto.graph.output))
+
+    def exposing(self, values: Iterable[str]) -> "Graph":
+        """With these values as outputs too."""
+        added = [ValueInfoProto(name=value) for value in values if value not in self.outputs]
+        return self.rebuilt(list(self.nodes.values()), self.declared_inputs, [*self.proto.graph.output, *added])
 
     def rebuilt(
         self,

@@ -182,12 +182,12 @@ def with_named_outputs(node: NodeProto) -> list[NodeProto] | None:
     return [new]
 
 
-def with_full_accuracy(graph: Graph, nodes: Collection[str]) -> Graph:
-    """Without the attribute that lets these nodes compute in a narrow type."""
+def with_accuracy_level(graph: Graph, nodes: Collection[str], level: int) -> Graph:
+    """The attribute lets these nodes compute in a narrow type, unless it is 0."""
     replacements = {name: deepcopy(graph.nodes[name]) for name in nodes if name in graph.nodes}
-    for found in (found for node in replacements.values() for found in node.attribute):
-        if found.name == "accuracy_level":
-            found.i = 0
+    for node in replacements.values():
+        others = [found for found in node.attribute if found.name != "accuracy_level"]
+        keep_only(node.attribute, [*others, helper.make_attribute("accuracy_level", level)])
     return patched(graph, {name: [node] for name, node in replacements.items()})
 
 

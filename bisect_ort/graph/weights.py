@@ -68,6 +68,11 @@ def as_the_user_stored_it(graph: Graph, store: Store) -> bytes:
     return Graph(model).serialized
 
 
+def file_of(graph: Graph, store: Store) -> Path:
+    """What a runtime is given to load."""
+    return graph.file or store.folder / store.put_bytes(as_the_user_stored_it(graph, store), ".onnx")
+
+
 def with_small_inline(graph: Graph) -> Graph:
     if not has_small_external(graph):
         return graph

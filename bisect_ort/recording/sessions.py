@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -24,7 +24,7 @@ from bisect_ort.recording.hook.bisect_ort_files import (
 from bisect_ort.targets.binding import CAPTURES_A_GRAPH
 from bisect_ort.targets.providers import AZURE, CPU
 from bisect_ort.targets.session_options import IO_BINDING
-from bisect_ort.targets.spec import TargetSpec
+from bisect_ort.targets.spec import Level, TargetSpec
 from bisect_ort.targets.target import BEHIND
 
 _NAMES_A_PATH = re.compile(r"(?<!pro)file|folder|_dir$|(?<!backend)_path")
@@ -63,7 +63,7 @@ class _Manifest(msgspec.Struct):
     # These two become a target's name, where anything more could start a program.
     providers: dict[Annotated[str, msgspec.Meta(pattern=r"^\w+$")], dict[str, str]]
     release: Annotated[str, msgspec.Meta(pattern=r"^\d+\.\d+[\w.+-]*$")]
-    level: Literal["disable", "basic", "extended", "all"]
+    level: Level
     config: dict[str, str]
     python: str
     runtime_file: str

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.patch import in_float32, with_full_accuracy
+from bisect_ort.graph.patch import in_float32, with_accuracy_level
 from bisect_ort.graph.protos import count_nodes
 from bisect_ort.graph.stages import Stage, in_stages, with_branches, with_open_ranks
 from bisect_ort.method.candidates import blamed_among, nodes_of, rounding_among
@@ -13,7 +13,7 @@ from bisect_ort.method.proof import Proof
 from bisect_ort.probe import TracedModel
 from bisect_ort.probe.limits import is_coarse
 from bisect_ort.remedies.fixes import Fix, at_level, variants_of
-from bisect_ort.targets.installs.releases import requirement
+from bisect_ort.targets.installs.releases import is_another_release
 from bisect_ort.targets.target import LEVELS
 
 # Nobody would ship more.
@@ -30,7 +30,7 @@ def for_rounding(proof: Proof, traced: TracedModel) -> Iterator[Fix]:
         yield Fix("precise", f"Run with {precise.summary}", precise.settings)
     coarse = [name for name, node in graph.nodes.items() if is_coarse(node)]
     if coarse:
-        patch = partial(with_full_accuracy, nodes=coarse)
+        patch = partial(with_accuracy_level, nodes=coarse, level=0)
         yield Fix("accuracy", "Use a copy of the model with accuracy_level=0", suspect.settings, (patch,))
     for nodes in dict.fromkeys([nodes_of(proof.rounding), _with_feeders(proof, graph)]):
         if traced.precision_of(nodes) == "float16":
@@ -101,9 +101,7 @@ def by_release(proof: Proof) -> Iterator[Fix]:
     """The reference's release, with the suspect's settings."""
     reference, suspect = proof.healer.problem.reference, proof.healer.problem.suspect
     theirs, ours = reference.runtime, suspect.runtime
-    is_same_build = requirement(ours.package, theirs.release) == requirement(theirs.package, theirs.release)
-    is_another_release = is_same_build and theirs.provider == ours.provider and theirs.release != ours.release
-    if is_another_release and not proof.oracle.alone:
+    if is_another_release(ours, theirs) and not proof.oracle.alone:
         for level in dict.fromkeys([suspect.settings.level, reference.settings.level]):
             at = f" at the optimization level {level}" * (level != suspect.settings.level)
             settings = replace(suspect.settings, level=level)

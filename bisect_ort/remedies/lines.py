@@ -1,11 +1,14 @@
 """A fix in the form that the user gets: its files, and the Python lines that load them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from bisect_ort.graph.graph import Graph
 from bisect_ort.probe import Deployment, LoadedModel, Problem
 from bisect_ort.remedies.fixes import Fix
+from bisect_ort.targets.installs.releases import requirement
 from bisect_ort.targets.pasted import named_unlike
 from bisect_ort.targets.pasted_runner import Lines, PastedRunner
 from bisect_ort.tensors.store import Store
@@ -62,3 +65,23 @@ def as_pasted(fix: Fix, loaded: LoadedModel, whole: Graph, store: Store, problem
         files[loaded.name] = loaded.file or store.folder / "missing.onnx"
     lines = Lines(handover.python, handover.model, files, problem.suspect.graph.outputs)
     return problem.with_suspect(runner=PastedRunner(problem.suspect.runner, lines, store), stages=())
+
+
+class Comments(NamedTuple):
+    python: str
+    cpp: str
+    javascript: str
+
+
+def copying(files: Iterable[str]) -> str:
+    """For a comment above lines that load files of ours."""
+    return f"Copy {', '.join(files)} here from the folder of the report."
+
+
+def getting(package: str, release: str) -> Comments:
+    """How to get another release."""
+    return Comments(
+        f"# pip install {requirement(package, release)}",
+        f"// Ship the libraries of ONNX Runtime {release}.",
+        f"// npm install {package}@{release}",
+    )

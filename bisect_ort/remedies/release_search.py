@@ -1,8 +1,9 @@
 """Which releases of the suspect's runtime have a fault."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from packaging.version import Version
 
@@ -18,6 +19,7 @@ from bisect_ort.search.history import Stretch, bad_stretch, survey
 from bisect_ort.targets.target import Target
 
 _LONGEST_NOTE = 100
+_STATUS: dict[Answer, Literal["good", "bad", "skipped"]] = {"same": "bad", "gone": "good", "other": "skipped"}
 
 
 def last_patches(releases: Sequence[str]) -> list[int]:
@@ -36,10 +38,8 @@ class ReleaseSearch:
     _notes: dict[int, str] = field(default_factory=dict)
 
     def history(self, also: Sequence[str]) -> History:
-        """Tries the last patch of each minor release, the suspect's own, and the releases in `also`."""
         oracle, problem, releases = self.proof.oracle, self.proof.healer.problem, self.releases
-        own = releases.index(problem.suspect.runtime.release) if problem.suspect.runtime.release in releases else None
-        samples = {*last_patches(releases), *map(releases.index, also), *([] if own is None else [own])}
+        own, samples = _own(problem, releases), first_to_try(problem, releases, also)
         oracle.step("Trying releases", len(samples) + 4)
         answers = survey(samples, self._on_cut)
         stretch, notes = bad_stretch(answers, own), list[str]()
@@ -49,17 +49,11 @@ class ReleaseSearch:
             notes.append("The repro and the whole model differ at an edge, so every result is the whole model's.")
             self._notes.clear()
             answers = survey(samples, self._on_model)
-            stretch = bad_stretch(answers, own)
         else:
             unsure = (releases[position] for position, answer in whole.items() if answer == "other")
             sentence = "On {release} the whole model has another symptom: only the repro was judged."
             notes += [Note(sentence, release=release) for release in unsure]
-        words = {"same": "bad", "gone": "good", "other": "skipped"}
-        tried = tuple(Release(releases[p], words[answer], self._notes.get(p, "")) for p, answer in answers.items())  # type: ignore[arg-type]
-        edges = (stretch.last_good, stretch.first_bad, stretch.fixed) if stretch else (None, None, None)
-        last_good, first_bad, fixed_in = (None if position is None else releases[position] for position in edges)
-        package = problem.suspect.runtime.package
-        return History(package, describe_reference(problem), tried, last_good, first_bad, fixed_in, tuple(notes))
+        return replace(history_of(problem, releases, answers, self._notes), notes=tuple(notes))
 
     def _on_cut(self, position: int) -> Answer:
         cut = self.culprit.cut
@@ -100,7 +94,7 @@ class ReleaseSearch:
         return self._skipped(position, cause) if noting else "other"
 
     def _skipped(self, position: int, cause: str) -> Answer:
-        self._notes[position] = cause if len(cause) <= _LONGEST_NOTE else cause[:_LONGEST_NOTE] + "..."
+        self._notes[position] = brief_note(cause)
         return "other"
 
     @contextlib.contextmanager
@@ -108,6 +102,32 @@ class ReleaseSearch:
         target = self.start(self.releases[position])
         with contextlib.closing(target.runner):
             yield lambda problem: problem.with_suspect(runner=target.runner, settings=target.settings)
+
+
+def first_to_try(problem: Problem, releases: Sequence[str], also: Sequence[str]) -> set[int]:
+    """The positions of the last patch of each minor release, of the suspect's own, and of those in `also`."""
+    own = _own(problem, releases)
+    return {*last_patches(releases), *map(releases.index, also), *([] if own is None else [own])}
+
+
+def history_of(
+    problem: Problem, releases: Sequence[str], answers: Mapping[int, Answer], notes: Mapping[int, str]
+) -> History:
+    """`answers` and `notes` go by the positions of the releases."""
+    tried = tuple(Release(releases[at], _STATUS[answer], notes.get(at, "")) for at, answer in answers.items())
+    stretch = bad_stretch(answers, _own(problem, releases))
+    edges = (stretch.last_good, stretch.first_bad, stretch.fixed) if stretch else (None, None, None)
+    last_good, first_bad, fixed_in = (None if at is None else releases[at] for at in edges)
+    return History(problem.suspect.runtime.package, describe_reference(problem), tried, last_good, first_bad, fixed_in)
+
+
+def brief_note(cause: str) -> str:
+    return cause if len(cause) <= _LONGEST_NOTE else cause[:_LONGEST_NOTE] + "..."
+
+
+def _own(problem: Problem, releases: Sequence[str]) -> int | None:
+    release = problem.suspect.runtime.release
+    return releases.index(release) if release in releases else None
 
 
 def describe_reference(problem: Problem) -> str:

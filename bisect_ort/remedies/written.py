@@ -7,10 +7,9 @@ from bisect_ort.graph.weights import save
 from bisect_ort.method.proof import Proof
 from bisect_ort.probe import LoadedModel
 from bisect_ort.remedies.fixes import Fix
-from bisect_ort.remedies.lines import Handover
+from bisect_ort.remedies.lines import Handover, copying, getting
 from bisect_ort.remedies.timing import Timing, timed
 from bisect_ort.result import Workaround
-from bisect_ort.targets.installs.releases import requirement
 
 
 class Written(NamedTuple):
@@ -35,16 +34,16 @@ def written(
     python = handover.python
     cpp = "" if stages else changed.runner.cpp_code(suspect.settings, fix.settings, handover.model)
     if python and files:
-        python = f"# Copy {', '.join(files)} here from the folder of the report.\n{python}"
+        python = f"# {copying(files)}\n{python}"
     if python and release:
-        python = f"# pip install {requirement(changed.runtime.package, release)}\n{python}"
-        cpp = f"// Ship the libraries of ONNX Runtime {release}.\n{cpp}"
+        first = getting(changed.runtime.package, release)
+        python, cpp = f"{first.python}\n{python}", f"{first.cpp}\n{cpp}"
     page, javascript = changed.runner.page_setup(fix.settings), ""
     if page:
-        copying = f"// Copy {model} here from the folder of the report.\n" if model else ""
-        javascript = copying + page.javascript(handover.model)
+        comment = f"// {copying([model])}\n" if model else ""
+        javascript = comment + page.javascript(handover.model)
     if page and release:
-        javascript = f"// npm install {changed.runtime.package}@{release}\n{javascript}"
+        javascript = f"{getting(changed.runtime.package, release).javascript}\n{javascript}"
     timing = timed(proof, changed, cures_all)
     cost = timing.slowdown, timing.baseline
     workaround = Workaround(fix.summary, python, cpp, cured, model, *cost, release, stages, fix.condition, javascript)

@@ -4,7 +4,7 @@ import json
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 from tabulate import tabulate
@@ -13,11 +13,12 @@ from bisect_ort.censor import without_paths
 from bisect_ort.probe import Observation, Symptom
 from bisect_ort.repro.case import TestCase
 from bisect_ort.repro.disclosure import shareable
+from bisect_ort.repro.forms import bug_form, environment, release_of, web_form
+from bisect_ort.repro.markdown import block, cell, escaped, span
 from bisect_ort.repro.text import graph_text, render
 from bisect_ort.repro.wrong_outputs import WrongOutput, wrong_outputs
 from bisect_ort.result import CostKind, Finding, FindingKind, History
 from bisect_ort.targets.failure import Failure
-from bisect_ort.targets.providers import CPU
 from bisect_ort.targets.target import Runtime, Target
 from bisect_ort.targets.web.npm import PACKAGE as WEB_PACKAGE
 from bisect_ort.tensors.store import Tensor, describe
@@ -47,10 +48,6 @@ _REFEREE = {
     "suspect": "agrees with the actual values, so the expected ones may be the wrong side",
     "neither": "agrees with neither side",
 }
-# The choices that the form offers.
-_PLATFORMS = {"Darwin": "Mac"}
-_BACKENDS = {"webgpu": "'webgpu' (WebGPU)", "wasm": "'wasm'/'cpu' (WebAssembly CPU)", "webgl": "'webgl' (WebGL)"}
-_ARCHITECTURES = {"x86_64": "X64", "amd64": "X64", "aarch64": "ARM64", "arm64": "ARM64", "x86": "X86", "i686": "X86"}
 
 
 def title_of(kind: FindingKind, operators: Sequence[str], suspect: Runtime) -> str:
@@ -58,7 +55,7 @@ def title_of(kind: FindingKind, operators: Sequence[str], suspect: Runtime) -> s
     if len(operators) > _MOST_OPERATORS:
         operators = [f"A chain of {len(operators)} nodes from {operators[0]} to {operators[-1]}"]
     tag = "[Web] " * (suspect.package == WEB_PACKAGE)
-    return f"{tag}{' + '.join(operators)} {_SYMPTOMS[kind]} on {_escaped(suspect.label)} ({_release(suspect)})"
+    return f"{tag}{' + '.join(operators)} {_SYMPTOMS[kind]} on {escaped(suspect.label)} ({release_of(suspect)})"
 
 
 def issue(
@@ -80,18 +77,18 @@ def issue(
         origin = "No other runtime was seen to run it."
     text = graph_text(case)
     is_web = suspect.runtime.package == WEB_PACKAGE
-    form = _environment if command else _web_form if is_web else _form
+    form = environment if command else web_form if is_web else bug_form
     is_pasteable = len(script) <= _LONGEST_SCRIPT and "__file__)" not in script
     return render(
         "issue.md.jinja",
         title=title,
         summary=f"This model {_SYMPTOMS[finding.kind]} on {_side(suspect)}.{when} {origin}",
-        graph=_block(text if len(text) <= _LONGEST_GRAPH else text[:_LONGEST_GRAPH] + "\n..."),
+        graph=block(text if len(text) <= _LONGEST_GRAPH else text[:_LONGEST_GRAPH] + "\n..."),
         evidence=[*_inputs(case), *_evidence(case, seen, symptom)],
         facts=[*_facts(finding, suspect), *notes, "Found and reduced with bisect-ort."],
         history=f"{_OPEN}\n{_CLOSE}",
-        script=_block(script, "python") if is_pasteable else "",
-        command=command and _block(command, "sh"),
+        script=block(script, "python") if is_pasteable else "",
+        command=command and block(command, "sh"),
         is_web=is_web,
         form=form(suspect.runtime),
     )
@@ -102,14 +99,14 @@ def rewrite_issue(
 ) -> str:
     """`graphs` are the nodes before and after, as text."""
     operators = " + ".join(re.sub(r"\W", "_", node.op_type) for node in finding.nodes[:_MOST_OPERATORS])
-    before, after = (_block(text[:_LONGEST_GRAPH]) for text in graphs)
+    before, after = (block(text[:_LONGEST_GRAPH]) for text in graphs)
     paragraphs = [
         f"# After the rewrite, {operators} {_SYMPTOMS[failure.kind] if failure else 'gives other results'}",
         "Tool: _name it, with its version and options_. "
-        + f"The rewritten model names {_span(producer)} as its producer." * bool(producer),
+        + f"The rewritten model names {span(producer)} as its producer." * bool(producer),
         "These nodes of the original:", before, "became these:", after,
-        "\n".join(f"- {_escaped(change)}" for change in changes),
-        _block(without_paths(failure.trimmed().message)) if failure else "",
+        "\n".join(f"- {escaped(change)}" for change in changes),
+        block(without_paths(failure.trimmed().message)) if failure else "",
         "Unpack the attached archive and run `python repro.py`. It runs `before.onnx` and `after.onnx` on the same "
         "inputs, and exits with 1 while they differ. Both were cut from the whole models, and the tool was not run "
         "on `before.onnx` alone. Found with bisect-ort.",
@@ -127,24 +124,24 @@ def performance_issue(case: TestCase, kind: CostKind, title: str, reference: str
         "issue.md.jinja",
         title=f"[Performance] {title}",
         summary=f"{cost} {suspect} on {_side(problem.suspect)}, and {reference} on {_side(problem.reference)}.",
-        graph=_block(graph_text(case)[:_LONGEST_GRAPH]),
+        graph=block(graph_text(case)[:_LONGEST_GRAPH]),
         evidence=list(_inputs(case)),
         facts=["The two took turns on one machine. `repro.py` has the settings of both.", "Found with bisect-ort."],
         history=f"{_OPEN}\n{_CLOSE}",
         is_timed=True,
-        form=_form(problem.suspect.runtime) | own,
+        form=bug_form(problem.suspect.runtime) | own,
     )
 
 
 def with_history(text: str, history: History) -> str:
     """The text of an issue.md with the releases entered, in place of any that were entered before."""
     edges = {"Last good": history.last_good, "First bad": history.first_bad, "Fixed in": history.fixed_in}
-    rows = [(release.version, release.status, _cell(release.note)) for release in history.releases]
+    rows = [(release.version, release.status, cell(release.note)) for release in history.releases]
     paragraphs = [
-        f"Releases of {_span(history.package)}, each compared with {_span(without_paths(history.reference))}. "
+        f"Releases of {span(history.package)}, each compared with {span(without_paths(history.reference))}. "
         + " ".join(f"{label}: **{version}**." for label, version in edges.items() if version),
         tabulate(rows, ("Release", "Result", "Note"), "github", disable_numparse=True),
-        *(_escaped(without_paths(note)) for note in history.notes),
+        *(escaped(without_paths(note)) for note in history.notes),
     ]
     section = "\n\n".join([_OPEN, *map(str.strip, paragraphs), _CLOSE])
     before, opened, rest = text.partition(f"\n{_OPEN}\n")
@@ -163,7 +160,7 @@ def _inputs(case: TestCase) -> Iterator[str]:
             lines.append(textwrap.shorten(line, _LONGEST_LINE, placeholder=" ..."))
     if lines:
         yield "Inputs:"
-        yield _block("\n".join(lines[:_MOST_INPUTS] + ["..."] * (len(lines) > _MOST_INPUTS)))
+        yield block("\n".join(lines[:_MOST_INPUTS] + ["..."] * (len(lines) > _MOST_INPUTS)))
 
 
 def _evidence(case: TestCase, seen: Observation, symptom: Symptom) -> Iterator[str]:
@@ -174,25 +171,25 @@ def _evidence(case: TestCase, seen: Observation, symptom: Symptom) -> Iterator[s
         refused = symptom.run is not None and symptom.run not in seen.reference.outputs
         yield f"Expected: {'an error that can be caught' if refused else 'it runs'}. Actual, {stage}:"
         message = "\n".join([failure.message, *failure.logged])
-        yield _block(without_paths(message, case.store.folder, Path(runtime.library).parent))
+        yield block(without_paths(message, case.store.folder, Path(runtime.library).parent))
     for output in wrong_outputs(seen, symptom, case.store)[:_MOST_OUTPUTS]:
         yield from _wrong_values(output)
 
 
 def _wrong_values(output: WrongOutput) -> Iterator[str]:
-    difference, name = output.difference, _span(output.name)
+    difference, name = output.difference, span(output.name)
     if difference.mismatch == "shape":
-        yield f"{name} should be {_span(difference.reference)}, and is {_span(difference.suspect)}."
+        yield f"{name} should be {span(difference.reference)}, and is {span(difference.suspect)}."
         return
     size = "" if difference.mismatch == "nonfinite" else f", by up to {difference.worst:.3g}"
     yield f"{name} differs in {difference.wrong:,} of {difference.total:,} values{size}:"
     if output.expected.size <= _SHOWN_WHOLE:
         shown = f"expected\n{np.squeeze(output.expected)}\nactual\n{np.squeeze(output.actual)}"
-        yield _block(re.sub("\n+", "\n", shown))
+        yield block(re.sub("\n+", "\n", shown))
         return
     places = [tuple(map(int, np.unravel_index(at, output.expected.shape))) for at in output.telling(_SHOWN_PLACES)]
     rows = [(list(at), str(output.expected[at]), str(output.actual[at])) for at in places]
-    yield _block(tabulate(rows, ("index", "expected", "actual"), "plain", disable_numparse=True))
+    yield block(tabulate(rows, ("index", "expected", "actual"), "plain", disable_numparse=True))
     # Values that are right for so long point to a limit of size.
     if (first := int(min(output.places()[:1], default=0))) > output.expected.size // 2:
         power = f" (2^{first.bit_length() - 1})" if first.bit_count() == 1 else ""
@@ -202,7 +199,7 @@ def _wrong_values(output: WrongOutput) -> Iterator[str]:
 def _facts(finding: Finding, suspect: Target) -> Iterator[str]:
     """These were measured on the nodes as they stand in the original model."""
     if finding.optimizers:
-        yield f"Disabling {' and '.join(map(_span, finding.optimizers))} cures the original model."
+        yield f"Disabling {' and '.join(map(span, finding.optimizers))} cures the original model."
     if finding.level == "disable":
         yield "The original nodes show it with graph optimizations off."
     elif finding.level:
@@ -217,9 +214,9 @@ def _facts(finding: Finding, suspect: Target) -> Iterator[str]:
         return
     settings = shareable(suspect.settings)
     if page := suspect.runner.page_setup(settings):
-        yield f"Script: {_span(page.script)}, with the session options {_span(json.dumps(page.options))}"
-        yield from (f"It sets {_span(line)}" for line in page.settings_of_webgpu)
-        yield from (f"{key.capitalize()}: {_span(value)}" for key, value in suspect.runtime.details.items())
+        yield f"Script: {span(page.script)}, with the session options {span(json.dumps(page.options))}"
+        yield from (f"It sets {span(line)}" for line in page.settings_of_webgpu)
+        yield from (f"{key.capitalize()}: {span(value)}" for key, value in suspect.runtime.details.items())
         return
     if suspect.runtime.api != "Python":
         yield f"It was seen through the {suspect.runtime.api} API of a native library. The script uses Python."
@@ -229,74 +226,10 @@ def _facts(finding: Finding, suspect: Target) -> Iterator[str]:
         "SessionOptions": settings.session,
     }
     for kind, entries in given.items():
-        yield from (f"{kind}: {_span(f'{key}={value}')}" for key, value in entries.items())
-    yield from (f"It needs the custom operator library {_span(name)}." for name in settings.custom_ops)
-
-
-def _form(runtime: Runtime) -> dict[str, str]:
-    details = ", ".join(_span(without_paths(f"{key}: {value}")) for key, value in runtime.details.items())
-    is_python = runtime.api == "Python"
-    return {
-        "Urgency": "",
-        "Platform": _PLATFORMS.get(runtime.system, runtime.system),
-        "OS Version": _escaped(runtime.system_version),
-        "ONNX Runtime Installation": "Released Package" if is_python else "A native library: say where it is from",
-        "ONNX Runtime Version or Commit ID": _release(runtime) + _plugin(runtime),
-        "ONNX Runtime API": f"Python {runtime.python}" if is_python else runtime.api,
-        "Architecture": _ARCHITECTURES.get(runtime.machine.lower(), "Other / Unknown"),
-        "Execution Provider": "Default CPU" if runtime.provider == CPU.name else _escaped(runtime.label),
-        "Execution Provider Library Version": details,
-    }
-
-
-def _web_form(runtime: Runtime) -> dict[str, str]:
-    return {
-        "Urgency": "",
-        "ONNX Runtime Installation": "Released Package",
-        "ONNX Runtime Version or Commit ID": _escaped(runtime.release),
-        "Execution Provider": _BACKENDS.get(runtime.provider, "Other / Unknown"),
-    }
-
-
-def _plugin(runtime: Runtime) -> str:
-    """The script does not run without it."""
-    if not runtime.plugin:
-        return ""
-    plugin = f"{PureWindowsPath(runtime.plugin).name} {runtime.details.get('plugin version', '')}"
-    return f", with the plugin {_escaped(plugin)}"
-
-
-def _environment(runtime: Runtime) -> dict[str, str]:
-    system = f"{runtime.system} {runtime.system_version}, {runtime.machine}"
-    return {"Version": _release(runtime), "Platform": _escaped(system)}
+        yield from (f"{kind}: {span(f'{key}={value}')}" for key, value in entries.items())
+    yield from (f"It needs the custom operator library {span(name)}." for name in settings.custom_ops)
 
 
 def _side(target: Target) -> str:
     level = f", optimization level `{target.settings.level}`" if target.runner.capabilities.levels else ""
-    return f"{_escaped(target.runtime.label)} ({_release(target.runtime)}{level})"
-
-
-def _release(runtime: Runtime) -> str:
-    return _escaped(f"{runtime.package} {runtime.release}")
-
-
-def _block(text: str, language: str = "") -> str:
-    fence = _fence(text, 3)
-    return f"{fence}{language}\n{text.strip(chr(10))}\n{fence}"
-
-
-def _span(text: str) -> str:
-    fence, line = _fence(text, 1), " ".join(text.split())
-    return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
-
-
-def _fence(text: str, least: int) -> str:
-    return "`" * max([least, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-
-
-def _cell(text: str) -> str:
-    return text and _span(without_paths(text)).replace("|", "\\|")
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|#@]", r"\\\g<0>", " ".join(text.split()))
+    return f"{escaped(target.runtime.label)} ({release_of(target.runtime)}{level})"

@@ -39,7 +39,7 @@ def _can_share(side: Target) -> bool:
     device = _SHARING.get(side.runtime.provider)
     if device is None or side.runtime.api != "Python" or device_of(side.runtime.provider, side.settings):
         return False
-    return device != "dml" or int(side.runtime.release.split(".")[1]) >= _LOADS_BYTES_WITH_WEIGHTS
+    return device != "dml" or side.runtime.minor >= _LOADS_BYTES_WITH_WEIGHTS
 
 
 def sharing_buffers(target: Target) -> Target:

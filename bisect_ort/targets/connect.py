@@ -30,7 +30,7 @@ from bisect_ort.targets.providers import (
     find_provider,
 )
 from bisect_ort.targets.pytorch import TORCH, TRANSFORMERS, TorchRunner
-from bisect_ort.targets.spec import TargetSpec
+from bisect_ort.targets.spec import TargetSpec, name_and_place
 from bisect_ort.targets.ssh import Machine
 from bisect_ort.targets.target import Runtime, Settings, Starting, Target
 from bisect_ort.targets.web.connect import connect_web
@@ -58,7 +58,7 @@ class Workspace:
 
 def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: Workspace) -> Starting:
     """Starts the worker and returns at once."""
-    word = (spec.name or "").partition("@")[0].strip() or ("cpu" if side == "reference" else "")
+    word = name_and_place(spec)[0] or ("cpu" if side == "reference" else "")
     if word.lower() in DIALECTS:
         start_there = _workers(spec, "program", [], _named_python(spec) or Path(sys.executable), side, workspace)
         patience = workspace.patience(word.lower(), DIALECTS[word.lower()].compiles)
@@ -101,7 +101,7 @@ def connect(spec: TargetSpec, side: Literal["reference", "suspect"], workspace: 
 
 
 def _connect_torch(spec: TargetSpec, side: str, workspace: Workspace) -> Starting:
-    word, _, place = (part.strip() for part in (spec.name or "").partition("@"))
+    word, place = name_and_place(spec)
     file, _, function = place.rpartition(":")
     if side != "reference":
         raise BisectError(f"PyTorch can only be the reference. Use --reference {spec.name}.")
@@ -126,7 +126,7 @@ def _connect_torch(spec: TargetSpec, side: str, workspace: Workspace) -> Startin
 
 def starter(spec: TargetSpec, side: str, workspace: Workspace) -> Callable[[Mapping[str, str]], Worker]:
     """A function that starts a worker for the target, with some more environment variables."""
-    word, _, where = (part.strip() for part in (spec.name or "").partition("@"))
+    word, where = name_and_place(spec)
     path = Path(os.path.abspath(os.path.expanduser(where)))
     is_release = not where or where.lower() == "latest" or as_version(where)
     backend, arguments = "ort_python", []

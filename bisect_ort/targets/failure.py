@@ -23,6 +23,7 @@ _FOLDERS = re.compile(r"(?<![\w.+-])(?:[A-Za-z]:)?(?:[\w.+-]*[\\/])+(?=[\w.+-]+\
 _FUNCTION = re.compile(
     r"(?<=\d) (?:[\w:<>*&,]+ ){0,4}[\w:<>,]+::[\w~]+\([^\n]*?\)(?: const)?(?: \[with [^\n]*?\])?(?= )"
 )
+_COLOURS = re.compile(r"\x1b\[[\d;]*m|\x00")
 _WORD = re.compile(r"[^\s'\"`,;()\[\]{}<>=]+")
 _JOINT = re.compile(r"[_/]")
 _QUOTED = re.compile(r"(?<!\w)'[^'\n]*'|\"[^\"\n]*\"")
@@ -96,6 +97,10 @@ class Failure:
 
 
 _LETTERS = str.maketrans("0123456789", "abcdefghij")
+
+
+def without_colours(log: str) -> str:
+    return _COLOURS.sub("", log)
 
 
 def _numbered(word: str, names: Collection[str]) -> str:

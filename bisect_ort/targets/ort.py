@@ -73,8 +73,7 @@ class OrtRunner(Runner):
         self._beside: Worker | None = None
         self._environ: Mapping[str, str] = {}
         self._folder = worker.folder
-        self._minor = int(runtime.release.split(".")[1])
-        has_timing_cache = provider is TENSORRT and self._minor >= TIMING_CACHE_SINCE
+        has_timing_cache = provider is TENSORRT and self.runtime.minor >= TIMING_CACHE_SINCE
         is_tensorrt = provider in (TENSORRT, TENSORRT_RTX)
         self._tensorrt = TensorrtOptions(self._folder if has_timing_cache else None) if is_tensorrt else None
         self._trial = trial_model(self._folder)
@@ -210,10 +209,10 @@ class OrtRunner(Runner):
         return "float32" if precision == "tf32" and capability < _TF32_FROM_CAPABILITY else precision
 
     def variants(self, settings: Settings, nodes: Mapping[str, str]) -> tuple[Variant, ...]:
-        return (*binding.variants(settings), *self._provider.tuning.variants(settings, nodes, self._minor))
+        return (*binding.variants(settings), *self._provider.tuning.variants(settings, nodes, self.runtime.minor))
 
     def optimizers(self, model: Path, settings: Settings) -> tuple[str, ...]:
-        if self.runtime.api == "C" and self._minor < DISABLED_KEY_SINCE:
+        if self.runtime.api == "C" and self.runtime.minor < DISABLED_KEY_SINCE:
             return ()
         self._load(
             model, settings, {"attributes": {**self._arguments(model, settings)["attributes"], "log_severity_level": 1}}

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import queue
-import re
 import signal
 import subprocess
 import threading
@@ -16,7 +15,7 @@ from typing import IO, Any
 
 from bisect_ort.errors import BisectError
 from bisect_ort.targets.children import ProcessTree
-from bisect_ort.targets.failure import Failure, Phase
+from bisect_ort.targets.failure import Failure, Phase, without_colours
 from bisect_ort.targets.room import ADVICE_ON_MEMORY, LOOK_EVERY_SECONDS, Room
 from bisect_ort.tensors.store import Feed, Tensor, Value
 
@@ -24,7 +23,6 @@ START_SECONDS = 300
 WORKER_ENVIRON = {"ORT_DISABLE_TELEMETRY": "1"}
 
 _START = Path(__file__).parent / "worker" / "start.py"
-_COLOURS = re.compile(r"\x1b\[[\d;]*m|\x00")
 _WINDOWS_CRASHES = {
     0xC0000005: "an access violation",
     0xC000001D: "an illegal instruction",
@@ -125,7 +123,7 @@ class Worker:
         """The lines that the worker wrote during the last call."""
         with self._log.open("rb") as log:
             log.seek(self._log_start)
-            return _COLOURS.sub("", log.read().decode(errors="replace")).splitlines()
+            return without_colours(log.read().decode(errors="replace")).splitlines()
 
     def close(self) -> None:
         self._tree.kill()

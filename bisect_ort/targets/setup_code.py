@@ -91,7 +91,7 @@ def in_cpp(runtime: Runtime, old: Settings, new: Settings, model: str) -> str:
     entries = {key: value for key, value in new.config.items() if old.config.get(key) != value}
     if new.disabled_optimizers:
         entries[DISABLED_KEY] = ";".join(new.all_disabled_optimizers)
-        if int(runtime.release.split(".")[1]) < DISABLED_KEY_SINCE:
+        if runtime.minor < DISABLED_KEY_SINCE:
             lines.append(f"// C++ has this entry only from release 1.{DISABLED_KEY_SINCE} on.")
     lines += [f"options.AddConfigEntry({_quoted(key)}, {_quoted(value)});" for key, value in entries.items()]
     if new.options != old.options:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import get_args
 
 from onnx import ModelProto
 
@@ -13,22 +13,21 @@ from bisect_ort.notes import Note
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.pasted import PageSetup, SetupCode
 from bisect_ort.targets.process import Worker
+from bisect_ort.targets.spec import Level as Level
+from bisect_ort.targets.spec import Precision as Precision
 from bisect_ort.tensors.store import Feed
 
-Level: TypeAlias = Literal["disable", "basic", "extended", "all"]
-LEVELS: tuple[Level, ...] = ("disable", "basic", "extended", "all")
-Precision: TypeAlias = Literal["float32", "tf32", "float16", "bfloat16"]
-# Our own key in `Settings.config`: paths of custom operator libraries, separated as in PATH.
+LEVELS: tuple[Level, ...] = get_args(Level)
 # The config entry that disables optimizers where there is no argument for that, and the release that brought it.
 DISABLED_KEY, DISABLED_KEY_SINCE = "optimization.disable_specified_optimizers", 18
+# Our own key in `Settings.config`: paths of custom operator libraries, separated as in PATH.
 CUSTOM_OPS = "custom_ops_library"
 # Another: the providers that get the nodes which the first leaves, as a JSON object of their options.
 BEHIND = "providers_behind"
-_FINEST_FIRST: tuple[Precision, ...] = ("float32", "tf32", "float16", "bfloat16")
 
 
 def coarsest(precisions: Iterable[Precision]) -> Precision:
-    return max(precisions, key=_FINEST_FIRST.index, default="float32")
+    return max(precisions, key=get_args(Precision).index, default="float32")
 
 
 @dataclass(frozen=True)
@@ -84,6 +83,11 @@ class Runtime:
     command: tuple[str, ...] = ()
     # The machine that it runs on, if that is another.
     host: str | None = None
+
+    @property
+    def minor(self) -> int:
+        """Of ONNX Runtime's release, as 24 of 1.24.4."""
+        return int(self.release.split(".")[1])
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from bisect_ort.report.terminal import history_table, summary, trace_table
+from bisect_ort.report.tables import history_table, trace_table
+from bisect_ort.report.terminal import summary
 from tests.report.examples import KINDS, failure, fault, hostile, huge, several
 
 FAULT = """\

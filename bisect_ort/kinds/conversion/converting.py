@@ -8,7 +8,7 @@ from pathlib import Path
 from bisect_ort.errors import BisectError
 from bisect_ort.graph.noise import random_names
 from bisect_ort.graph.read import read_model
-from bisect_ort.graph.weights import as_the_user_stored_it
+from bisect_ort.graph.weights import file_of
 from bisect_ort.kinds.rewrite.converter_lists import list_for, needs_symbolic_shapes
 from bisect_ort.kinds.rewrite.two_models import with_fixed_values
 from bisect_ort.probe import LoadedModel
@@ -92,8 +92,7 @@ class Converting:
 
     @cached_property
     def _original_file(self) -> Path:
-        graph = self.original.graph
-        return graph.file or self.store.folder / self.store.put_bytes(as_the_user_stored_it(graph, self.store), ".onnx")
+        return file_of(self.original.graph, self.store)
 
 
 def _calibration(inputs: Inputs | None) -> Sequence[Feed]:

@@ -3,10 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from onnx import ValueInfoProto
-
-from bisect_ort.graph.cut import without_idle_nodes
-from bisect_ort.graph.feeding import as_given, reading_given
+from bisect_ort.graph.feeding import as_given, computing
 from bisect_ort.kinds.export.pairing import Parting
 from bisect_ort.method.candidates import Candidate, values_given_by
 from bisect_ort.method.proof import Change, Healed, Healer, unchanged
@@ -65,8 +62,6 @@ class ModuleHealer(Healer):
 
     def _computing(self, names: Sequence[str], given: RunValues) -> Problem:
         """The nodes that compute these values from the `given` ones."""
-        graph = self.problem.graph
-        outputs = [graph.declared[name] if name in graph.outputs else ValueInfoProto(name=name) for name in names]
-        model = without_idle_nodes(reading_given(graph, given.values(), outputs, "dynamic"))
+        model = computing(self.problem.graph, names, given.values())
         feeds = {run: model.feed_from({**self.problem.runs[run], **as_given(values)}) for run, values in given.items()}
         return self.problem.of(model, feeds)

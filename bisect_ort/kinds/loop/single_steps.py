@@ -70,11 +70,7 @@ def _only_on_the_suspect(loop: Problem, nodes: Collection[str], traced: TracedMo
     results = [ValueInfoProto(name=value) for value in graph.results(nodes)]
     # Sizes that are the same in the traced steps need not be in the others, so nothing is folded.
     cut = cut_out(graph, nodes, results, Knowledge(traced.known.types), traces, traced.store, "dynamic")
-    outputs = list(graph.proto.graph.output)
-    for value in (*cut.inputs, *cut.outputs):
-        if value in graph.producer and value not in graph.outputs:
-            outputs.append(ValueInfoProto(name=value))
-    exposing = graph.rebuilt(list(graph.nodes.values()), graph.declared_inputs, outputs)
+    exposing = graph.exposing(value for value in (*cut.inputs, *cut.outputs) if value in graph.producer)
     return replace(loop, reference=loop.reference.of(exposing), suspect=loop.suspect.of(cut))
 
 

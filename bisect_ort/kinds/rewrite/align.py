@@ -7,7 +7,7 @@ from bisect_ort.graph.graph import Graph
 from bisect_ort.kinds.rewrite.alignment import Alignment
 from bisect_ort.kinds.rewrite.conversions import Conversions
 from bisect_ort.kinds.rewrite.forced_trace import ForcedTrace
-from bisect_ort.kinds.rewrite.pairing import Pairing, Region, data_values
+from bisect_ort.kinds.rewrite.pairing import Pairing, Region
 from bisect_ort.probe import Ports, TracedModel
 from bisect_ort.tensors.likeness import Likeness
 from bisect_ort.tensors.store import Feed, Tensor, is_float
@@ -31,7 +31,7 @@ class Aligner:
         self._likeness = Likeness(traced.store, _NEAR_IF_NARROW if self._conversions.formats else _NEAR)
         self._forced_trace = ForcedTrace(traced, ports, self._conversions)
         self._expected = self._forced_trace.expected
-        self._data, self._original_data = data_values(ports.rewritten), data_values(traced.graph)
+        self._data, self._original_data = ports.rewritten.data_values, traced.graph.data_values
         outputs = {self._conversions.root(own): name for own, name in ports.outputs.items()}
         self._edges = {**outputs, **ports.inputs}
         self._pairs = dict(self._edges)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from bisect_ort.graph.feeding import given_name
-from bisect_ort.kinds.rewrite.pairing import Pairing, Region, data_values
+from bisect_ort.kinds.rewrite.pairing import Pairing, Region
 from bisect_ort.notes import Note
 from bisect_ort.probe import TracedModel, converted
 from bisect_ort.probe.limits import narrowly_computed, region_limit
@@ -90,7 +90,7 @@ class Alignment:
 
     def arithmetic(self, regions: Iterable[Region]) -> list[str]:
         """The original's nodes, without those that only work out shapes, which no format makes less precise."""
-        graph, data = self.pairing.original, data_values(self.pairing.original)
+        graph, data = self.pairing.original, self.pairing.original.data_values
         floats = {name for name, value in self.expected.items() if isinstance(value, Tensor) and is_float(value.type)}
         nodes, counted = graph.ordered({node for region in regions for node in region.original}), data | floats
         return [node for node in nodes if not counted.isdisjoint(graph.writes[node])] or nodes

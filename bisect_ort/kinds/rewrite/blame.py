@@ -17,7 +17,7 @@ from bisect_ort.kinds.rewrite.broken import is_broken
 from bisect_ort.kinds.rewrite.changes import RegionChange
 from bisect_ort.kinds.rewrite.conversions import INTEGERS, element_types, formats_of
 from bisect_ort.kinds.rewrite.misrun import misrun_of, rewritten_alone
-from bisect_ort.kinds.rewrite.pairing import Region, data_values
+from bisect_ort.kinds.rewrite.pairing import Region
 from bisect_ort.method.flakiness import random_nodes
 from bisect_ort.probe import CutSpec, Session, converted
 from bisect_ort.probe.allowance import group_allowance
@@ -77,7 +77,7 @@ def _is_another_formula(alignment: Alignment, region: Region, change: RegionChan
 
 def _casts(graph: Graph, nodes: Sequence[str], trace: Feed, types: Mapping[str, int]) -> Counter[tuple[str, int]]:
     """Each that rounds data to another type, with the operator that it follows among these nodes."""
-    data, found = data_values(graph), Counter[tuple[str, int]]()
+    data, found = graph.data_values, Counter[tuple[str, int]]()
     for node in map(graph.nodes.__getitem__, nodes):
         if node.op_type != "Cast" or node.input[0] not in data:
             continue

@@ -14,7 +14,7 @@ from bisect_ort.graph.protos import bodies
 from bisect_ort.graph.shapes import Knowledge, declare
 from bisect_ort.kinds.rewrite.align import Aligner
 from bisect_ort.kinds.rewrite.alignment import Alignment
-from bisect_ort.kinds.rewrite.pairing import Region, data_values
+from bisect_ort.kinds.rewrite.pairing import Region
 from bisect_ort.probe import Ports, TracedModel, converted
 from bisect_ort.tensors.store import Feed, Store
 
@@ -41,7 +41,7 @@ def holders(graph: Graph, nodes: Collection[str]) -> list[str]:
     return [name for name in nodes if can_lift(graph.nodes[name], graph.opset)]
 
 
-def paired_bodies(alignment: Alignment, region: Region, known: Collection[Place] = ()) -> Iterator[PairedBody]:
+def paired_bodies(alignment: Alignment, region: Region, known: Collection[Place]) -> Iterator[PairedBody]:
     """Those of the region that the traced run enters, but for the `known` ones."""
     original, rewritten = alignment.pairing.original, alignment.pairing.rewritten
     theirs, own = holders(original, region.original), holders(rewritten, region.rewritten)
@@ -64,7 +64,7 @@ def _alone(graph: Graph, name: str, values: Feed, store: Store) -> Graph | None:
     read = {value: values.get(value) for value in graph.reads[name] if value not in graph.constants}
     if None in read.values():
         return None
-    fixed = Knowledge({}, frozenset(read.keys() - data_values(graph)))
+    fixed = Knowledge({}, frozenset(read.keys() - graph.data_values))
     outputs = [ValueInfoProto(name=value) for value in graph.writes[name]]
     return cut_out(graph, [name], outputs, fixed, [read], store)
 

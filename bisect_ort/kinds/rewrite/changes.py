@@ -18,7 +18,7 @@ from bisect_ort.graph.protos import keep_only, schema_of
 from bisect_ort.graph.shapes import Knowledge
 from bisect_ort.graph.weights import array_in
 from bisect_ort.kinds.rewrite.alignment import Alignment
-from bisect_ort.kinds.rewrite.pairing import Pairing, Region, data_values
+from bisect_ort.kinds.rewrite.pairing import Pairing, Region
 from bisect_ort.kinds.rewrite.ranking import output_error
 from bisect_ort.notes import Note, Values
 from bisect_ort.probe import Session
@@ -53,7 +53,7 @@ class ChangeReader:
         self._alignment, self._labels, self._own_labels = alignment, labels, own_labels
         self._pairing = alignment.pairing
         self._original, self._rewritten = self._pairing.original, self._pairing.rewritten
-        self._data, self._own_data = data_values(self._original), data_values(self._rewritten)
+        self._data, self._own_data = self._original.data_values, self._rewritten.data_values
 
     def read(self, regions: Sequence[Region]) -> RegionChange:
         theirs, own = self._working(regions)

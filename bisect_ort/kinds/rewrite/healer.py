@@ -4,8 +4,6 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from onnx import ValueInfoProto
-
 from bisect_ort.graph.cut import without_idle_nodes
 from bisect_ort.graph.feeding import as_given, given_name, reading_given, returning_given
 from bisect_ort.kinds.rewrite.alignment import Alignment
@@ -69,9 +67,7 @@ class RegionHealer(Healer):
         # In a loop, feeding that in would reset the state.
         if not results or self.problem.session.loop:
             return {}
-        outputs = list(graph.proto.graph.output)
-        outputs += [ValueInfoProto(name=value) for value in results if value not in graph.outputs]
-        exposing = graph.rebuilt(list(graph.nodes.values()), graph.declared_inputs, outputs)
+        exposing = graph.exposing(results)
         feeds = {run: ports.feed(self.oracle.store, feed) for run, feed in self.problem.runs.items()}
         found = {}
         for run, values in self.oracle.run(self.problem.suspect.of(exposing), Session(feeds)).outputs.items():

@@ -6,7 +6,6 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.operators import MEASURING
 from bisect_ort.kinds.rewrite.conversions import Conversions, formats_of
 
 
@@ -104,15 +103,6 @@ class Pairing:
         if not (namesake and own) or namesake not in original or self.pairs.get(root, root) == root:
             return False
         return self.original.nodes[namesake].op_type == self.rewritten.nodes[own].op_type
-
-
-def data_values(graph: Graph) -> set[str]:
-    """The values that follow from the values of the inputs, and not only from their shapes or from constants."""
-    data = set(graph.inputs)
-    for name, node in graph.nodes.items():
-        if node.op_type not in MEASURING and not data.isdisjoint(graph.reads[name]):
-            data.update(graph.writes[name])
-    return data
 
 
 def _back_to(graph: Graph, values: Iterable[str], stops: Collection[str]) -> tuple[tuple[str, ...], list[str]]:

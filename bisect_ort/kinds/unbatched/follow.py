@@ -13,7 +13,6 @@ from bisect_ort.graph.operators import ELEMENTWISE
 from bisect_ort.graph.shapes import Knowledge, declare
 from bisect_ort.kinds.unbatched.open_sizes import OpenSizes, shape_of
 from bisect_ort.kinds.unbatched.thaw import Place, Size, thawed
-from bisect_ort.kinds.unbatched.traced_batch import data_in
 from bisect_ort.probe import TracedModel
 from bisect_ort.probe.trace import Tracer
 from bisect_ort.tensors.store import Feed
@@ -28,7 +27,7 @@ class Follower:
     """`traced` has one run, at a size that works. The `feed` has another."""
 
     def __init__(self, traced: TracedModel, sizes: OpenSizes, feed: Feed) -> None:
-        self._traced, self._graph, self._data = traced, traced.graph, data_in(traced.graph)
+        self._traced, self._graph, self._data = traced, traced.graph, traced.graph.data_values
         (self._worked,) = traced.trace.values.values()
         self._values, self._places = dict(feed), list[Place]()
         self._thawed = self._without_output_shapes()

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
-from bisect_ort.graph.feeding import as_given
+from bisect_ort.graph.feeding import as_given, computing
 from bisect_ort.graph.operators import STEPPING
 from bisect_ort.kinds.unbatched.open_sizes import OpenSizes, shape_of
-from bisect_ort.kinds.unbatched.traced_batch import Region, TracedBatch, computing, data_in, mixes
+from bisect_ort.kinds.unbatched.traced_batch import Region, TracedBatch, mixes
 from bisect_ort.method.candidates import Blamed, Candidate, Cleared, apart_from, blamed_among, values_given_by
 from bisect_ort.method.effects import symptoms_in
 from bisect_ort.method.proof import Change, Healed, Healer, Proof, unchanged
@@ -189,6 +188,6 @@ class MixingSearch:
 
         return [*(minimal(blamed, suffices) if len(blamed) > 1 else blamed), *rounding]
 
-    @cached_property
-    def _data(self) -> set[str]:
-        return data_in(self.healer.problem.graph)
+    @property
+    def _data(self) -> frozenset[str]:
+        return self.healer.problem.graph.data_values

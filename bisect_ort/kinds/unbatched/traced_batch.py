@@ -1,15 +1,9 @@
 """The traces of a batch and of its samples, and a node's results in both on equal inputs."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from onnx import ValueInfoProto
-
-from bisect_ort.graph.cut import without_idle_nodes
-from bisect_ort.graph.feeding import as_given, reading_given
-from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.operators import MEASURING
+from bisect_ort.graph.feeding import as_given, computing
 from bisect_ort.kinds.unbatched.apart import Apart, Split
 from bisect_ort.kinds.unbatched.open_sizes import OpenSizes
 from bisect_ort.probe import CutResult, CutSpec, Oracle, Problem, Symptom, TracedModel
@@ -26,21 +20,6 @@ class Region:
     node: str
     reads: tuple[str, ...]
     results: tuple[str, ...]
-
-
-def data_in(graph: Graph) -> set[str]:
-    """The values that depend on those of the inputs, and not just on their sizes."""
-    data = set(graph.inputs)
-    for name, node in graph.nodes.items():
-        if node.op_type not in MEASURING and not data.isdisjoint(graph.reads[name]):
-            data.update(graph.writes[name])
-    return data
-
-
-def computing(graph: Graph, names: Iterable[str], given: list[Feed]) -> Graph:
-    """The nodes that compute these values from the inputs and the `given` values."""
-    outputs = [graph.declared[name] if name in graph.outputs else ValueInfoProto(name=name) for name in names]
-    return without_idle_nodes(reading_given(graph, given, outputs, "dynamic"))
 
 
 class TracedBatch:

@@ -9,6 +9,7 @@ from bisect_ort.errors import BisectError
 from bisect_ort.targets.installs.cache import cached_environments
 from bisect_ort.targets.installs.index import wheels
 from bisect_ort.targets.providers import DIRECTML, Provider
+from bisect_ort.targets.target import Runtime
 
 # Its versions have a fourth part, the time of the build, which the runtime does not report.
 _WINDOWS_ML = "onnxruntime-windowsml"
@@ -59,6 +60,12 @@ def requirement(package: str, release: str) -> str:
     if package in (*DIRECTML.former_packages, *DIRECTML.packages):
         package = DIRECTML.former_packages[0] if Version(release) <= _LAST_OF_DIRECTML else _WINDOWS_ML
     return _pinned(package, release)
+
+
+def is_another_release(one: Runtime, other: Runtime) -> bool:
+    """Of the same provider and the same build."""
+    is_same_build = requirement(one.package, other.release) == requirement(other.package, other.release)
+    return is_same_build and one.provider == other.provider and one.release != other.release
 
 
 def _pinned(package: str, release: Version | str) -> str:

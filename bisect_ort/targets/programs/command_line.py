@@ -12,7 +12,7 @@ from bisect_ort.targets.programs.dialect import Dialect
 from bisect_ort.targets.programs.pplnn import Pplnn
 from bisect_ort.targets.programs.runner import PRECISION, ProgramRunner
 from bisect_ort.targets.programs.trtexec import Trtexec
-from bisect_ort.targets.spec import TargetSpec
+from bisect_ort.targets.spec import TargetSpec, name_and_place, word_of
 from bisect_ort.targets.target import Precision, Settings, Starting, Target
 from bisect_ort.tensors.store import Store
 
@@ -22,8 +22,7 @@ DIALECTS: dict[str, type[Dialect]] = {dialect.name: dialect for dialect in (Comm
 def connect_program(
     spec: TargetSpec, side: str, store: Store, start: Callable[[], Worker], patience: Patience
 ) -> Starting:
-    name, _, line = (spec.name or "").partition("@")
-    dialect = DIALECTS[name.strip().lower()](store)
+    dialect = DIALECTS[word_of(spec)](store)
     if spec.level not in (None, "all") or spec.config or spec.session or spec.options.keys() - {PRECISION}:
         raise BisectError(
             f"{dialect.name} takes no level, config entry, session option or provider option. "
@@ -31,7 +30,7 @@ def connect_program(
         )
     if spec.options.get(PRECISION, "float32") not in get_args(Precision):
         raise BisectError(f"The option {PRECISION} is one of: {', '.join(get_args(Precision))}.")
-    runner = ProgramRunner(dialect, _command(dialect, line, side), start, patience)
+    runner = ProgramRunner(dialect, _command(dialect, name_and_place(spec)[1], side), start, patience)
 
     def ready() -> Target:
         settings = Settings("all", {**spec.options, PRECISION: spec.precision} if spec.precision else spec.options)

@@ -1,6 +1,5 @@
 """What must be known of a program to run a model with it."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,14 +8,12 @@ from typing import ClassVar
 
 from onnx import ModelProto
 
-from bisect_ort.targets.failure import Phase
+from bisect_ort.targets.failure import Phase, without_colours
 from bisect_ort.targets.programs.edges import Fitted
 from bisect_ort.targets.target import Call, Precision
 from bisect_ort.tensors.store import Array, Store
 
 MODEL = "model.onnx"
-
-_COLOURS = re.compile(r"\x1b\[[\d;]*m|\x00")
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class Finished:
 
     @property
     def errors(self) -> list[str]:
-        return [line.strip() for line in _COLOURS.sub("", self.stderr).splitlines() if line.strip()]
+        return [line.strip() for line in without_colours(self.stderr).splitlines() if line.strip()]
 
 
 @dataclass(frozen=True)

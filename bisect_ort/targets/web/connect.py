@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from bisect_ort.errors import BisectError
-from bisect_ort.targets.spec import TargetSpec
+from bisect_ort.targets.spec import TargetSpec, name_and_place
 from bisect_ort.targets.target import Settings, Starting, Target
 from bisect_ort.targets.trial import measured_on
 from bisect_ort.targets.web import options
@@ -27,7 +27,7 @@ def connect_web(spec: TargetSpec, side: str, folder: Path, timeout: float, notif
     level = spec.level or ("disable" if side == "reference" else "all")
     settings = options.completed(Settings(level, spec.options, spec.config, session=spec.session))
     browser = find_browser(settings.options.get("browser", ""))
-    release = find_release((spec.name or "").partition("@")[2].strip(), notify)
+    release = find_release(name_and_place(spec)[1], notify)
     options.page_setup(settings, release)
     place = Place(browser, release.folder, Store(folder), folder / f"{side}.log", options.power_preference(settings))
 

@@ -5,13 +5,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from bisect_ort.errors import BisectError
-from bisect_ort.targets.failure import Failure, Phase
+from bisect_ort.targets.failure import Failure, Phase, without_colours
 from bisect_ort.targets.ort_errors import failure_of, logged_errors, without_tokens
 from bisect_ort.targets.web.tab import Facts, Reply
 
 _PLACED = re.compile(r"(All nodes|Node\(s\)) placed on \[(\w+)\]")
 _NODE = re.compile(r"VerifyEachNodeIsAssignedToAnEp\]\s+\S+ \((.*)\)\s*$")
-_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 # How the runtime's JavaScript wraps a status.
 _WRAPPING = re.compile(r"^(Can't create a session|failed to call OrtRun\(\))\. ERROR_CODE: \d+, ERROR_MESSAGE: ")
 _MOST_GPU_ERRORS = 3
@@ -63,4 +62,4 @@ def placement_in(log: Iterable[str], nodes: Collection[str]) -> dict[str, str] |
 
 
 def plain(log: Iterable[str]) -> list[str]:
-    return [_COLOURS.sub("", line) for line in log]
+    return [without_colours(line) for line in log]
