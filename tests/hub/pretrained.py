@@ -3,7 +3,6 @@
 import torch
 import transformers
 
-OPEN = {0: "batch", 1: "length"}
 TOKENS = torch.tensor([[3, 4, 5]])
 SIZES = {"vocab_size": 12, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
 CACHES = [f"{layer}.{part}" for layer in (0, 1) for part in ("key", "value")]
