@@ -96,11 +96,26 @@ def owners_of(optimized: GraphProto, graph: Graph) -> dict[str, list[str]]:
 def fusions(owners: Mapping[str, list[str]], graph: Graph) -> Iterator[tuple[str, str]]:
     """Pairs of nodes in one kernel. A fusion keeps its last result, so a node that has vanished lies before that."""
     owned = {name for names in owners.values() for name in names}
+    folding = _folding(graph)
     for names in owners.values():
         yield from ((names[0], other) for other in names[1:])
     for name in graph.nodes:
-        if name not in owned:
-            yield from ((name, neighbour) for neighbour in (graph.sinks(name) or graph.sources(name))[:1])
+        if name in owned:
+            continue
+        for neighbour in (graph.sinks(name) or graph.sources(name))[:1]:
+            # A constant was folded, which is no work of its reader's.
+            if (name in folding) == (neighbour in folding):
+                yield name, neighbour
+
+
+def _folding(graph: Graph) -> set[str]:
+    """The nodes that need no input. Runtimes keep the DequantizeLinear of a weight, to fuse it with its reader."""
+    fixed, found = set(graph.constants), set()
+    for name, node in graph.nodes.items():
+        if fixed.issuperset(graph.reads[name]) and node.op_type != "DequantizeLinear":
+            fixed.update(graph.writes[name])
+            found.add(name)
+    return found
 
 
 def _by_names(kernel: NodeProto, graph: Graph, copied: Mapping[str, str]) -> list[str]:

@@ -9,14 +9,13 @@ import numpy as np
 from bisect_ort.describe.worst_first import worst_first
 from bisect_ort.graph.graph import Graph
 from bisect_ort.probe import Observation, Outcome, Problem
-from bisect_ort.probe.scores import same_tops
+from bisect_ort.probe.scores import NAMED_AS_SCORES, same_tops
 from bisect_ort.result import Comparison, Top
 from bisect_ort.tensors.compare import compare
 from bisect_ort.tensors.excerpt import excerpt
 from bisect_ort.tensors.padding import real_positions
 from bisect_ort.tensors.store import Array, Store, Tensor, Value, describe, is_float
 
-_SCORES = re.compile(r"logit|prob", re.IGNORECASE)
 _VECTORS = re.compile(r"emb|hidden|pool|feat", re.IGNORECASE)
 _PASSING_ON = ("Add", "Cast", "DequantizeLinear", "Identity", "QuantizeLinear")
 _MOST_EXCERPTS = 4
@@ -94,7 +93,7 @@ def _top_of(graph: Graph, store: Store, name: str, reference: Value, suspect: Va
         return None
     operator = _last_operator(graph, name)
     is_linear_head = rank == 2 and operator in ("Gemm", "MatMul") and not _VECTORS.search(name)
-    if not (_SCORES.search(name) or operator in ("Softmax", "LogSoftmax") or is_linear_head):
+    if not (NAMED_AS_SCORES.search(name) or operator in ("Softmax", "LogSoftmax") or is_linear_head):
         return None
     changed = ~same_tops(store.get(reference), store.get(suspect), real)
     return Top(int(changed.sum()), changed.size)

@@ -8,6 +8,7 @@ import numpy as np
 from bisect_ort.errors import BisectError
 from bisect_ort.probe import Deployment, Observation, Oracle, Problem, RunValues, Session
 from bisect_ort.probe.loop import Feedback
+from bisect_ort.probe.stepwise import generate
 from bisect_ort.tensors.inputs import Inputs
 from bisect_ort.tensors.inputs.decoder import SCORES, last_scores
 from bisect_ort.tensors.inputs.slots import listed
@@ -52,7 +53,7 @@ def _session_of(oracle: Oracle, leader: Deployment, inputs: Inputs, loop: Feedba
     """Where tokens are generated, the `leader` picks them."""
     if inputs.generation is None:
         return Session(dict(enumerate(inputs.feeds)), loop)
-    return oracle.generate(leader, inputs.generation, loop)[0]
+    return generate(oracle, leader, inputs.generation, loop)[0]
 
 
 def with_steps_named(inputs: Inputs, session: Session) -> Inputs:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from bisect_ort.method.loops import choices_in, loop_of
 from bisect_ort.probe import Observation, Oracle, Problem, Session
+from bisect_ort.probe.stepwise import generate
 from bisect_ort.tensors.inputs import Inputs
 from bisect_ort.tensors.inputs.decoder import picked_tokens
 from bisect_ort.tensors.store import Feed
@@ -37,7 +38,7 @@ def side_by_side(oracle: Oracle, problem: Problem, seen: Observation, inputs: In
     if is_batch or not parting:
         return SideBySide(seen, {}, is_batch)
     generation = replace(generation, prompts=tuple(own[number] for number in parting))
-    session, outcome = oracle.generate(problem.suspect, generation, loop_of(problem.reference, inputs))
+    session, outcome = generate(oracle, problem.suspect, generation, loop_of(problem.reference, inputs))
     assert session.loop
     own_tokens, outputs = {}, outcome.outputs
     for number, steps in zip(parting, session.loop.texts, strict=False):

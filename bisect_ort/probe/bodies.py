@@ -9,6 +9,7 @@ from bisect_ort.graph.lift import can_lift, iterations, lift
 from bisect_ort.graph.protos import bodies, captured_by
 from bisect_ort.probe.oracle import Oracle
 from bisect_ort.probe.problem import Problem
+from bisect_ort.probe.stepwise import iterate
 from bisect_ort.probe.traced_model import CutSpec, TracedModel
 from bisect_ort.tensors.store import Feed
 
@@ -51,7 +52,7 @@ def _body(oracle: Oracle, outer: Problem, node: NodeProto, role: str) -> Body:
             continue
         lifted = lifted or lift(outer.graph, body, first)
         steps = iterations(outer.graph, node, role, body, feed, oracle.store)
-        found = oracle.iterate(outer.reference.of(lifted), steps, _MOST_ITERATIONS)
+        found = iterate(oracle, outer.reference.of(lifted), steps, _MOST_ITERATIONS)
         feeds += found
         numbers += range(len(found))
         followed &= 0 < len(found) < _MOST_ITERATIONS

@@ -10,7 +10,7 @@ from onnx import GraphProto
 
 from bisect_ort.errors import BisectError
 from bisect_ort.probe.judge import as_numpy, load_function, needs_more_than, users_code
-from bisect_ort.probe.scores import BUILT_IN, Pair, share_of_equal
+from bisect_ort.probe.scores import BUILT_IN, OfBothSides, share_of_equal
 from bisect_ort.tensors.compare import Difference
 from bisect_ort.tensors.padding import real_positions
 from bisect_ort.tensors.store import Feed, Store, describe, is_float, tensors_in
@@ -102,8 +102,8 @@ class Metric:
 
     def _against(self, store: Store, outputs: Mapping[int, Feed], reference: Mapping[int, Feed]) -> float:
         """Each tensor of a sequence counts as an output. There is no score where one has another shape."""
-        floats: dict[int, dict[str, Pair]] = {run: {} for run in outputs}
-        labels: dict[int, dict[str, Pair]] = {run: {} for run in outputs}
+        floats: dict[int, dict[str, OfBothSides]] = {run: {} for run in outputs}
+        labels: dict[int, dict[str, OfBothSides]] = {run: {} for run in outputs}
         for run, values in outputs.items():
             for name in sorted(values.keys() & reference[run].keys()):
                 wanted, given = list(tensors_in(reference[run][name])), list(tensors_in(values[name]))

@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import TypeAlias
 
 from bisect_ort.graph.graph import Graph
-from bisect_ort.graph.lift import Iterations
-from bisect_ort.graph.weights import as_the_user_stored_it
+from bisect_ort.graph.weights import file_of
 from bisect_ort.notes import Note
 from bisect_ort.probe.criterion import Criterion, Strictness
 from bisect_ort.probe.events import Probed, Progress, StepBegun, Warned
 from bisect_ort.probe.journal import Journal, key_of
 from bisect_ort.probe.loaded import Loaded
-from bisect_ort.probe.loop import Carrier, Feedback
+from bisect_ort.probe.loop import Carrier
 from bisect_ort.probe.problem import Deployment, Observation, Outcome, Problem, Session, Symptom
 from bisect_ort.probe.units import Gauge
 from bisect_ort.search import Answer
@@ -26,8 +25,6 @@ from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.referee import Referee
 from bisect_ort.targets.target import Runner
 from bisect_ort.tensors.compare import Difference
-from bisect_ort.tensors.inputs.decoder import picked_tokens
-from bisect_ort.tensors.inputs.gather import Generation
 from bisect_ort.tensors.store import Feed, Store, largest_in
 
 # The bytes of the largest tensor that a run should return, if that is known.
@@ -184,80 +181,13 @@ class Oracle:
             self._report(probes, None)
         return outcome
 
-    def iterate(self, deployment: Deployment, iterations: Iterations, most: int) -> list[Feed]:
-        """The feeds of up to `most` iterations, where each follows from the outputs of the one before."""
-        feeds: list[Feed] = []
-        with self._in_time():
-            result = deployment.runner.load(self.file_of(deployment.as_run), deployment.settings)
-        feed = next(iterations, None)
-        while feed is not None and not isinstance(result, Failure) and len(feeds) < most:
-            feeds.append(feed)
-            with self._in_time():
-                outputs = deployment.runner.run(feed)
-            try:
-                feed = None if isinstance(outputs, Failure) else iterations.send(outputs)
-            except StopIteration:
-                break
-        deployment.runner.unload()
-        return feeds
-
-    def generate(
-        self, deployment: Deployment, generation: Generation, of_one_text: Feedback
-    ) -> tuple[Session, Outcome]:
-        """A text for each prompt, in which each feed follows from the step before. It all ends where a step fails."""
-        prompts, steps = generation.prompts, len(of_one_text.links)
-        feeds, ended = {0: prompts[0]}, set[int]()
-
-        def go_on(step: int, outputs: Feed) -> None:
-            text, done = divmod(step, steps)
-            if generation.ends.issuperset(picked_tokens(self.store, outputs).tolist()):
-                ended.add(text)
-            # Even a text that ends at once gets a step with the cache.
-            if done + 1 < steps and not (done and text in ended):
-                feeds[step + 1] = generation.follow(feeds[step], outputs)
-            elif text + 1 < len(prompts):
-                feeds[(text + 1) * steps] = prompts[text + 1]
-
-        loop = of_one_text.repeated(len(prompts))
-        with self._in_time():
-            outcome = self._session(deployment, Session(feeds, loop), lambda run: None, go_on)
-        session = Session(dict(enumerate(feeds.values())), loop.only(list(feeds)))
-        outcome = replace(outcome, results=dict(enumerate(outcome.results.values())))
-        is_probe = deployment.runner not in self.references
-        self.journal.add(key_of(deployment, session, ("", 0), is_probe, False), outcome)
-        return session, outcome
-
-    def in_lockstep(self, problem: Problem) -> Iterator[tuple[int, Observation]]:
-        """Every output in each step of a loop, with the reference's state on both sides. Its tensors last one step.
-
-        The suspect's model may be a cut, which takes outputs of the reference as inputs.
-        """
-        started = time.monotonic()
-        with self._in_time():
-            reference = Loaded(problem.reference, self.store, self.file_of)
-            suspect = Loaded(problem.suspect, self.store, self.file_of)
-        carrier = self._carrier(problem.session, problem.reference, problem.suspect)
-        assert carrier
-        steps = {} if reference.failure or suspect.failure else problem.runs
-        for step, given in steps.items():
-            feed = carrier.feed(step, given)
-            with self._in_time():
-                want = reference.run(feed)
-                if isinstance(want, Failure):
-                    break
-                got = suspect.run(problem.suspect.graph.feed_from({**want, **feed}))
-            yield step, self.compare(Outcome(None, {step: want}), Outcome(None, {step: got}), problem.criterion)
-            if isinstance(got, Failure):
-                break
-            carrier.hold(step, want)
-            carrier.sweep([*reference.made, *suspect.made])
-        reference.unload()
-        suspect.unload()
-        self.log.append(LogEntry(self._steps[-1], tuple(problem.graph.nodes), time.monotonic() - started))
+    def count_probe(self, graph: Graph, seconds: float) -> None:
+        """One that its caller ran step by step."""
+        self.log.append(LogEntry(self._steps[-1], tuple(graph.nodes), seconds))
         self._report(len(self.log) - 1, None)
 
     def file_of(self, graph: Graph) -> Path:
-        return graph.file or self.store.folder / self.store.put_bytes(as_the_user_stored_it(graph, self.store), ".onnx")
+        return file_of(graph, self.store)
 
     def compare(self, reference: Outcome, suspect: Outcome, by: Criterion) -> Observation:
         if self.alone:
@@ -308,8 +238,8 @@ class Oracle:
             return self.journal[key]
         self.store.need(session.values)
         started = time.monotonic()
-        with self._in_time():
-            outcome = self._session(deployment, session, largest)
+        with self.in_time():
+            outcome = self.session(deployment, session, largest)
         self.journal.add(key, outcome)
         # The first run of a session is what that run alone would have given.
         if len(session.feeds) > 1 and not session.loop:
@@ -322,16 +252,16 @@ class Oracle:
             deployment.runner.restart()
         return outcome
 
-    def _session(
+    def session(
         self,
         deployment: Deployment,
         session: Session,
         largest: Largest,
         on_outputs: Callable[[int, Feed], None] = lambda *_: None,
     ) -> Outcome:
-        """`on_outputs` may add the feed of the next run."""
+        """Past the cache and the log. `on_outputs` may add the feed of the next run."""
         loaded = Loaded(deployment, self.store, self.file_of)
-        carrier = self._carrier(session, deployment)
+        carrier = self.carrier(session, deployment)
         results: dict[int, Feed | Failure] = {}
         times = []
         while not loaded.failure and len(results) < len(session.feeds):
@@ -353,7 +283,7 @@ class Oracle:
                 carrier.sweep(loaded.made)
         return Outcome(loaded.failure, results, loaded.unload(), min(times, default=0.0))
 
-    def _carrier(self, session: Session, *sides: Deployment) -> Carrier | None:
+    def carrier(self, session: Session, *sides: Deployment) -> Carrier | None:
         # Another machine sends each file only once.
         is_local = not any(side.runtime.host for side in sides)
         return Carrier(session.loop, self.store, removes=is_local) if session.loop else None
@@ -364,7 +294,7 @@ class Oracle:
             self.progress(Probed(len(entry.nodes), answer, entry.seconds))
 
     @contextlib.contextmanager
-    def _in_time(self) -> Iterator[None]:
+    def in_time(self) -> Iterator[None]:
         """The budget ends a probe by ending its worker, which must pass neither for a crash nor for our own error."""
         self._check_time()
         try:

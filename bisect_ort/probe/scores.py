@@ -11,9 +11,10 @@ from bisect_ort.errors import BisectError
 from bisect_ort.tensors.inputs.slots import listed
 from bisect_ort.tensors.store import Array
 
+NAMED_AS_SCORES = re.compile(r"logit|prob", re.IGNORECASE)
 # Of one output: the reference's values, the other side's, and which positions are real if some are not.
-Pair: TypeAlias = tuple[Array, Array, Array | None]
-Pairs: TypeAlias = Sequence[Mapping[str, Pair]]
+OfBothSides: TypeAlias = tuple[Array, Array, Array | None]
+Pairs: TypeAlias = Sequence[Mapping[str, OfBothSides]]
 
 
 def cosine(runs: Pairs) -> float:
@@ -77,9 +78,9 @@ def _cosine(want: Array, got: Array) -> float:
         return float(np.float32(want @ got / (np.linalg.norm(want) * np.linalg.norm(got))))
 
 
-def _scores_among(outputs: Mapping[str, Pair]) -> dict[str, Pair]:
+def _scores_among(outputs: Mapping[str, OfBothSides]) -> dict[str, OfBothSides]:
     """Those that are named as scores, or else the only output."""
-    names = [name for name in outputs if len(outputs) == 1 or re.search("logit|prob", name, re.IGNORECASE)]
+    names = [name for name in outputs if len(outputs) == 1 or NAMED_AS_SCORES.search(name)]
     if not names or not all(outputs[name][0].ndim and outputs[name][0].shape[-1] > 1 for name in names):
         raise BisectError(
             "--metric top1 needs an output with scores of several classes, and the model's outputs of floats are: "

@@ -87,6 +87,15 @@ def test_a_lost_fusion_is_one_finding_and_the_level_its_workaround(tmp_path):
     assert diagnosis.workarounds[0].slowdown == pytest.approx(4 / 13, rel=0.4)
 
 
+def test_a_constant_that_is_not_folded_is_named_without_its_reader(tmp_path):
+    text = """g (float[2, 3] x) => (float[2, 3] y) <float[3, 3] w = {1, 2, 3, 4, 5, 6, 7, 8, 9}> {
+        a = Sin(x) turned = Neg(w) table = Tanh(turned) product = MatMul(a, table) y = Cos(product) }"""
+    clock = Clock(on("Tanh", 30), is_suspect=lambda target: target.settings.level == "disable")
+    diagnosis = speed_with(clock, save(tmp_path, text), X, suspect=TargetSpec("cpu", level="disable"))
+    assert named(diagnosis) == [["turned", "table"]]
+    assert diagnosis.findings[0].changes[0].startswith("The reference needs no kernel for it")
+
+
 def test_of_two_models_the_original_s_nodes_are_named_and_restored(tmp_path):
     original = "g (float[2, 3] x) => (float[2, 3] y) { a = Sin(x) b = Tanh(a) y = Cos(b) }"
     rewritten = original.replace("b = Tanh(a)", "s = Sinh(a) c = Cosh(a) b = Div(s, c)")

@@ -11,6 +11,7 @@ from bisect_ort.method.candidates import nodes_of
 from bisect_ort.method.loops import unrolled
 from bisect_ort.method.proof import Proof
 from bisect_ort.probe import Observation, Oracle, Problem, Symptom, TracedModel
+from bisect_ort.probe.stepwise import in_lockstep
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def telling_steps(oracle: Oracle, loop: Problem, seen: Observation) -> Telling:
     oracle.step("Comparing step by step", 1)
     first_of_each_kind: dict[str | None, Symptom] = {}
     ranks, worst = {}, 0.0
-    for step, alone in oracle.in_lockstep(loop):
+    for step, alone in in_lockstep(oracle, loop):
         whole = oracle.compare_at(alone, "whole")
         ranks[step], worst = _rank(whole), max(worst, worst_error(oracle, alone))
         for symptom in whole.symptoms:
@@ -53,7 +54,7 @@ def still_wrong_alone(loop: Problem, in_steps: Proof) -> int | None:
         return None
     oracle.step("Healing in every step", 1)
     ranks = {}
-    for step, alone in oracle.in_lockstep(_only_on_the_suspect(loop, rest, traced)):
+    for step, alone in in_lockstep(oracle, _only_on_the_suspect(loop, rest, traced)):
         whole = oracle.compare_at(alone, "whole")
         if whole.symptoms:
             ranks[step] = _rank(whole)

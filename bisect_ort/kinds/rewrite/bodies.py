@@ -16,6 +16,7 @@ from bisect_ort.kinds.rewrite.align import Aligner
 from bisect_ort.kinds.rewrite.alignment import Alignment
 from bisect_ort.kinds.rewrite.pairing import Region
 from bisect_ort.probe import Ports, TracedModel, converted
+from bisect_ort.probe.stepwise import iterate
 from bisect_ort.tensors.store import Feed, Store
 
 # A node of the rewritten model, and which of its bodies is meant.
@@ -115,5 +116,5 @@ def _feed_of_an_iteration(alignment: Alignment, outer: Graph, role: str) -> Feed
     if first is None or node.op_type == "If":
         return first
     steps = iterations(outer, node, role, body, feed, traced.store)
-    feeds = traced.oracle.iterate(traced.problem.reference.of(lift(outer, body, first)), steps, _MOST_ITERATIONS)
+    feeds = iterate(traced.oracle, traced.problem.reference.of(lift(outer, body, first)), steps, _MOST_ITERATIONS)
     return feeds[-1] if feeds else None
