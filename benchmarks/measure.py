@@ -19,29 +19,36 @@ score = runpy.run_path(str(CORPUS / "score"))
 runtimes = score["runtimes"]
 
 SAMPLE_SECONDS = 0.05
+SCRATCH = "scratch"
 
 
 @dataclass
 class Measured:
-    """`peak` is the largest sum of the resident memory of a process and its descendants, where that was watched."""
+    """`peak` is the largest sum of the resident memory of a process and its descendants, where that was watched.
+
+    `disk` is the largest size of its scratch folder.
+    """
 
     seconds: float
     cpu_seconds: float
     peak: int = 0
     code: int = 0
+    disk: int = 0
     right: bool = True
     report: dict = field(default_factory=dict)
 
 
 def timed(command, env=None, cwd=None, watch=False):
-    started, cpu_before, peak = time.monotonic(), cpu_of_children(), 0
+    started, cpu_before, peak, disk = time.monotonic(), cpu_of_children(), 0, 0
     process = psutil.Popen(command, env=env, cwd=cwd, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while watch and process.poll() is None:
         with contextlib.suppress(psutil.Error):
             peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+        with contextlib.suppress(OSError):
+            disk = max(disk, sum(file.stat().st_size for file in Path(cwd or "", SCRATCH).glob("*/*")))
         time.sleep(SAMPLE_SECONDS)
     code = process.wait()
-    return Measured(time.monotonic() - started, cpu_of_children() - cpu_before, peak, code)
+    return Measured(time.monotonic() - started, cpu_of_children() - cpu_before, peak, code, disk)
 
 
 def cpu_of_children():
@@ -57,6 +64,7 @@ def tool(folder, *flags, program="bisect-ort", watch=False):
     """`right` says whether it located the case's culprits."""
     case = case_in(folder)
     command = [program, "run", folder / "model.onnx", "--out", "out", *flags]
+    command += ["--scratch", SCRATCH] if watch else []
     command += [word for run in runtimes.runs_in(folder) for word in ("--input", run)]
     command += [word for side in ("reference", "suspect") for word in runtimes.target_flags(side, case[side])]
     with tempfile.TemporaryDirectory() as work:
