@@ -66,7 +66,7 @@ def test_a_fault_that_needs_a_weight_where_the_user_has_it(tmp_path, size, is_ex
 def test_a_symptom_that_no_cut_shows_narrows_nothing(tmp_path):
     model = parse(chain(40))
     model.producer_name = "theirs"
-    fault = Fault((), "crash", when=lambda model, feeds: model.producer_name == "theirs")
+    fault = Fault((), "run-error", when=lambda model, feeds: model.producer_name == "theirs")
     diagnosis = diagnose_with(save(tmp_path, model), X, fault)
     assert (diagnosis.verdict, diagnosis.narrowed) == ("inconclusive", ())
     assert diagnosis.cost.probes < 25 and any("cut of all the nodes" in each for each in diagnosis.warnings)

@@ -71,7 +71,7 @@ def test_a_mistake_is_named(tmp_path, no_workers, monkeypatch):
     ]:
         with pytest.raises(BisectError, match=says):
             diagnose(folder, **options)
-    with monkeypatch.context() as patch, pytest.raises(BisectError, match=r"bisect-ort\[text\]"):
+    with monkeypatch.context() as patch, pytest.raises(BisectError, match="the extra `text`"):
         patch.setitem(sys.modules, "tokenizers", None)
         diagnose(folder, text=text)
     (folder / "tokenizer.json").unlink()
