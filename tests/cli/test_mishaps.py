@@ -1,5 +1,6 @@
 """What goes wrong around a run, with the tool and its workers as real processes."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -64,7 +65,13 @@ def files_in(folder):
 
 
 def processes_in(folder):
-    return [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(folder) and p.pid != os.getpid()]
+    found = []
+    for process in psutil.process_iter():
+        # psutil 6.0 lets the system's own error through for a process that is ending.
+        with contextlib.suppress(psutil.Error, FileNotFoundError):
+            if process.pid != os.getpid() and process.cwd() == str(folder):
+                found.append(process)
+    return found
 
 
 def wait_for(condition, seconds=120):

@@ -117,7 +117,7 @@ def test_samples_are_numbered(private):
 @pytest.mark.parametrize("zero", ["reference", "suspect"])
 def test_a_gap_from_zero_is_no_value(zero, kind, value, secret, private):
     model = save(f"g ({kind}[1] x) => ({kind}[1] y) {{ [copy] y = Identity(x) }}")
-    given, fault = (value * 0, Fault(("copy",), operand=value))
+    given, fault = (value - value, Fault(("copy",), operand=value))
     if zero == "suspect":
         given, fault = value, Fault(("copy",), op="Mul", operand=given)
     diagnose_with(model, np.array([given], value.dtype), fault, private=private, out="out")

@@ -1,8 +1,10 @@
 from types import SimpleNamespace
 
 import numpy as np
+import onnxruntime
 import pytest
 from onnx import numpy_helper
+from packaging.version import Version
 
 from bisect_ort import BisectError, TargetSpec, speed
 from bisect_ort.report.terminal import summary
@@ -141,6 +143,7 @@ def test_a_higher_peak_on_the_device_does_not_agree(model, monkeypatch, of_suspe
     assert speed_with(Clock(), model, X).verdict == verdict
 
 
+@pytest.mark.skipif(Version(onnxruntime.__version__) < Version("1.28"), reason="older profiles tell of no memory")
 def test_the_peak_on_a_device_holds_its_weights(tmp_path, monkeypatch):
     """The CPU's arena stands for the device: the profile tells of any arena alike."""
     monkeypatch.setattr("bisect_ort.costs.device_memory.CPU", SimpleNamespace(name="none"))

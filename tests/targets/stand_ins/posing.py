@@ -61,7 +61,8 @@ class Posing(RealSession):
 
     def end_profiling(self):
         profile = Path(super().end_profiling())
-        profile.write_text(profile.read_text().replace(CPU, self.started[0]))
+        if self.poses:
+            profile.write_text(profile.read_text().replace(CPU, self.started[0]))
         return str(profile)
 
 
