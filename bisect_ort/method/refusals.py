@@ -110,7 +110,7 @@ def check_suspect(oracle: Oracle, found: Confirmed) -> None:
     if failure:
         _check_domains(found.problem, failure, "suspect")
         _check_tiny_model(oracle, suspect, failure, "suspect")
-    elif outcome.placement and not outcome.failure and suspect.runtime.provider not in outcome.placement.values():
+    elif outcome.placement is not None and not outcome.failure and suspect.runner.took_no_node(outcome.placement):
         advice = suspect.runner.advice_on_refusal(suspect.settings) or (
             "It may lack these operators, their types or their opset: try a newer release, or another opset."
         )

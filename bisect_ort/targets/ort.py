@@ -121,6 +121,10 @@ class OrtRunner(Runner):
     def cure_of(self, failure: Failure) -> str:
         return cure_of(failure, self.runtime.details)
 
+    def took_no_node(self, placement: Mapping[str, str]) -> bool:
+        """The record of assignments may be empty: it lacks the float16 nodes that the CPU will compute in float32."""
+        return self._provider is not CPU and self.runtime.provider not in placement.values()
+
     def advice_on_refusal(self, settings: Settings) -> str:
         return self._provider.tuning.advice_on_refusal(settings)
 

@@ -208,6 +208,9 @@ class Runner(ABC):
         """What to mend in the set-up where a tiny model fails like this, if the message tells."""
         return ""
 
+    def took_no_node(self, placement: Mapping[str, str]) -> bool:
+        return bool(placement) and self.runtime.provider not in placement.values()
+
     def advice_on_refusal(self, settings: Settings) -> str:
         """What to change where it takes no node of a model, if these settings are a likely cause."""
         return ""
