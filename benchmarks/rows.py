@@ -32,8 +32,8 @@ def spent(measured):
     return f"{measured.seconds:.1f} s, of which the suspect's probes: {probing}"
 
 
-@cache
 def quick(folder):
+    """Never cached: a machine's speed drifts, so both sides of a ratio are measured one after the other."""
     warm(folder)
     return tool(folder, "--quick")
 
