@@ -66,16 +66,25 @@ class Audit:
             reference = oracle.meanwhile(partial(self.traced.trace.bring_back, store, self.run, made))
             tracer.extend(self.trace, window)
             reference.result()
-            self._compare([value for value in made if value in self.actual and value in self.expected])
+            self._compare(list(filter(self._is_on_both_sides, made)))
             done += len(window)
             if is_crowded(oracle):
-                self._replay(filter(self._is_worth_auditing, self.nodes[:done]))
-                for value in self._made_by(self.nodes[:done]):
-                    self.is_beyond_float16(value)
+                self._take_what_is_needed(self.nodes[:done])
                 store.let_go(but=map(self.expected.get, self._made_by(self.nodes[done:])))
+
+    def _take_what_is_needed(self, nodes: Sequence[str]) -> None:
+        """Later steps ask for these answers, which would bring every window back."""
+        diverging = self._to_be_replayed(filter(self._is_worth_auditing, nodes))
+        for batch in self._batches(diverging):
+            self._replay_batch(batch)
+        for value in self._made_by(nodes):
+            self.is_beyond_float16(value)
 
     def _made_by(self, nodes: Iterable[str]) -> list[str]:
         return [value for node in nodes for value in self.graph.writes[node] if value in self._inner]
+
+    def _is_on_both_sides(self, value: str) -> bool:
+        return value in self.actual and value in self.expected
 
     def _compare(self, values: Sequence[str]) -> None:
         store, limit = self.traced.store, self.traced.problem.criterion.at("whole").limit
@@ -156,24 +165,26 @@ class Audit:
 
     def replay(self, nodes: Iterable[str]) -> None:
         """Fill `own`: run each node on the reference, with the inputs that it had on the suspect."""
-        able = [node for node in nodes if node not in self.own and self._is_traced(node)]
+        able = self._to_be_replayed(nodes)
         for batch in self._batches(able):
-            self._replay(batch)
+            self._replay_batch(batch)
             if is_crowded(self.traced.oracle):
                 self.traced.store.let_go(but=self._touched_by(node for node in able if node not in self.own))
 
-    def _replay(self, nodes: Iterable[str]) -> None:
-        for batch in self._batches([node for node in nodes if node not in self.own and self._is_traced(node)]):
-            self.replayed |= self.traced.replay(batch, self.actual)
-            for node in batch:
-                computed = self._computed(node)
-                self.own[node] = computed.difference if computed.actual else None
-                self.cleared[node] = why_cleared(computed) if computed.actual else None
-                if not self.is_sound(node):
-                    self.traced.store.keep([*self._touched_by([node]), *map(self.replayed.get, computed.actual)])
+    def _to_be_replayed(self, nodes: Iterable[str]) -> list[str]:
+        return [node for node in nodes if node not in self.own and self._is_traced(node)]
 
     def _batches(self, nodes: Sequence[str]) -> Iterator[list[str]]:
         return windows([(node, self._bytes_touched_by(node)) for node in nodes], self.traced.oracle.trace_bytes)
+
+    def _replay_batch(self, batch: Sequence[str]) -> None:
+        self.replayed |= self.traced.replay(batch, self.actual)
+        for node in batch:
+            computed = self._computed(node)
+            self.own[node] = computed.difference if computed.actual else None
+            self.cleared[node] = why_cleared(computed) if computed.actual else None
+            if not self.is_sound(node):
+                self.traced.store.keep([*self._touched_by([node]), *map(self.replayed.get, computed.actual)])
 
     def _touched_by(self, nodes: Iterable[str]) -> list[Value]:
         """On the suspect."""

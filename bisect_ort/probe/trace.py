@@ -164,7 +164,8 @@ class Tracer:
 
 def _read_by_bodies(graph: Graph, nodes: Iterable[str]) -> list[str]:
     """A body is fed them while its model is loaded."""
-    return [value for node in nodes if bodies(graph.nodes[node]) for value in graph.reads[node]]
+    enclosing = [node for node in nodes if bodies(graph.nodes[node])]
+    return [value for node in enclosing for value in graph.reads[node]]
 
 
 def is_crowded(oracle: Oracle) -> bool:
