@@ -9,6 +9,7 @@ from typing import Any
 from bisect_ort.errors import BisectError, TooSlow
 from bisect_ort.notes import Note
 from bisect_ort.targets import binding, optimizers, session_options
+from bisect_ort.targets.assignments import record_may_lack_nodes
 from bisect_ort.targets.caches import switched_off_variables
 from bisect_ort.targets.failure import Failure, Phase
 from bisect_ort.targets.ort_errors import cure_of, failure_of, logged_errors, without_tokens
@@ -122,7 +123,7 @@ class OrtRunner(Runner):
         return cure_of(failure, self.runtime.details)
 
     def took_no_node(self, placement: Mapping[str, str]) -> bool:
-        """The record of assignments may be empty: it lacks the float16 nodes that the CPU will compute in float32."""
+        """An empty record counts too: a session names the nodes that a provider compiles."""
         return self._provider is not CPU and self.runtime.provider not in placement.values()
 
     def advice_on_refusal(self, settings: Settings) -> str:
@@ -139,7 +140,8 @@ class OrtRunner(Runner):
         return store.get(result) if isinstance(result, Tensor) else None
 
     def load(self, model: Path, settings: Settings) -> Failure | None:
-        return self._load(model, settings, {})
+        needs_profile = self._provider is not CPU and record_may_lack_nodes(self.runtime.minor, model)
+        return self._load(model, settings, {"profile": True} if needs_profile else {})
 
     def run(self, feed: Feed) -> Feed | Failure:
         self.run_seconds = None

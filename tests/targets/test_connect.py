@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 
+import numpy as np
 import pytest
 
 from bisect_ort.errors import BisectError
@@ -11,6 +12,7 @@ from bisect_ort.targets import trial
 from bisect_ort.targets.checkup import examine
 from bisect_ort.targets.native import find_library, is_plugin
 from bisect_ort.targets.providers import default_suspect
+from tests.models import save
 from tests.targets.runtimes import evaluate, interpreter, linux_only, native_library, webgpu, workers
 
 NODES = {"MatMul": "MatMul", "Relu": "Relu", "Add": "Add"}
@@ -113,3 +115,12 @@ def test_two_runtimes_side_by_side_are_not_guessed_between(tmp_path):
         (tmp_path / name / "onnxruntime.dll").write_text(name)
     with pytest.raises(BisectError, match="several runtimes"):
         find_library(tmp_path)
+
+
+@linux_only
+def test_float16_nodes_that_the_cpu_takes_are_told_where_the_record_lacks_them(start, store, tmp_path):
+    """OpenVINO has no Hardmax, and the CPU computes it in float32."""
+    text = "g (float16[2, 3] x) => (float16[2, 3] y) { top = Hardmax(x) kept = Mul(top, x) y = Add(kept, x) }"
+    target = start(None, python=interpreter("openvino@1.24.1"))
+    _, placed = evaluate(target, save(tmp_path, text), {"x": store.put(np.ones((2, 3), np.float16))})
+    assert (placed["top"], placed["kept"]) == ("CPUExecutionProvider", "OpenVINOExecutionProvider")

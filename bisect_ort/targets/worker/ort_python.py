@@ -47,6 +47,9 @@ class _Session(ort.InferenceSession):  # type: ignore[misc]
     _enable_fallback = property(lambda self: False, lambda self, value: None)
 
 
+_HAS_RECORD = hasattr(_Session, "get_provider_graph_assignment_info")
+
+
 class Backend(OrtBackend):
     def __init__(self, folder: str, plugin_library: str = "", plugin_name: str = "") -> None:
         self.files = Files(folder)
@@ -118,10 +121,10 @@ class Backend(OrtBackend):
             options.add_session_config_entry(key, entry)
         for library in custom_ops:
             options.register_custom_ops_library(os.path.abspath(library))
-        self.profiling = provider != CPU and (profile or not hasattr(_Session, "get_provider_graph_assignment_info"))
+        self.profiling = provider != CPU and (profile or not _HAS_RECORD)
         if self.profiling:
             options.enable_profiling, options.profile_file_prefix = True, self.files.path(f"profile-{os.getpid()}")
-        elif provider != CPU:
+        if provider != CPU and _HAS_RECORD:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         arguments: dict[str, Any] = {"disabled_optimizers": set(disabled_optimizers)}
         if provider != CPU and provider in self._plugins():
@@ -170,10 +173,13 @@ class Backend(OrtBackend):
     def _placement(self) -> dict[str, str] | None:
         if self.provider == CPU:
             return {}
-        if self.profiling:
-            return placement_from_profile(self.session.end_profiling())
-        parts = self.session.get_provider_graph_assignment_info()
-        return {node.name: part.ep_name for part in parts for node in part.get_nodes()}
+        profiled = placement_from_profile(self.session.end_profiling()) if self.profiling else None
+        parts = self.session.get_provider_graph_assignment_info() if _HAS_RECORD else []
+        recorded = {node.name: part.ep_name for part in parts for node in part.get_nodes()}
+        if not self.profiling:
+            return recorded
+        # Only the record names the members of a compiled partition.
+        return profiled and {**recorded, **profiled}
 
     def _prepare(self, provider: str) -> None:
         """Put the libraries that pip installed for a provider within its reach."""
