@@ -26,6 +26,7 @@ class Loaded:
             loads = (self._load_stage(stage, file_of(stage.graph)) for stage in deployment.stages)
             self.failure = next(filter(None, loads), None)
         else:
+            deployment.runner.watch_placement(graph)
             self.failure = deployment.runner.load(deployment.file or file_of(graph), deployment.settings)
 
     def run(self, feed: Feed, largest: int | None = None) -> Feed | Failure:

@@ -1,27 +1,19 @@
 """Where a session's record of assignments does not tell all, so that its profile is needed too."""
 
-from pathlib import Path
-
-import onnx
-from google.protobuf.message import DecodeError
-from onnx import TensorProto
+from onnx import ModelProto, TensorProto
 
 from bisect_ort.graph.contents import Contents
+from bisect_ort.graph.graph import Graph
 
 # These have a record, which lacks the float16 nodes that the CPU will compute in float32.
 _WITHOUT_WIDENED_NODES = range(24, 27)
 
 
-def record_may_lack_nodes(minor: int, model: Path) -> bool:
-    return minor in _WITHOUT_WIDENED_NODES and _holds_float16(model)
+def record_may_lack_nodes(minor: int, graph: Graph) -> bool:
+    return minor in _WITHOUT_WIDENED_NODES and _holds_float16(graph.proto)
 
 
-def _holds_float16(file: Path) -> bool:
-    try:
-        model = onnx.load(file, "protobuf", load_external_data=False)
-    except DecodeError:
-        # A .ort file.
-        return False
+def _holds_float16(model: ModelProto) -> bool:
     contents = Contents(model)
     types = [value.type.tensor_type.elem_type for value in model.graph.input]
     types += [tensor.data_type for tensor in contents.tensors]

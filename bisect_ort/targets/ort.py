@@ -7,6 +7,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from bisect_ort.errors import BisectError, TooSlow
+from bisect_ort.graph.graph import Graph
 from bisect_ort.notes import Note
 from bisect_ort.targets import binding, optimizers, session_options
 from bisect_ort.targets.assignments import record_may_lack_nodes
@@ -78,7 +79,7 @@ class OrtRunner(Runner):
         is_tensorrt = provider in (TENSORRT, TENSORRT_RTX)
         self._tensorrt = TensorrtOptions(self._folder if has_timing_cache else None) if is_tensorrt else None
         self._trial = trial_model(self._folder)
-        self._loaded = self._spoiled = self._profile = False
+        self._loaded = self._spoiled = self._profile = self._record_lacks_nodes = False
         self._errors_stick = True
         self._stages = 0
         self._most_bytes: int | None = None
@@ -139,9 +140,12 @@ class OrtRunner(Runner):
             return None
         return store.get(result) if isinstance(result, Tensor) else None
 
+    def watch_placement(self, graph: Graph) -> None:
+        self._record_lacks_nodes = self._provider is not CPU and record_may_lack_nodes(self.runtime.minor, graph)
+
     def load(self, model: Path, settings: Settings) -> Failure | None:
-        needs_profile = self._provider is not CPU and record_may_lack_nodes(self.runtime.minor, model)
-        return self._load(model, settings, {"profile": True} if needs_profile else {})
+        needs_profile, self._record_lacks_nodes = self._profile or self._record_lacks_nodes, False
+        return self._load(model, settings, {"profile": needs_profile})
 
     def run(self, feed: Feed) -> Feed | Failure:
         self.run_seconds = None

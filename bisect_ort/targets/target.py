@@ -9,6 +9,7 @@ from typing import get_args
 
 from onnx import ModelProto
 
+from bisect_ort.graph.graph import Graph
 from bisect_ort.notes import Note
 from bisect_ort.targets.failure import Failure
 from bisect_ort.targets.pasted import PageSetup, SetupCode
@@ -178,6 +179,9 @@ class Runner(ABC):
     @abstractmethod
     def close(self) -> None:
         """End every process. The next load starts afresh."""
+
+    def watch_placement(self, graph: Graph) -> None:  # noqa: B027
+        """The next load is of this graph, and `unload` should place all its nodes."""
 
     def limit_results(self, most_bytes: int | None) -> None:  # noqa: B027
         """From now on, a run with a larger tensor among its results fails, and that is not stored."""

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from bisect_ort import diagnose
 from bisect_ort.errors import BisectError
 from bisect_ort.targets import trial
 from bisect_ort.targets.checkup import examine
@@ -118,9 +119,9 @@ def test_two_runtimes_side_by_side_are_not_guessed_between(tmp_path):
 
 
 @linux_only
-def test_float16_nodes_that_the_cpu_takes_are_told_where_the_record_lacks_them(start, store, tmp_path):
+def test_float16_nodes_that_the_cpu_takes_are_told_where_the_record_lacks_them(tmp_path):
     """OpenVINO has no Hardmax, and the CPU computes it in float32."""
     text = "g (float16[2, 3] x) => (float16[2, 3] y) { top = Hardmax(x) kept = Mul(top, x) y = Add(kept, x) }"
-    target = start(None, python=interpreter("openvino@1.24.1"))
-    _, placed = evaluate(target, save(tmp_path, text), {"x": store.put(np.ones((2, 3), np.float16))})
-    assert (placed["top"], placed["kept"]) == ("CPUExecutionProvider", "OpenVINOExecutionProvider")
+    found = diagnose(save(tmp_path, text), {"x": np.float16([[1, 2, 3], [6, 5, 4]])}, suspect="openvino@1.24.1")
+    assert (found.verdict, found.suspect.nodes_run) == ("agree", 2)
+    assert "OpenVINO did not run 1 of 3 nodes" in " ".join(found.warnings)
