@@ -28,6 +28,7 @@ from bisect_ort.targets.process import (
     run_script,
 )
 from bisect_ort.targets.providers import CPU, TENSORRT, TENSORRT_RTX, Provider, in_order
+from bisect_ort.targets.room import ADVICE_ON_MEMORY
 from bisect_ort.targets.setup_code import in_cpp, in_python
 from bisect_ort.targets.target import (
     DISABLED_KEY,
@@ -368,6 +369,8 @@ def describe(worker: Worker, plugins: bool) -> dict[str, Any]:
         )
         if worker.host:
             advice = "Name an interpreter there that has it and numpy, with --suspect-python."
+        if isinstance(error, WorkerTooLarge):
+            advice = ADVICE_ON_MEMORY
         place = f" on {worker.host}" if worker.host else ""
         raise BisectError(f"Can't start onnxruntime{place}: {cause.rstrip('. ')}. {advice}") from None
     return facts

@@ -63,11 +63,19 @@ def test_a_suspect_that_outgrows_the_free_memory_is_stopped_and_the_cause_is_nam
 
 
 def test_a_sound_model_that_needs_more_than_is_free_blames_no_node_and_runs_if_allowed(tmp_path, monkeypatch):
-    with_free_memory(monkeypatch, 200_000_000)
-    model, x = save(tmp_path, with_values(NEEDS_MUCH, shape=np.int64([50_000_000]))), np.ones(1, np.float32)
+    # Under Wine, a worker that holds no model takes over 150 MB.
+    with_free_memory(monkeypatch, 500_000_000)
+    model, x = save(tmp_path, with_values(NEEDS_MUCH, shape=np.int64([120_000_000]))), np.ones(1, np.float32)
     with pytest.raises(BisectError, match=r"about to fill the machine's memory.*--max-memory"):
         diagnose(model, x, suspect="cpu")
-    assert diagnose(model, x, suspect="cpu", max_memory="1G").verdict == "agree"
+    assert diagnose(model, x, suspect="cpu", max_memory="3G").verdict == "agree"
+
+
+def test_a_runtime_with_no_room_to_start_is_not_taken_for_a_missing_one(tmp_path, monkeypatch):
+    with_free_memory(monkeypatch, 1_000_000)
+    monkeypatch.setattr("bisect_ort.targets.process.LOOK_EVERY_SECONDS", 0.001)
+    with pytest.raises(BisectError, match=r"Can't start onnxruntime.*Free some memory"):
+        diagnose(growing(tmp_path, 10), ONES, suspect="cpu")
 
 
 def test_a_disk_that_fills_up_ends_the_job_before_it_is_full(tmp_path, monkeypatch):

@@ -139,7 +139,8 @@ def test_the_precision_that_an_optimizer_lowers_by_design_is_no_fault(tmp_path):
     steps, x = np.random.default_rng(0).integers(-127, 128, (64, 32), np.int8), normal(8, 64)
     stored = {"q": steps, "s": np.float32(0.01), "z": np.int8(0)}
     model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in stored.items())
-    diagnosis = diagnose(save(tmp_path, model), {"x": x}, suspect="cpu", out=tmp_path / "out")
+    # Release 1.24 does not fuse weights of 8 bits.
+    diagnosis = diagnose(save(tmp_path, model), {"x": x}, suspect="cpu@1.32.0", out=tmp_path / "out")
     assert (diagnosis.verdict, diagnosis.leeway.kind) == ("noise", "option")
     assert diagnosis.workarounds[0].summary == "Run with session.qdq_matmulnbits_accuracy_level=0"
 
