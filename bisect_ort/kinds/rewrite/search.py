@@ -18,6 +18,7 @@ from bisect_ort.kinds.rewrite.pairing import Region, adjoining
 from bisect_ort.kinds.rewrite.ranking import Ranking, least_suspect_first
 from bisect_ort.kinds.rewrite.reasons import HIDDEN, STALE, UNMEASURED, by_chance, unhealed
 from bisect_ort.method.candidates import Blamed, Candidate, Charge, Cleared, Culprit, blamed_among, nodes_of
+from bisect_ort.method.effects import effect
 from bisect_ort.method.events import Confirmed
 from bisect_ort.method.flakiness import random_nodes
 from bisect_ort.method.loops import unrolled
@@ -312,9 +313,24 @@ class RegionSearch:
         proof = prove(self.healer, candidates, "slices")
         while proof.refuted:
             self.oracle.progress(Narrowed(nodes_of(proof.refuted)))
-            again = prove(self.healer, proof.without(proof.refuted), "slices")
+            garbage = [each for each in blamed_among(proof.refuted) if _is_garbage(proof, each)]
+            retried = list(map(self._wrong_in_place, garbage))
+            again = prove(self.healer, [*retried, *proof.without(proof.refuted)], "slices")
             proof = replace(again, harmless=proof.harmless + again.harmless)
         return proof
+
+    def _wrong_in_place(self, candidate: Blamed) -> Blamed:
+        retried = replace(candidate, is_wrong_in_place=True)
+        self.healer.regions[retried] = self.healer.regions.pop(candidate)
+        return retried
+
+
+def _is_garbage(proof: Proof, refuted: Blamed) -> bool:
+    """Do its own results break the healed model, only not in the way that the model is broken?"""
+    if refuted.charge != "fault" or refuted.is_wrong_in_place or not (refuted.values and proof.complete):
+        return False
+    control = proof.control([refuted])
+    return control is not None and effect(proof.oracle, control, proof.healed.seen, "whole") == "same"
 
 
 def _original_nodes(regions: Iterable[Region]) -> list[str]:
