@@ -31,6 +31,12 @@ def own_scratch(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
+def all_sessions(monkeypatch):
+    """An agreement gets as many sessions on a slow machine as on a fast one."""
+    monkeypatch.setattr("bisect_ort.method.flakiness._SECONDS_OF_DOUBT", float("inf"))
+
+
+@pytest.fixture
 def no_workers():
     """For tests of what comes before a model runs, where starting two processes would take most of the time."""
     from tests.planted import planted

@@ -88,7 +88,7 @@ def transcript(diagnosis):
 
 
 @pytest.fixture
-def is_as_pinned(request):
+def is_as_pinned(request, all_sessions):
     def check(name, diagnosis):
         path = FOLDER / f"{name}.txt"
         if request.config.getoption("--update-transcripts"):

@@ -26,7 +26,11 @@ def confirm(oracle: Oracle, loaded: LoadedModel, problem: Problem, attempts: Ite
     oracle.journal.resume(oracle.names)
     _warn_of_the_reference(oracle, examined[0])
     _warn_of_the_inputs(oracle, tried)
-    confirmed = _inlined(oracle, _together(oracle, examined))
+    return announced(oracle, _inlined(oracle, _together(oracle, examined)))
+
+
+def announced(oracle: Oracle, confirmed: Confirmed) -> Confirmed:
+    """With the text that each side writes, where tokens are generated."""
     if confirmed.inputs.generation:
         confirmed = replace(confirmed, texts=side_by_side(oracle, confirmed.problem, confirmed.seen, confirmed.inputs))
     oracle.progress(confirmed)

@@ -38,7 +38,8 @@ class Gathered:
     basis: Examination = field(default_factory=Examination)
 
 
-def gather(oracle: Oracle, kind: Kind, confirmed: Confirmed) -> Gathered:
+def gather(oracle: Oracle, kind: Kind, confirmed: Confirmed, rate: Rate | None = None) -> Gathered:
+    """A `rate` is given if the symptom is known to come and go."""
     problem, seen = confirmed.problem, confirmed.seen
     evidence = _of_the_untouched_model(oracle, confirmed)
     if not (problem.graph.can_be_cut and problem.suspect.graph.can_be_cut):
@@ -47,13 +48,12 @@ def gather(oracle: Oracle, kind: Kind, confirmed: Confirmed) -> Gathered:
     if not seen.symptoms:
         return Gathered(evidence)
 
-    rate = None
     if evidence.failed or evidence.beyond_limit:
         # The proof will need a fresh worker, which can start meanwhile.
         problem.suspect.runner.stand_by()
-        if not repeats_itself(oracle, problem, seen):
+        if not rate and not repeats_itself(oracle, problem, seen):
             rate = measure_rate(oracle, problem, seen)
-    searched = kind.prepare(oracle, confirmed)
+    searched = kind.prepare(oracle.with_policy(Policy(rate.repeats)) if rate else oracle, confirmed)
     if searched is not confirmed:
         oracle.progress(searched)
     result, rate = _search_until_it_repeats(oracle, kind, searched, rate)

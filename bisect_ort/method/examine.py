@@ -10,12 +10,14 @@ from dataclasses import replace
 from bisect_ort.errors import BisectError
 from bisect_ort.method.agreement import both_miss, compare_with_expected, warn_of_idle_parts, warn_of_shared_scales
 from bisect_ort.method.audit import Audit
-from bisect_ort.method.confirm import at_full_precision, confirm
+from bisect_ort.method.confirm import announced, at_full_precision, confirm
 from bisect_ort.method.events import Audited, Confirmed, Misses
 from bisect_ort.method.evidence import Gathered, gather
+from bisect_ort.method.flakiness import later_symptom, measure_rate
 from bisect_ort.method.kind import Kind
 from bisect_ort.method.loops import unrolled
 from bisect_ort.method.own_file import fault_of_the_file
+from bisect_ort.method.refusals import check_suspect
 from bisect_ort.method.verdict import decide, in_words
 from bisect_ort.probe import Oracle, Problem, TracedModel
 from bisect_ort.tensors.inputs import Inputs
@@ -34,6 +36,8 @@ def examine(oracle: Oracle, kind: Kind, problem: Problem, attempts: Iterable[Inp
 
     # 2. If it shows a symptom, locate the nodes behind it and prove them.
     gathered = _in_float32_first(oracle, kind, confirmed)
+    if decide(gathered.evidence)[0] == "agree":
+        gathered = _in_later_sessions(oracle, kind, confirmed) or gathered
     evidence = replace(gathered.evidence, misses_expected=both_miss(misses, problem.graph))
     if file_fault:
         has_culprits = evidence.culprits or bool(file_fault.flaws)
@@ -83,6 +87,16 @@ def _in_float32_first(oracle: Oracle, kind: Kind, confirmed: Confirmed) -> Gathe
     sentence = "With {setting}, every output agrees" + (": {narrow} is the whole difference." if is_rounding else ".")
     oracle.warn(sentence, setting=setting.summary, narrow=confirmed.problem.suspect.precision)
     return replace(as_given, basis=replace(as_given.basis, precise=setting))
+
+
+def _in_later_sessions(oracle: Oracle, kind: Kind, confirmed: Confirmed) -> Gathered | None:
+    """A fault that comes and goes may have spared the first session. None if the later ones agree too."""
+    seen = later_symptom(oracle, confirmed.problem, confirmed.seen)
+    if seen is None:
+        return None
+    unlucky = replace(confirmed, seen=seen)
+    check_suspect(oracle, unlucky)
+    return gather(oracle, kind, announced(oracle, unlucky), measure_rate(oracle, confirmed.problem, confirmed.seen))
 
 
 def trace_only(oracle: Oracle, kind: Kind, problem: Problem, attempts: Iterable[Inputs]) -> None:

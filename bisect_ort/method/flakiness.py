@@ -1,6 +1,7 @@
 """Results that vary: faults that come and go, and nodes that are random by design."""
 
 import math
+import time
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from bisect_ort.tensors.store import Array
 
 _SLOW_SECONDS = 0.1
 _SESSIONS = 12
+_SECONDS_OF_DOUBT = 0.5
 _CONFIDENCE = 0.999
 _MOST_REPEATS = 60
 # A race may spoil a few values in every session by chance.
@@ -104,10 +106,28 @@ def is_steadily_wrong(oracle: Oracle, cut: CutResult) -> bool:
     return sum(each.steady.size for each in places) > sum(each.varying.size for each in places) * _STEADY_SHARE
 
 
+def later_symptom(oracle: Oracle, problem: Problem, seen: Observation) -> Observation | None:
+    """A session that fails or is beyond the limit, where the one `seen` was not. A slow model gets only one more."""
+    if oracle.compare_at(seen, "whole").symptoms:
+        return None
+    oracle.step("Repeating in new sessions")
+    deadline = time.monotonic() + _SECONDS_OF_DOUBT
+    for again in _later_sessions(oracle, problem):
+        if oracle.compare_at(again, "whole").symptoms:
+            return again
+        if time.monotonic() > deadline:
+            break
+    return None
+
+
+def _later_sessions(oracle: Oracle, problem: Problem) -> Iterator[Observation]:
+    return (oracle.observe(problem, attempt=f"rate {number}") for number in range(1, _SESSIONS))
+
+
 def measure_rate(oracle: Oracle, problem: Problem, seen: Observation) -> Rate | None:
     """None if every session is like the one `seen`, which counts among them."""
     oracle.step("Measuring how often it shows", _SESSIONS)
-    sessions = [seen, *(oracle.observe(problem, attempt=f"rate {number}") for number in range(1, _SESSIONS))]
+    sessions = [seen, *_later_sessions(oracle, problem)]
     if all(_pattern(session) == _pattern(seen) for session in sessions):
         return None
     shown = sum(bool(session.symptoms) for session in sessions)

@@ -32,7 +32,7 @@ _SENTENCES: dict[Reason, str] = {
     "unsteady": "The nodes that showed the symptom did not show it again in a fresh process.",
     "unexplained": "No set of nodes that shows the symptom by itself could be shown to cause it in the model.",
     "unexamined": "The model agrees only with some nodes set aside that could not be examined.",
-    "went away": "The first session showed this, and later ones did not. Pass the input several times to catch it.",
+    "went away": "One session showed this, and others did not. Pass the input several times to catch it.",
     "differs from itself": "A side gives other outputs in another session, and no node was shown to cause that.",
     "not compared": "The outputs agree in the runs that the reference finished, but it fails on others.",
     "outputs lost": "The rewritten model lacks some outputs. If that is meant, cut them from the original too.",

@@ -57,7 +57,7 @@ def test_a_slice_that_is_small_through_cancellation_agrees(tmp_path):
     x = uniform(1000, (16, 4))
     x[:, 2] = 1000 + x[:, 2] / 1e4
     diagnosis = diagnose_with(save(tmp_path, text), {"x": x}, times("a", np.float32(1 + 2e-7)))
-    assert diagnosis.cost.probes > 1, "the slice starts the audit"
+    assert "Tracing" in {probe.step for probe in diagnosis.probes}, "the slice starts the audit"
     assert (diagnosis.verdict, diagnosis.outputs[0].difference.agrees) == ("agree", True)
 
 

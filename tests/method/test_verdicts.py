@@ -12,9 +12,9 @@ from tests.planted import Fault, Planted, blamed, diagnose_with
 ROUNDING = {"op": "Mul", "operand": np.float32(1 + 2e-6)}
 
 
-def test_rounding_agrees(tmp_path):
+def test_rounding_agrees(tmp_path, all_sessions):
     diagnosis = diagnose_with(save(tmp_path, chain(9)), X, Fault(("n3",), **ROUNDING))
-    assert (diagnosis.verdict, diagnosis.cost.probes, diagnosis.warnings) == ("agree", 1, ())
+    assert (diagnosis.verdict, diagnosis.cost.probes, diagnosis.warnings) == ("agree", 12, ())
 
 
 def test_the_users_tolerance_decides_but_never_makes_rounding_a_fault(tmp_path):
