@@ -19,7 +19,8 @@ def main():
     asked = parser.parse_args()
     paths = sorted(asked.folder.glob("*/out/report.json"))
     reports = {path.parts[-3]: json.loads(path.read_bytes()) for path in paths}
-    counts = {case: report["cost"]["probes"] for case, report in reports.items()}
+    # An agreement is repeated for a set time, so its count tells only how fast the machine is.
+    counts = {case: each["cost"]["probes"] for case, each in reports.items() if each["verdict"] != "agree"}
     lone = {case: len(each["findings"][0]["nodes"]) for case, each in reports.items() if len(each["findings"]) == 1}
     for what, is_group in (("one node", False), ("a group", True)):
         if some := [counts[case] for case, nodes in lone.items() if (nodes > 1) == is_group]:
