@@ -113,11 +113,20 @@ def later_symptom(oracle: Oracle, problem: Problem, seen: Observation) -> Observ
     oracle.step("Repeating in new sessions")
     deadline = time.monotonic() + _SECONDS_OF_DOUBT
     for again in _later_sessions(oracle, problem):
-        if oracle.compare_at(again, "whole").symptoms:
+        if again.failure or _results_among(oracle.compare_at(again, "whole").wrong(), problem):
             return again
         if time.monotonic() > deadline:
             break
     return None
+
+
+def _results_among(outputs: Collection[str], problem: Problem) -> set[str]:
+    """A cache may have slots that nothing writes or reads, where a later session finds what an earlier one left.
+
+    So the state of a loop counts by the other outputs that it leads to, if there are any.
+    """
+    state = set(problem.session.loop.state if problem.session.loop else ())
+    return set(outputs) if state.issuperset(problem.graph.outputs) else set(outputs) - state
 
 
 def _later_sessions(oracle: Oracle, problem: Problem) -> Iterator[Observation]:

@@ -1,5 +1,6 @@
 """A fault that spares the first sessions. No real one does so on demand, so it is planted."""
 
+import numpy as np
 import pytest
 
 from bisect_ort import BisectError, diagnose
@@ -59,6 +60,21 @@ def test_in_a_loop(tmp_path):
     with resting(Fault(("drive",)), lambda n: n % 2 == 0):
         found = diagnose(save(tmp_path, RECURRENT), frames(10), quick=True, **FEEDBACK)
     assert blamed(found) == [["drive"]]
+
+
+@pytest.mark.parametrize(
+    ("outputs", "spoilt", "culprits"),
+    [("float[1] y,", [0, 9], []), ("float[1] y,", [9, 0], [["next"]]), ("", [9, 0], [["next"]])],
+    ids=["a slot that nothing reads", "one that is read", "the only output"],
+)
+def test_in_the_state_of_a_loop(tmp_path, outputs, spoilt, culprits):
+    text = f"""g (float[1] x, float[2] state) => ({outputs} float[2] next) <int64[1] first = {{0}}> {{
+        y = Gather(state, first) wide = Concat<axis = 0>(x, x) next = Add(y, wide) }}"""
+    x = {"x": np.float32([1])}
+    with resting(Fault(("next",), operand=np.float32(spoilt)), lambda n: n > 1):
+        steps = [{**x, "state": np.float32([1, 1])}, x, x]
+        found = diagnose(save(tmp_path, text), steps, quick=True, **FEEDBACK)
+    assert (found.verdict, blamed(found)) == ("fault" if culprits else "agree", culprits)
 
 
 def test_between_two_models_it_does_not_pass(tmp_path):
